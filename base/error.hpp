@@ -20,6 +20,12 @@ class TooLarge : public Error {
   using Error::Error;
 };
 
+/// The input is valid, but what it describes is wrong: a schedule with a race, a run or a trace that cannot end.
+class CheckFailed : public Error {
+ public:
+  using Error::Error;
+};
+
 template <typename... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
   throw Error(fmt::format(format, std::forward<Args>(args)...));
@@ -30,6 +36,8 @@ template <typename Action>
 auto at_place(std::string_view place, const Action& action) {
   try {
     return action();
+  } catch (const CheckFailed& error) {
+    throw CheckFailed(fmt::format("{}: {}", place, error.what()));
   } catch (const Error& error) {
     fail("{}: {}", place, error.what());
   }

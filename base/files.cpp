@@ -11,10 +11,12 @@
 #include <filesystem>
 #include <fstream>
 #include <memory>
+#include <random>
 #include <system_error>
 #include <vector>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/base/units.hpp"
 
 namespace fusesim {
@@ -50,6 +52,11 @@ void unify_line_ends(std::string& text) {
     text[kept++] = is_return ? '\n' : text[at];
   }
   text.resize(kept);
+}
+
+std::string link_target(const std::string& path) {
+  std::error_code ignored;
+  return fs::is_symlink(path, ignored) && fs::exists(path, ignored) ? fs::canonical(path, ignored).string() : path;
 }
 
 bool write_all(int descriptor, std::string_view content) {
@@ -94,6 +101,7 @@ FileStream::FileStream(const std::string& path) : file_(gzopen(path.c_str(), "rb
 }
 
 std::string FileStream::read(size_t bytes) {
+  check_interruption();
   // zlib gives nothing of a call that meets damage, so small calls lose little.
   constexpr size_t piece = size_t{1} << 17U;
   std::string block(bytes, '\0');
@@ -177,12 +185,6 @@ std::string read_text_file(const std::string& path, size_t most_bytes) {
   return text;
 }
 
-std::string sibling_program(const std::string& name) {
-  std::error_code ignored;
-  const fs::path beside = fs::read_symlink("/proc/self/exe", ignored).parent_path() / name;
-  return fs::exists(beside, ignored) ? beside.string() : FUSESIM_BUILT_PROGRAMS "/" + name;
-}
-
 void require_writable(const std::string& path) {
   std::error_code ignored;
   if (path.empty()) fail("the name of the file to write is empty");
@@ -191,24 +193,33 @@ void require_writable(const std::string& path) {
   if (!is_stream(path) && access(folder.c_str(), W_OK) != 0) fail("{}: cannot be written: {}", path, last_failure());
 }
 
-void write_file(const std::string& path, std::string_view content) {
-  require_writable(path);
-  std::error_code ignored;
-  const bool in_place = is_stream(path);
-  const bool is_link = !in_place && fs::is_symlink(path, ignored) && fs::exists(path, ignored);
-  const std::string target = is_link ? fs::canonical(path, ignored).string() : path;
-  const std::string draft = in_place ? target : fmt::format("{}.{}.tmp", target, getpid());
-
-  const int descriptor = open(draft.c_str(), O_WRONLY | O_CLOEXEC | (in_place ? 0 : O_CREAT | O_EXCL), 0666);
-  if (descriptor < 0) fail("{}: cannot be written: {}", path, last_failure());
-  if (struct stat old{}; !in_place && stat(target.c_str(), &old) == 0) fchmod(descriptor, old.st_mode);
-  const bool done = write_all(descriptor, content) &&
-                    (in_place || (fsync(descriptor) == 0 && rename(draft.c_str(), target.c_str()) == 0));
+void replace_file(const std::string& path, const std::string& draft) {
+  const std::string target = link_target(path);
+  const int descriptor = open(draft.c_str(), O_WRONLY | O_CLOEXEC);
+  if (struct stat old{}; stat(target.c_str(), &old) == 0) fchmod(descriptor, old.st_mode);
+  const bool done = descriptor >= 0 && fsync(descriptor) == 0 && rename(draft.c_str(), target.c_str()) == 0;
   const std::string cause = last_failure();
   close(descriptor);
-  if (done) return;
-  if (!in_place) fs::remove(draft, ignored);
-  fail("{}: cannot be written: {}", path, cause);
+  if (!done) fail("{}: cannot be written: {}", path, cause);
+}
+
+void write_file(const std::string& path, std::string_view content) {
+  require_writable(path);
+  const bool in_place = is_stream(path);
+  // Threads may write to one path at once, and a process that was killed may have left a draft.
+  const std::string draft = in_place ? path : fmt::format("{}.{:08x}.tmp", link_target(path), std::random_device()());
+  const int descriptor = open(draft.c_str(), O_WRONLY | O_CLOEXEC | (in_place ? 0 : O_CREAT | O_EXCL), 0666);
+  if (descriptor < 0) fail("{}: cannot be written: {}", path, last_failure());
+  const bool is_written = write_all(descriptor, content);
+  const std::string cause = last_failure();
+  close(descriptor);
+  try {
+    if (!is_written) fail("{}: cannot be written: {}", path, cause);
+    if (!in_place) replace_file(path, draft);
+  } catch (const Error&) {
+    if (!in_place) unlink(draft.c_str());
+    throw;
+  }
 }
 
 }  // namespace fusesim

@@ -43,6 +43,9 @@ std::string read_text_file(const std::string& path, size_t most_bytes);
 /// Replaces `path` in one step, so that a failure leaves the old file whole.
 void write_file(const std::string& path, std::string_view content);
 
+/// The same with the content of `draft`, which lies beside the file that `path` leads to, and is then gone.
+void replace_file(const std::string& path, const std::string& draft);
+
 /// A pipe or a device, such as /dev/stdout, which must be written and not replaced.
 bool is_stream(const std::string& path);
 
@@ -60,9 +63,6 @@ class AppendedFile {
   std::unique_ptr<FILE, int (*)(FILE*)> file_;
   std::string pending_;
 };
-
-/// The path of another of fusesim's programs: beside the running one, or else where the build put it.
-std::string sibling_program(const std::string& name);
 
 /// Fails now as write_file would fail later, so that long work is not lost to a mistyped path.
 void require_writable(const std::string& path);

@@ -7,18 +7,72 @@
 
 namespace fusesim {
 
-void read_json(std::string_view text, const std::function<void(const Json&)>& read) {
-  // Nothing that reads the tree then has to guard its own recursion.
-  static constexpr int deepest = 16;
-  const auto limit_depth = [](int depth, Json::parse_event_t, const Json&) {
-    if (depth > deepest) fail("nested deeper than {} levels", deepest);
+namespace {
+
+/// Refuses a document before it takes memory or time: an object finds each key by a search through the others.
+class Limits : public nlohmann::json_sax<Json> {
+ public:
+  bool null() override { return count(); }
+  bool boolean(bool /*unused*/) override { return count(); }
+  bool number_integer(number_integer_t /*unused*/) override { return count(); }
+  bool number_unsigned(number_unsigned_t /*unused*/) override { return count(); }
+  bool number_float(number_float_t /*unused*/, const string_t& /*unused*/) override { return count(); }
+  bool string(string_t& /*unused*/) override { return count(); }
+  bool binary(binary_t& /*unused*/) override { return count(); }
+  bool start_object(size_t /*unused*/) override { return enter(); }
+  bool start_array(size_t /*unused*/) override { return enter(); }
+  bool end_object() override { return leave(); }
+  bool end_array() override { return leave(); }
+  /// The second pass reports it.
+  bool parse_error(size_t /*unused*/, const std::string& /*unused*/, const Json::exception& /*unused*/) override {
+    return false;
+  }
+
+  bool key(string_t& /*unused*/) override {
+    key_searches_ += keys_.back()++;
+    if (key_searches_ > most_key_searches) fail("its objects have too many keys");
     return true;
-  };
+  }
+
+ private:
+  static constexpr size_t deepest = 16;
+  static constexpr size_t most_values = 8'000'000;
+  static constexpr size_t most_key_searches = 200'000'000;
+
+  /// An object or a list takes as much memory as several numbers.
+  bool count(size_t weight = 1) {
+    values_ += weight;
+    if (values_ > most_values) fail("it holds more values than the limit of {}", most_values);
+    return true;
+  }
+
+  bool enter() {
+    // Nothing that reads the tree then has to guard its own recursion.
+    if (keys_.size() > deepest) fail("nested deeper than {} levels", deepest);
+    keys_.push_back(0);
+    return count(2);
+  }
+
+  bool leave() {
+    keys_.pop_back();
+    return true;
+  }
+
+  std::vector<size_t> keys_;
+  size_t values_ = 0;
+  size_t key_searches_ = 0;
+};
+
+}  // namespace
+
+void read_json(std::string_view text, const std::function<void(const Json&)>& read) {
   try {
-    read(Json::parse(text, limit_depth, true, true));
+    Limits limits;
+    Json::sax_parse(text, &limits, Json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
+    read(Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true));
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
-    fail("{}", printable(message.substr(message.find("] ") + 2)));
+    fail("{}", printable(message.substr(message.find("] ") + 2, 300)));
   }
 }
 
@@ -27,6 +81,12 @@ Json with_known_keys(const Json& object, const std::vector<std::string>& known) 
   Json result = Json::object();
   for (const auto& [key, value] : object.items()) result[known[index_of_name("key", key, known)]] = value;
   return result;
+}
+
+std::string flag_text(const Json& value) {
+  if (value.is_boolean()) return value.get<bool>() ? "yes" : "no";
+  if (!value.is_string() && !value.is_number()) fail("a value is a number or a text");
+  return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
 }  // namespace fusesim

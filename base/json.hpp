@@ -17,4 +17,7 @@ void read_json(std::string_view text, const std::function<void(const Json&)>& re
 /// An object whose keys are among `known`, in any letter case, with those keys.
 Json with_known_keys(const Json& object, const std::vector<std::string>& known);
 
+/// A number, a text or a truth value, as it would be written after a flag.
+std::string flag_text(const Json& value);
+
 }  // namespace fusesim

@@ -7,6 +7,8 @@
 
 namespace fusesim {
 
+constexpr double real(int64_t count) { return static_cast<double>(count); }
+
 constexpr int64_t divide_up(int64_t amount, int64_t divisor) { return (amount + divisor - 1) / divisor; }
 
 /// How often 1 must be doubled to reach `count`.

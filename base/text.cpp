@@ -72,9 +72,15 @@ std::string canonical_name(std::string_view text) {
 }
 
 std::string printable(std::string_view text) {
-  std::string result(text);
-  std::ranges::replace_if(
-      result, [](unsigned char letter) { return letter < 0x20 || letter == 0x7f; }, '?');
+  std::string result;
+  result.reserve(text.size());
+  for (const char letter : text) {
+    const auto code = static_cast<unsigned char>(letter);
+    // U+0080 to U+009F, of which some begin escape sequences too.
+    const bool is_wide = code >= 0x80 && code < 0xa0 && result.ends_with('\xc2');
+    if (is_wide) result.pop_back();
+    result += is_wide || code < 0x20 || code == 0x7f ? '?' : letter;
+  }
   return result;
 }
 

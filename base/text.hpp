@@ -17,7 +17,7 @@ std::string join(std::span<const std::string> words, std::string_view separator 
 /// Lower case with '-' for '_' and ' ', so that "Ranks per node" and "ranks_per_node" are one name.
 std::string canonical_name(std::string_view text);
 
-/// Users' text made safe for a terminal: control characters become '?'.
+/// Users' text made safe for a terminal: control characters become '?', also those past ASCII.
 std::string printable(std::string_view text);
 
 /// In quotes, unless a shell would take it as it is.

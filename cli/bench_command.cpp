@@ -129,7 +129,7 @@ void print_result(const kernels::BenchResult& result, const BenchRequest& reques
              backend.name() == "cpu" ? "cpu" : "SYSTEM");
 }
 
-int run(const Arguments& arguments) {
+int run_bench(const Arguments& arguments) {
   BenchRequest request = request_of(arguments);
   const auto backend = kernels::open_backend(arguments.option("device").value_or("cpu"), patience);
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, note_interruption);
@@ -147,7 +147,7 @@ Command bench_command() {
   return {
       .name = "bench",
       .summary = bench_summary,
-      .run = run,
+      .run = run_bench,
       .examples = {"fusesim bench --device cpu -o bench.json", "mpirun -np 2 fusesim bench -o bench.json --budget 120",
                    "fusesim bench --device cuda --shapes 8192x7168x8192 --dtype bf16,fp8 -o mine.json"},
       .options = {{"device", "cpu|cuda", "default cpu"},

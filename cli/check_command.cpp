@@ -7,6 +7,7 @@
 #include "fusesim/cli/commands.hpp"
 #include "fusesim/cli/output.hpp"
 #include "fusesim/models/check/check.hpp"
+#include "fusesim/models/own/schedule_file.hpp"
 
 namespace fusesim::cli {
 namespace {
@@ -26,8 +27,10 @@ int run_check(const Arguments& arguments) {
   if (cases.size() > 1)
     fail("{}: it holds {} cases; choose a file, and one of its cases with --case-index", printable(arguments.subject()),
          cases.size());
-  const Query query = cases.empty() ? parse_query(arguments.subject(), arguments.query, catalog)
-                                    : cases.front().query(arguments.query, catalog);
+  const Query query = names_schedule(arguments.subject())
+                          ? read_schedule(arguments.subject()).unproven_query(arguments.query, catalog)
+                      : cases.empty() ? parse_query(arguments.subject(), arguments.query, catalog)
+                                      : cases.front().query(arguments.query, catalog);
   Json document = json_document("check");
   document.update({{"op", query.op->name}, {"ok", true}});
   std::string text;

@@ -1,12 +1,15 @@
 #include "fusesim/cli/command_line.hpp"
 
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <cstdio>
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/cli/completion.hpp"
 #include "fusesim/cli/output.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/own/schedule_file.hpp"
 
 namespace fusesim::cli {
 namespace {
@@ -23,9 +26,9 @@ class CommandLine {
     app_.footer(examples_text({commands.front().examples.front(), "fusesim " + commands.front().name + " --help"}));
   }
 
-  int run(int count, char** words) {
+  int run(const std::vector<std::string>& words) {
     try {
-      app_.parse(count, words);
+      app_.parse(std::vector(words.rbegin(), words.rend()));
     } catch (const CLI::Success& request) {
       return app_.exit(request);
     } catch (const CLI::ParseError& error) {
@@ -39,7 +42,7 @@ class CommandLine {
       return exit_bad_input;
     }
     arguments_.command = "fusesim";
-    for (const char* word : std::span(words, count).subspan(1)) arguments_.command += " " + shell_word(word);
+    for (const std::string& word : words) arguments_.command += " " + shell_word(word);
     if (!settings_.empty()) arguments_.query["set"] = join(settings_, " ");
     return commands_.at(app_.get_subcommands().front())->run(arguments_);
   }
@@ -138,7 +141,7 @@ std::optional<std::string> Arguments::option(const std::string& name) const {
 FlagInfo op_operand() {
   std::vector<std::string> names;
   for (const Op& op : all_ops()) names.push_back(op.name);
-  return {"OP", "", join(names, " ") + "; or a file or folder of PyPTO's test cases"};
+  return {"OP", "", join(names, " ") + "; a schedule file; or a file or folder of PyPTO's test cases"};
 }
 
 FlagInfo no_fold_option() { return {"no-fold", "", "simulates every rank, even where they are all alike"}; }
@@ -149,7 +152,8 @@ FlagInfo case_index_option() {
 
 std::vector<TestCase> chosen_cases(const Arguments& arguments) {
   const auto index = parse_count(arguments.options, "case-index", 0, 1 << 30);
-  if (!arguments.operands.empty() && names_cases(arguments.subject())) return read_cases(arguments.subject(), index);
+  if (!arguments.operands.empty() && names_cases(arguments.subject()) && !names_schedule(arguments.subject()))
+    return read_cases(arguments.subject(), index);
   if (index) fail("--case-index: it needs a file or folder of test cases in place of the op");
   return {};
 }
@@ -171,16 +175,24 @@ std::string describe_op(const Op& op) {
                      op.summary, format_table(schedules, "<<", "  "), format_table(flags, "<<", "  "), op.example);
 }
 
+int run_command(const std::vector<Command>& commands, const std::vector<std::string>& words) {
+  return CommandLine(commands).run(words);
+}
+
 int run_command_line(const std::vector<Command>& commands, int count, char** words) {
+  // A write past the limit on a file's size then fails as one to a full disk does.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
-    const int status = CommandLine(commands).run(count, words);
+    const std::vector<std::string> given(words + std::min(count, 1), words + count);
+    const int status = is_completing() ? print_completions(commands, given) : run_command(commands, given);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
       fail("the answer could not be written to standard output");
     return status;
   } catch (const std::bad_alloc&) {
     std::fputs("fusesim: out of memory; use fewer ranks or smaller sizes\n", stderr);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "fusesim: %s\n", error.what());
+    std::fprintf(stderr, "fusesim: %s\n", printable(error.what()).c_str());
+    if (dynamic_cast<const CheckFailed*>(&error) != nullptr) return exit_check_failed;
   }
   return exit_bad_input;
 }

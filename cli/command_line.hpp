@@ -42,7 +42,10 @@ struct Command {
   std::vector<std::string> required;
 };
 
-/// Parses the words, runs the command, and turns any error into a message and a status.
+/// Parses the words after the program's name, runs the command, and returns its status.
+int run_command(const std::vector<Command>& commands, const std::vector<std::string>& words);
+
+/// The same for `main`, with any error as a message and a status.
 int run_command_line(const std::vector<Command>& commands, int count, char** words);
 
 /// The operand of a command that takes a query.

@@ -5,9 +5,10 @@
 #include <system_error>
 
 #include "fusesim/base/error.hpp"
-#include "fusesim/base/files.hpp"
 #include "fusesim/base/launcher.hpp"
+#include "fusesim/base/programs.hpp"
 #include "fusesim/cli/commands.hpp"
+#include "fusesim/cli/completion.hpp"
 #include "fusesim/cli/sweep_command.hpp"
 
 namespace {
@@ -30,7 +31,7 @@ std::optional<std::pair<const char*, const char*>> program_for(std::string_view 
 
 int main(int count, char** words) {
   using namespace fusesim::cli;
-  if (const auto other = program_for(count > 1 ? words[1] : "")) {
+  if (const auto other = program_for(count > (is_completing() ? 2 : 1) ? words[1] : "")) {
     // In this process's place, so that mpirun's ranks stay its children.
     const std::string program = fusesim::sibling_program(other->first);
     execv(program.c_str(), words);
@@ -51,6 +52,7 @@ int main(int count, char** words) {
                            replay_command(),
                            {"view", view_summary},
                            systems_command(),
-                           ops_command()},
+                           ops_command(),
+                           completion_command()},
                           count, words);
 }

@@ -5,10 +5,17 @@
 #include <cmath>
 #include <cstdio>
 #include <nlohmann/json.hpp>
+#include <optional>
+#include <utility>
 
 #include "fusesim/base/text.hpp"
 
 namespace fusesim::cli {
+namespace {
+
+thread_local std::optional<std::string> captured;
+
+}  // namespace
 
 std::string format_table(const Rows& rows, std::string_view alignment, std::string_view indent) {
   std::vector<size_t> widths(alignment.size());
@@ -41,7 +48,26 @@ std::string wrap(const std::string& text) {
 Json json_document(std::string_view kind) { return {{"format", fmt::format("fusesim-{}", kind)}, {"version", 1}}; }
 
 void print_json(const Json& document) {
-  fmt::print("{}\n", document.dump(2, ' ', false, Json::error_handler_t::replace));
+  print_answer(document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+void print_answer(std::string_view text) {
+  if (captured) {
+    *captured += text;
+  } else {
+    fmt::print("{}", text);
+  }
+}
+
+std::string capture_answer(const std::function<void()>& action) {
+  captured.emplace();
+  try {
+    action();
+  } catch (...) {
+    captured.reset();
+    throw;
+  }
+  return *std::exchange(captured, std::nullopt);
 }
 
 double json_microseconds(Seconds time) { return std::round(in_microseconds(time) * 1e6) / 1e6 + 0.0; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,11 @@ std::string wrap(const std::string& text);
 /// The start of every JSON document: what it is, and the version of its keys.
 Json json_document(std::string_view kind);
 void print_json(const Json& document);
+/// A piece of the JSON document.
+void print_answer(std::string_view text);
+
+/// Returns the JSON that `action` prints on this thread, which then does not reach standard output.
+std::string capture_answer(const std::function<void()>& action);
 
 /// To the picosecond, so that the last bits of a double do not show.
 double json_microseconds(Seconds time);

@@ -8,6 +8,7 @@
 #include "fusesim/cli/commands.hpp"
 #include "fusesim/cli/output.hpp"
 #include "fusesim/cli/prediction_output.hpp"
+#include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/sim/predict/explain.hpp"
 #include "fusesim/sim/study/inverse.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
@@ -65,7 +66,7 @@ Json answer(const Arguments& arguments, Query query, engine::Worker& worker) {
   if (const auto trace = arguments.option("trace"))
     write_file(*trace, to_chrome_trace(predicted_timeline(prediction, worker)));
   const auto explanation = arguments.has("explain") ? std::optional(explain(prediction, worker)) : std::nullopt;
-  Json document = cli::json_of(prediction);
+  Json document = prediction_document(prediction);
   if (explanation) document["explanation"] = json_of(*explanation);
   if (arguments.has("json")) return document;
   print_prediction(prediction);
@@ -118,10 +119,10 @@ int run_predict(const Arguments& arguments) {
   const std::vector<TestCase> cases = chosen_cases(arguments);
   if (const auto trace = arguments.option("trace")) at_place("--trace", [&] { require_writable(*trace); });
   if (arguments.has("goal") && !arguments.has("least")) fail("--goal: name what to search with --least");
-  const Json document = arguments.has("least") ? answer_inverse(arguments, catalog, worker)
-                        : cases.empty()
-                            ? answer(arguments, parse_query(arguments.subject(), arguments.query, catalog), worker)
-                            : answer_cases(arguments, cases, catalog, worker);
+  const Json document =
+      arguments.has("least") ? answer_inverse(arguments, catalog, worker)
+      : cases.empty() ? answer(arguments, parse_op_or_schedule(arguments.subject(), arguments.query, catalog), worker)
+                      : answer_cases(arguments, cases, catalog, worker);
   if (arguments.has("json")) print_json(document);
   return exit_done;
 }

@@ -211,7 +211,7 @@ void print_prediction(const Prediction& prediction) {
   fmt::print("{}", wrap(prediction.advice));
 }
 
-Json json_of(const Prediction& prediction) {
+Json prediction_document(const Prediction& prediction) {
   const Query& query = prediction.query;
   const Parts parts = query.op->parts(query);
   Json document = json_document("prediction");

@@ -10,6 +10,6 @@ void print_schedules(const Prediction& prediction);
 /// Those two, the losses, the timeline and the advice.
 void print_prediction(const Prediction& prediction);
 
-Json json_of(const Prediction& prediction);
+Json prediction_document(const Prediction& prediction);
 
 }  // namespace fusesim::cli

@@ -11,13 +11,14 @@
 namespace fusesim::cli {
 namespace {
 
-using namespace replay;
+using replay::Gain;
+using replay::Workload;
 
-struct Answer {
+struct ReplayAnswer {
   const Workload& workload;
   Flags what_if;
   Seconds baseline;
-  Replayed changed;
+  replay::Replayed changed;
   std::vector<Gain> gains;
 
   bool changes_machine() const {
@@ -27,7 +28,7 @@ struct Answer {
 
 double speedup(Seconds before, Seconds after) { return after > Seconds{} ? before / after : 1; }
 
-Json json_of(const Answer& answer) {
+Json json_of(const ReplayAnswer& answer) {
   const Workload& workload = answer.workload;
   const auto [beside, shaped] = fusable_shares(workload);
   Json document = json_document("replay");
@@ -48,7 +49,7 @@ Json json_of(const Answer& answer) {
   return document;
 }
 
-void print_text(const Answer& answer) {
+void print_text(const ReplayAnswer& answer) {
   const Workload& workload = answer.workload;
   const Seconds span = answer.changed.span;
   fmt::print("{}: {} rank(s) on {}\n\n", printable(workload.recorded.title), workload.recorded.ranks.size(),
@@ -79,23 +80,18 @@ void print_text(const Answer& answer) {
 int run_replay(const Arguments& arguments) {
   engine::Worker worker;
   Catalog catalog;
-  Costs costs(catalog, worker);
+  replay::Costs costs(catalog, worker);
   const Flags what_if = replay_what_if(arguments);
   const auto trace = arguments.option("trace");
   if (trace) at_place("--trace", [&] { require_writable(*trace); });
-  try {
-    const Workload workload = read_workload(arguments.operands, name_patterns(arguments), what_if, costs);
-    if (what_if.contains("fuse") && workload.recorded.is_own)
-      fail("--fuse: it needs a profiler's trace; for an op of fusesim's, ask predict");
-    const Answer answer{workload, what_if, replay::replay(workload, {}, costs).span,
-                        replay::replay(workload, what_if, costs), gains(workload, what_if, costs)};
-    if (trace)
-      write_file(*trace, to_chrome_trace(timeline_of(answer.changed.graph, answer.changed.timing, workload.recorded)));
-    arguments.has("json") ? print_json(json_of(answer)) : print_text(answer);
-  } catch (const Stuck& stuck) {
-    fmt::print(stderr, "fusesim: the trace can never finish: {}\n", stuck.what());
-    return exit_check_failed;
-  }
+  const Workload workload = read_workload(arguments.operands, name_patterns(arguments), what_if, costs);
+  if (what_if.contains("fuse") && workload.recorded.is_own)
+    fail("--fuse: it needs a profiler's trace; for an op of fusesim's, ask predict");
+  const ReplayAnswer answer{workload, what_if, replay::replay(workload, {}, costs).span,
+                            replay::replay(workload, what_if, costs), gains(workload, what_if, costs)};
+  if (trace)
+    write_file(*trace, to_chrome_trace(timeline_of(answer.changed.graph, answer.changed.timing, workload.recorded)));
+  arguments.has("json") ? print_json(json_of(answer)) : print_text(answer);
   return exit_done;
 }
 

@@ -8,6 +8,7 @@
 #include "fusesim/cli/output.hpp"
 #include "fusesim/kernels/run/golden.hpp"
 #include "fusesim/models/fit/measurements.hpp"
+#include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
 #include "fusesim/traces/overlap.hpp"
 
@@ -44,9 +45,13 @@ struct Plan {
 /// A matrix of send counts has its own number of ranks.
 RunRequest op_request(const Arguments& arguments, Flags& flags, uint64_t seed, Catalog& catalog) {
   if (arguments.operands.empty()) fail("name an op, as in: fusesim run ag-gemm --m 512 --n 512 --k 512");
-  if (const Op& op = find_op(arguments.subject()); op.implied_flags) flags.merge(op.implied_flags(flags));
-  flags.emplace("ranks", std::to_string(launched_as().value_or(std::pair{0, 2}).second));
-  RunRequest request{parse_query(arguments.subject(), flags, catalog)};
+  if (names_schedule(arguments.subject())) {
+    if (arguments.has("csv")) fail("--csv: a measurement table holds only built-in schedules");
+  } else {
+    if (const Op& op = find_op(arguments.subject()); op.implied_flags) flags.merge(op.implied_flags(flags));
+    flags.emplace("ranks", std::to_string(launched_as().value_or(std::pair{0, 2}).second));
+  }
+  RunRequest request{parse_op_or_schedule(arguments.subject(), flags, catalog)};
   request.schedules = schedules_to_compare(request.query);
   request.fill_input = kernels::random_inputs(seed);
   return request;
@@ -227,7 +232,7 @@ int run_plan(const Arguments& arguments, const Plan& plan, kernels::Backend& bac
   return is_right ? exit_done : exit_check_failed;
 }
 
-int run(const Arguments& arguments) {
+int run_on_ranks(const Arguments& arguments) {
   const Plan plan = plan_of(arguments);
   const Seconds timeout(integer_option(arguments, "timeout", 20, 1, 1'000'000));
   for (const std::string name : {"trace", "csv"}) {
@@ -235,12 +240,7 @@ int run(const Arguments& arguments) {
   }
   if (arguments.has("csv")) at_place("--csv", [&] { require_recordable(arguments, plan.requests.front().query); });
 
-  try {
-    return run_plan(arguments, plan, *kernels::open_backend(arguments.option("device").value_or("cpu"), timeout));
-  } catch (const kernels::Stuck& stuck) {
-    fmt::print(stderr, "fusesim: {}\n", stuck.what());
-    return exit_check_failed;
-  }
+  return run_plan(arguments, plan, *kernels::open_backend(arguments.option("device").value_or("cpu"), timeout));
 }
 
 }  // namespace
@@ -248,7 +248,7 @@ int run(const Arguments& arguments) {
 Command run_command() {
   return {.name = "run",
           .summary = run_summary,
-          .run = run,
+          .run = run_on_ranks,
           .examples = {"fusesim run ag-gemm --ranks 4 --m 512 --n 1024 --k 256 --trace measured.json",
                        "mpirun -np 2 fusesim run gemm-rs --m 1024 --n 1024 --k 2048 --schedule chunked --csv runs.csv"},
           .operands = Command::Operands::optional,

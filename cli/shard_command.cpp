@@ -72,7 +72,7 @@ Json local_shapes(const ShardedPlan& plan, int value) {
 Json json_of_plan(const Prediction& prediction) {
   const ShardedPlan& plan = *prediction.query.sharded;
   const Graph& graph = *plan.graph;
-  Json document = json_of(prediction);
+  Json document = prediction_document(prediction);
   for (const char* key : {"advice", "shape"}) document.erase(key);
   document.update({{"format", "fusesim-sharding"},
                    {"mesh", graph.mesh.sizes},

@@ -9,7 +9,7 @@
 namespace fusesim::cli {
 namespace {
 
-int run_plan(const Arguments& arguments) {
+int run_sharded_plan(const Arguments& arguments) {
   if (!arguments.has("plan")) fail("--plan is missing; `fusesim shard --run` makes one and runs it");
   if (launched_as()) fail("--run: its ranks are threads; leave mpirun out");
   Catalog catalog;
@@ -35,7 +35,7 @@ int run_plan(const Arguments& arguments) {
 
 Command shard_run_command() {
   Command command = shard_description();
-  command.run = run_plan;
+  command.run = run_sharded_plan;
   return command;
 }
 

@@ -9,6 +9,7 @@
 #include "fusesim/cli/output.hpp"
 #include "fusesim/cli/sweep_command.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/sim/study/curves.hpp"
 #include "fusesim/sim/study/sweep_files.hpp"
 #include "fusesim/sim/study/sweep_report.hpp"
@@ -48,6 +49,9 @@ class Progress {
 };
 
 Study study_of(const Arguments& arguments) {
+  if (names_schedule(arguments.subject()))
+    fail("{}: a schedule file holds one shape, and is not swept; call predict in a loop",
+         printable(arguments.subject()));
   Study study = names_cases(arguments.subject()) ? read_study(arguments.subject()) : Study(arguments.subject());
   study.replace(arguments.query);
   if (const auto sizes = arguments.option("weak")) at_place("--weak", [&] { study.scale_weakly(split(*sizes, ",")); });
@@ -106,12 +110,12 @@ void print_document(const Study& study, std::span<const Point> points) {
   const auto text_of = [](const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); };
   std::string head = text_of(document);
   head.pop_back();
-  fmt::print(R"({},"rows":[)", head);
+  print_answer(head + R"(,"rows":[)");
   const char* separator = "\n";
   for (const Point& point : points) {
-    for (const Json& row : json_rows(study, point)) fmt::print("{}{}", std::exchange(separator, ",\n"), text_of(row));
+    for (const Json& row : json_rows(study, point)) print_answer(std::exchange(separator, ",\n") + text_of(row));
   }
-  fmt::print("\n]}}\n");
+  print_answer("\n]}\n");
 }
 
 void print_text(const Study& study, std::span<const Point> points, const SweepPaths& paths) {

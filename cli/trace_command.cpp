@@ -17,7 +17,7 @@ namespace {
 constexpr size_t widest_name = 64;
 constexpr size_t most_stragglers = 5;
 
-struct Answer {
+struct TraceAnswer {
   Trace trace;
   Windows windows;
   std::vector<RankFigures> ranks;
@@ -37,7 +37,7 @@ const char* kind_of(const KernelTotal& total) {
   return total.is_fused ? "both" : slice_kind_names.at(static_cast<size_t>(total.kind));
 }
 
-void print_ranks(const Answer& answer) {
+void print_ranks(const TraceAnswer& answer) {
   const bool any_fused = std::ranges::any_of(answer.ranks, &RankFigures::fused_ns);
   Rows rows{{"rank", "kernels", "span", "compute", "comm", "overlapped", "exposed", "idle",
              any_fused ? "in fused kernels" : ""}};
@@ -58,7 +58,7 @@ void print_ranks(const Answer& answer) {
   if (causes.size() > 1) fmt::print("\n{}", format_table(causes, "<>>>>"));
 }
 
-void print_kernels(const Answer& answer) {
+void print_kernels(const TraceAnswer& answer) {
   Rows rows{{"top kernels, over all ranks", "kind", "calls", "total", "each"}};
   for (const KernelTotal& total : answer.kernels) {
     rows.push_back({total.name.size() > widest_name ? total.name.substr(0, widest_name - 3) + "..." : total.name,
@@ -69,7 +69,7 @@ void print_kernels(const Answer& answer) {
 }
 
 /// Calls of one op, size and group share a row.
-void print_collectives(const Answer& answer) {
+void print_collectives(const TraceAnswer& answer) {
   std::map<std::tuple<std::string, int64_t, int, std::string>, std::vector<const TracedCollective*>> alike;
   for (const TracedCollective* call : answer.collectives)
     alike[{call->op, -call->bytes, call->ranks, call->group}].push_back(call);
@@ -95,7 +95,7 @@ void print_collectives(const Answer& answer) {
   fmt::print("\n{}", format_table(rows, "<>>>>>>"));
 }
 
-void print_text(const Answer& answer) {
+void print_text(const TraceAnswer& answer) {
   const Timeline& timeline = answer.trace.timeline;
   const std::vector<int64_t> steps = steps_of(answer.trace);
   fmt::print("{}: {} rank{}{}{}, {} long{}\n", timeline.title, timeline.ranks.size(),
@@ -139,7 +139,7 @@ Json json_of(const RankFigures& rank, int number) {
   return result;
 }
 
-Json json_of(const Answer& answer) {
+Json json_of(const TraceAnswer& answer) {
   const Timeline& timeline = answer.trace.timeline;
   Json document = json_document("trace-summary");
   document.update({{"title", timeline.title}, {"device", timeline.device}, {"steps", steps_of(answer.trace)}});
@@ -178,7 +178,7 @@ Json json_of(const Answer& answer) {
 int run_trace(const Arguments& arguments) {
   const auto top =
       at_place("--top", [&] { return parse_integer(arguments.option("top").value_or("10"), 1, 1'000'000); });
-  Answer answer;
+  TraceAnswer answer;
   answer.trace = analyse(read_trace(arguments.operands, name_patterns(arguments), answer.warnings));
   const Trace& trace = answer.trace;
   if (std::ranges::all_of(trace.phases, &std::vector<Phase>::empty) && !trace.timeline.is_own) {

@@ -64,7 +64,7 @@ void answer_layout(const Arguments& arguments, Catalog& catalog, engine::Worker&
   const auto limit = parse_flag(arguments.options, "max-step-time",
                                 [](const std::string& text) { return parse_quantity(text, Quantity::time); });
   const LayoutTuning tuning = tune_layout(arguments.query, Seconds(limit.value_or(unlimited)), catalog, worker);
-  Json document = json_of(tuning.prediction);
+  Json document = prediction_document(tuning.prediction);
   document.update({{"format", "fusesim-tuning"},
                    {"flags", tuning.finalists.front().flags},
                    {"trials", tuning.layouts},
@@ -98,7 +98,7 @@ int run_tune(const Arguments& arguments) {
     print_text(tuning, arguments.query);
     return exit_done;
   }
-  Json document = json_of(tuning.prediction);
+  Json document = prediction_document(tuning.prediction);
   document.erase("advice");
   document.update({{"format", "fusesim-tuning"},
                    {"flags", tuning.trials.front().knobs},

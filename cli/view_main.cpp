@@ -8,6 +8,7 @@
 #include "fusesim/cli/commands.hpp"
 #include "fusesim/cli/output.hpp"
 #include "fusesim/cli/trace_options.hpp"
+#include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/viewer/gui/display.hpp"
 
 namespace fusesim::cli {
@@ -36,12 +37,13 @@ viewer::DisplayOptions display_options(const Arguments& arguments) {
   return options;
 }
 
-/// An op comes with flags, or else is no file.
+/// An op comes with flags, or else is no file or a schedule.
 bool names_an_op(const Arguments& arguments) {
   std::error_code ignored;
   const std::string subject = arguments.subject();
-  return !arguments.query.empty() || (!subject.empty() && !std::filesystem::exists(subject, ignored) &&
-                                      std::ranges::count(all_ops(), subject, &Op::name) > 0);
+  return !arguments.query.empty() || names_schedule(subject) ||
+         (!subject.empty() && !std::filesystem::exists(subject, ignored) &&
+          std::ranges::count(all_ops(), subject, &Op::name) > 0);
 }
 
 void fill(viewer::Session& session, const Arguments& arguments) {
@@ -97,7 +99,9 @@ Command view_command() {
       .examples = {"fusesim view profiles/", "fusesim view gemm-rs --m 8192 --n 8192 --k 28672 --against measured.json",
                    "fusesim view rank0.json.gz --step 10 --screenshot step.png"},
       .operands = Command::Operands::any,
-      .operand = {"FILE|OP", "", "traces or a folder of ranks; an op, with predict's flags; or replay and its files"},
+      .operand =
+          {"FILE|OP", "",
+           "traces or a folder of ranks; an op or a schedule file, with predict's flags; or replay and its files"},
       .query_flags = Command::QueryFlags::all,
       .options = with_trace_options(with_replay_options(
           {{"against", "FILE", "a second run on the same time axis (for an op, serial by default)"},

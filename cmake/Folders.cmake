@@ -5,7 +5,21 @@ function(fusesim_expose_headers target scope)
   set(root ${PROJECT_BINARY_DIR}/include/${folder})
   file(MAKE_DIRECTORY ${root}/fusesim)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/fusesim/${folder} SYMBOLIC)
-  target_include_directories(${target} ${scope} ${root})
+  target_include_directories(${target} ${scope} $<BUILD_INTERFACE:${root}>)
+endfunction()
+
+# With CMAKE_UNITY_BUILD, each subfolder of `target`'s sources is compiled as one file, since most of the time goes into
+# the standard headers. So the files of a subfolder must not share private names. clang's analyser looks into such a
+# file only if its name holds "UnifiedSource".
+function(fusesim_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH subfolder)
+    cmake_path(GET subfolder FILENAME subfolder)
+    set_property(SOURCE ${source} PROPERTY UNITY_GROUP UnifiedSource_${subfolder})
+  endforeach()
 endfunction()
 
 # Makes the library fusesim_<folder> of every source in this folder, but for those after EXCEPT.
@@ -15,5 +29,6 @@ function(fusesim_add_folder)
   file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
   list(REMOVE_ITEM sources "" ${arg_EXCEPT})
   add_library(fusesim_${folder} STATIC ${sources})
+  fusesim_compile_by_folder(fusesim_${folder})
   fusesim_expose_headers(fusesim_${folder} PUBLIC)
 endfunction()

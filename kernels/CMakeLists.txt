@@ -6,6 +6,8 @@ file(GLOB cuda_hosts RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS cuda
 fusesim_add_folder(EXCEPT ${cuda_hosts})
 target_link_libraries(fusesim_kernels PUBLIC fusesim_models fusesim_traces Threads::Threads
                       PRIVATE benchmark::benchmark nlohmann_json::nlohmann_json PkgConfig::Highway PkgConfig::OpenBLAS)
+# Highway includes this file once for each instruction set.
+set_property(SOURCE cpu/vector_kernels.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(TARGET MPI::MPI_CXX)
   target_link_libraries(fusesim_kernels PRIVATE MPI::MPI_CXX)
@@ -16,6 +18,7 @@ if(CMAKE_CUDA_COMPILER_LOADED)
   find_package(CUDAToolkit REQUIRED)
   file(GLOB cuda_kernels CONFIGURE_DEPENDS cuda/*.cu)
   target_sources(fusesim_kernels PRIVATE ${cuda_hosts} ${cuda_kernels})
+  fusesim_compile_by_folder(fusesim_kernels)
   target_link_libraries(fusesim_kernels PUBLIC CUDA::cudart_static PRIVATE CUDA::cublasLt)
   set_property(SOURCE backend.cpp PROPERTY COMPILE_DEFINITIONS FUSESIM_WITH_CUDA)
 

@@ -4,8 +4,11 @@ find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 # Only the engine's own program links SimGrid.
 set(engine_sources engine/dispatcher.cpp engine/engine_main.cpp engine/fabric.cpp)
 add_executable(fusesim-engine ${engine_sources} engine/wire.cpp)
+set_target_properties(fusesim-engine PROPERTIES UNITY_BUILD OFF)
 fusesim_expose_headers(fusesim-engine PRIVATE)
 target_link_libraries(fusesim-engine PRIVATE PkgConfig::SimGrid)
 
 fusesim_add_folder(EXCEPT ${engine_sources})
-target_link_libraries(fusesim_sim PUBLIC fusesim_models fusesim_traces Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(fusesim_sim PUBLIC fusesim_models fusesim_traces Threads::Threads
+                      PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+target_include_directories(fusesim_sim SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -7,6 +7,8 @@ set(FUSESIM_MEASUREMENTS ${PROJECT_SOURCE_DIR}/../shared/data
 
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(fusesim_test_support STATIC ${support})
+fusesim_compile_by_folder(fusesim_test_support)
+target_compile_options(fusesim_test_support PRIVATE -O0)
 fusesim_expose_headers(fusesim_test_support PUBLIC)
 target_link_libraries(fusesim_test_support PUBLIC fusesim_models fusesim_traces GTest::gtest GTest::gmock rapidcheck)
 target_compile_definitions(fusesim_test_support PRIVATE FUSESIM_SOURCE="${PROJECT_SOURCE_DIR}"
@@ -22,6 +24,7 @@ foreach(folder ${FUSESIM_FOLDERS})
   endif()
   add_executable(test-${folder} ${sources})
   target_link_libraries(test-${folder} PRIVATE fusesim_test_support fusesim_${folder} nlohmann_json::nlohmann_json)
+  fusesim_compile_by_folder(test-${folder})
   # Test code spends its time in the libraries, so compile it quickly.
   target_compile_options(test-${folder} PRIVATE -O0)
   set_target_properties(test-${folder} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -30,3 +33,28 @@ foreach(folder ${FUSESIM_FOLDERS})
   endif()
   gtest_discover_tests(test-${folder} TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600)
 endforeach()
+
+if(FUSESIM_SIMULATOR)
+  add_executable(test-fuzz fuzz/readers.cpp fuzz/findings_test.cpp)
+  target_link_libraries(test-fuzz PRIVATE fusesim_test_support)
+  gtest_discover_tests(test-fuzz TEST_PREFIX fuzz. DISCOVERY_MODE PRE_TEST)
+  target_compile_options(test-fuzz PRIVATE -O0)
+  fusesim_compile_by_folder(test-fuzz)
+
+  # scripts/test-install builds it against an installation. Here it is only for the linter.
+  add_executable(example-cpp EXCLUDE_FROM_ALL ../examples/cpp/chunked_gather.cpp)
+  target_link_libraries(example-cpp PRIVATE fusesim::fusesim)
+  set_target_properties(example-cpp PROPERTIES UNITY_BUILD OFF)
+
+  # It links only with clang; the preset `fuzz` builds it.
+  add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/readers.cpp fuzz/fuzzer.cpp)
+  fusesim_expose_headers(fuzzer PRIVATE)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+  set_target_properties(fuzzer PROPERTIES UNITY_BUILD OFF)
+
+  foreach(target test-fuzz fuzzer)
+    target_link_libraries(${target} PRIVATE fusesim_sim fusesim_kernels)
+    set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    add_dependencies(${target} fusesim-engine)
+  endforeach()
+endif()

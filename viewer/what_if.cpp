@@ -5,6 +5,7 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/models/llm/step.hpp"
+#include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 #include "fusesim/sim/replay/replay.hpp"
 
@@ -29,7 +30,7 @@ Outcome replay_trace(const Question& question, replay::Costs costs) {
 
 Outcome simulate(const Question& question, Catalog& catalog, engine::Worker& worker) {
   if (question.workload) return replay_trace(question, {catalog, worker});
-  const Prediction prediction = predict(parse_query(question.op, question.all_flags(), catalog), worker);
+  const Prediction prediction = predict(parse_op_or_schedule(question.op, question.all_flags(), catalog), worker);
   // Even where serial wins, the best of the others is what one looks at.
   const ScheduleResult& shown =
       prediction.schedules[prediction.losses ? prediction.losses->schedule : prediction.chosen];
@@ -53,8 +54,9 @@ std::optional<CurvePoint> point_at(const Question& question, const Question& mov
       if (span <= Seconds{}) return std::nullopt;
       return CurvePoint{moved.value_of(moved.knob), replay::replay(*question.workload, {}, costs).span / span};
     }
-    const Query query = parse_query(moved.op, moved.all_flags(), catalog);
-    const Query baseline = schedule == "serial" ? parse_query(question.op, question.all_flags(), catalog) : query;
+    const Query query = parse_op_or_schedule(moved.op, moved.all_flags(), catalog);
+    const Query baseline =
+        schedule == "serial" ? parse_op_or_schedule(question.op, question.all_flags(), catalog) : query;
     const Seconds time = predict_time(query, find_schedule(*query.op, schedule), worker);
     if (time <= Seconds{}) return std::nullopt;
     return CurvePoint{moved.value_of(moved.knob), predict_time(baseline, query.op->schedules.front(), worker) / time};
@@ -68,12 +70,19 @@ std::optional<CurvePoint> point_at(const Question& question, const Question& mov
 
 Question Question::of(const std::string& op, const Flags& flags) {
   Catalog catalog;
-  const Query query = parse_query(op, flags, catalog);
+  const Query query = parse_op_or_schedule(op, flags, catalog);
   Question question{query.op->name,
                     flags,
                     {{"link.bandwidth", 1}, {"network.bandwidth", 1}, {"device.memory_bandwidth", 1}},
                     query.op->sizes.front()};
   if (query.schedule != nullptr) question.flags["schedule"] = query.schedule->name;
+  for (const ScheduleKind& kind : query.op->schedules) question.schedules.push_back(kind.name);
+  if (query.own_op) {
+    question.op = op;
+    question.knob = "link.bandwidth";
+    question.has_one_shape = true;
+    return question;
+  }
   question.flags["ranks"] = std::to_string(query.placement.ranks);
   if (query.step) {
     question.flags.erase("ranks");
@@ -108,6 +117,7 @@ Question Question::of_replay(const std::vector<std::string>& paths, const NamePa
 
 std::vector<std::string> Question::knobs() const {
   if (workload) return {"link.bandwidth", "network.bandwidth", "device.memory_bandwidth", "device.flops"};
+  if (has_one_shape) return {"link.bandwidth", "network.bandwidth", "device.memory_bandwidth"};
   const Op& described = find_op(op);
   std::vector<std::string> names = described.sizes;
   for (const char* name : {"ranks", "tp", "dp"}) {

@@ -24,6 +24,9 @@ struct Question {
   std::shared_ptr<const replay::Workload> workload;  ///< In place of an op: a trace, whose what-if the flags are.
   std::shared_ptr<const Run> original;
 
+  std::vector<std::string> schedules;
+  bool has_one_shape = false;  ///< `op` is a schedule file.
+
   static Question of_replay(const std::vector<std::string>& paths, const NamePatterns& patterns, const Flags& what_if);
 
   /// Fills in the knobs' values. Fails if the query is not valid.

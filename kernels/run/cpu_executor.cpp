@@ -58,7 +58,7 @@ class CpuExecutor final : public Executor {
     Clock::time_point last_change = Clock::now();
     while (!ranks_.wait_for_end(std::min<Seconds>(timeout_ / 4, std::chrono::milliseconds(200)))) {
       if (const uint64_t pulse = ranks_.pulse(); std::exchange(last_pulse, pulse) != pulse) last_change = Clock::now();
-      if (Clock::now() - last_change > timeout_) throw Stuck(describe_standstill());
+      if (Clock::now() - last_change > timeout_) throw CheckFailed(describe_standstill());
     }
   }
 

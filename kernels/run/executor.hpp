@@ -6,12 +6,6 @@
 
 namespace fusesim::kernels {
 
-/// A run that could not end: a rank is stuck, or the schedule deadlocks.
-class Stuck : public Error {
- public:
-  using Error::Error;
-};
-
 /// From the start of the run.
 struct TaskSpan {
   int64_t start_ns = 0;

@@ -22,7 +22,7 @@ class Walk {
     for (const Lane& lane : lanes_) {
       const auto& tasks = programs_[lane.rank].tasks;
       if (lane.next == std::ssize(tasks)) continue;
-      throw Stuck(
+      throw CheckFailed(
           fmt::format("rank {} would wait for ever in task {} ({})", lane.rank, lane.next, tasks[lane.next].label));
     }
     return std::move(steps_);

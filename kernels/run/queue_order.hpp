@@ -14,7 +14,7 @@ struct Step {
 
 /// All tasks in an order in which one host thread can queue them on in-order streams. Flags become edges, so nothing
 /// spins, and ranks can share a device. Additions into one buffer are chained, so that they need no atomics.
-/// Throws Stuck if the schedule deadlocks.
+/// Throws CheckFailed if the schedule deadlocks.
 std::vector<Step> queue_order(const Programs& programs);
 
 }  // namespace fusesim::kernels

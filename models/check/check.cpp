@@ -1,6 +1,7 @@
 #include "fusesim/models/check/check.hpp"
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/models/check/dataflow.hpp"
 #include "fusesim/models/check/races.hpp"
 
@@ -87,6 +88,7 @@ void check_execution(checking::Context& context) {
   checking::Races races(context, ordering);
   checking::Dataflow dataflow(context);
   const bool ended = ordering.walk([&](checking::TaskId id) {
+    check_interruption();
     auto [read, written] = regions_of(context.task(id));
     if (const auto* gather = std::get_if<Gather>(&context.task(id).work)) read = rows_read_by(*gather);
     for (const Region& region : read) races.access(id, {id.rank, region}, Use::read);

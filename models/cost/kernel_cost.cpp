@@ -13,8 +13,6 @@ constexpr std::array<Tile, 9> library_tiles{
 constexpr std::array<int64_t, 5> k_splits{1, 2, 4, 8, 16};
 constexpr int64_t k_step = 64;
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 const GemmModel& model_of(const System& system, DType input) {
   return system.gemm_models.at(static_cast<size_t>(gemm_family(input)));
 }

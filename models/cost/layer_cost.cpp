@@ -13,8 +13,6 @@ constexpr double least_keys_a_split = 256;
 /// The backward pass has five products, where the forward one has two.
 constexpr double backward_factor = 2.5;
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 /// Latent attention has so many heads on one key that it computes as a prefill does.
 bool decodes(const AttentionShape& shape) { return shape.queries == 1 && !shape.latent; }
 

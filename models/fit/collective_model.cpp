@@ -10,7 +10,7 @@
 namespace fusesim {
 namespace {
 
-constexpr size_t most_rows = 1500;
+constexpr size_t most_collective_rows = 1500;
 constexpr size_t rows_for_a_scan = 200;
 /// No real library follows the model to this mean error.
 constexpr double nearly_exact = 0.005;
@@ -120,7 +120,7 @@ void fit_physical_model(System& system, const Observations& rows) {
 }
 
 void fit_collectives(System& system, const Observations& observations) {
-  fit_physical_model(system, sample_of(observations, most_rows));
+  fit_physical_model(system, sample_of(observations, most_collective_rows));
   std::map<std::string, std::vector<Miss>> misses;
   for (const Observation* row : observations) {
     if (row->query.algorithm != Algorithm::library) continue;
@@ -136,7 +136,7 @@ void fit_collectives(System& system, const Observations& observations) {
   }
 }
 
-Locus locate(const Observation& row) {
+Locus locate_collective(const Observation& row) {
   const Query& query = row.query;
   const Placement placement = query.placement;
   const bool crosses = placement.nodes() > 1;
@@ -166,7 +166,7 @@ Model collective_model() {
               [](const System& system, const Observation& row) {
                 return Comparison{row.source, closed_form(system, row.query), row.time};
               },
-          .locate = locate,
+          .locate = locate_collective,
           .size_name = "bytes",
           .outlier_factor = outlier_factor};
 }

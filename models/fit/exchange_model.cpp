@@ -85,7 +85,7 @@ void fit(System& system, const Observations& rows) {
   }
 }
 
-Locus locate(const Observation& row) {
+Locus locate_exchange(const Observation& row) {
   const Query& query = row.query;
   return {fmt::format("{}, {}", query.op->name, dispatch_names().at(static_cast<size_t>(query.experts.dispatch))),
           fmt::format("{} ranks, {} experts{}", query.placement.ranks, query.sizes.at("experts"),
@@ -106,7 +106,7 @@ Model exchange_model() {
               [](const System& system, const Observation& row) {
                 return Comparison{row.source, Exchange(row.query).time(system), row.time};
               },
-          .locate = locate,
+          .locate = locate_exchange,
           .size_name = "tokens",
           .outlier_factor = outlier_factor};
 }

@@ -5,7 +5,7 @@
 namespace fusesim {
 namespace {
 
-constexpr size_t most_rows = 1200;
+constexpr size_t most_expert_rows = 1200;
 
 /// The kernels of a program for one device, which run one after another.
 struct Kernels {
@@ -32,7 +32,7 @@ struct Kernels {
 };
 
 void fit(System& system, const Observations& observations, DType family) {
-  const Observations rows = sample_of(observations, most_rows);
+  const Observations rows = sample_of(observations, most_expert_rows);
   std::map<const Query*, Kernels> kernels;
   for (const Observation* row : rows) kernels.try_emplace(&row->query, row->query);
   const std::string prefix = "grouped." + name_of(family) + ".";

@@ -8,7 +8,7 @@
 namespace fusesim {
 namespace {
 
-constexpr size_t most_rows = 1500;
+constexpr size_t most_layer_rows = 1500;
 constexpr double outlier_factor = 4;
 
 Seconds attention_time(const System& system, const Query& query) {
@@ -25,7 +25,7 @@ void fit_attention(System& system, const Observations& rows, size_t family) {
              {prefix + "input_passes", 0.01, 10},
              {prefix + "tile_latency", nanosecond, millisecond},
              {prefix + "blend", 1, 32, of_the_design}},
-            sample_of(rows, most_rows), attention_time);
+            sample_of(rows, most_layer_rows), attention_time);
   std::vector<Miss> misses;
   for (const Observation* row : rows) {
     // Knots at powers of two keep the table small.
@@ -50,7 +50,7 @@ void fit_pointwise(System& system, const Observations& rows) {
     figures.push_back({fmt::format("pointwise.{}.efficiency", kind), 0.01, 2});
     figures.push_back({fmt::format("pointwise.{}.row_passes", kind), 0.01, 100});
   }
-  fit_times(system, figures, sample_of(rows, most_rows), pointwise_time);
+  fit_times(system, figures, sample_of(rows, most_layer_rows), pointwise_time);
 }
 
 }  // namespace

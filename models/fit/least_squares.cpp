@@ -4,6 +4,7 @@
 #include <Eigen/Core>
 #include <cmath>
 
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/models/system/figures.hpp"
 
 namespace fusesim {
@@ -62,6 +63,7 @@ class Problem {
 
  private:
   VectorXd evaluate(const VectorXd& point) {
+    check_interruption();
     for (Index at = 0; at < point.size(); ++at) figures_[at]->set(system_, std::exp(point[at]));
     return to_vector(residuals_(system_));
   }

@@ -8,8 +8,6 @@ namespace {
 /// Adam's two moments and the weights themselves, in fp32.
 constexpr double optimiser_bytes = 12;
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 /// Of all micro-batches of a replica.
 std::vector<Requests> whole_requests(const Step& step) {
   std::vector<Requests> all = step.requests;

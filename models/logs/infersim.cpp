@@ -7,7 +7,7 @@
 namespace fusesim {
 namespace {
 
-void read_line(const TableRow& row, const Numbers& numbers, const std::string& place, MeasurementFile& file) {
+void read_infersim_line(const TableRow& row, const Numbers& numbers, const std::string& place, MeasurementFile& file) {
   const bool is_prefill = row.text("batch-size-per-gpu").empty();
   const int64_t tokens = row.count(is_prefill ? "seq-len-per-gpu" : "batch-size-per-gpu");
   const int64_t hidden = row.count("hidden-size");
@@ -36,7 +36,7 @@ void read_infersim_table(std::string_view text, MeasurementFile& file) {
   const Numbers numbers(table, [](const std::string& column) { return column.ends_with("-us"); });
   for (const CsvRow& cells : table.rows) {
     const std::string place = fmt::format("{}:{}", file.path, cells.line);
-    at_place(place, [&] { read_line({table, cells}, numbers, place, file); });
+    at_place(place, [&] { read_infersim_line({table, cells}, numbers, place, file); });
   }
 }
 

@@ -6,7 +6,7 @@
 namespace fusesim {
 namespace {
 
-void read_line(const TableRow& row, const Numbers& numbers, const std::string& place, MeasurementFile& file) {
+void read_vidur_line(const TableRow& row, const Numbers& numbers, const std::string& place, MeasurementFile& file) {
   const int64_t ranks = std::max<int64_t>(row.count("num-tensor-parallel-workers"), 1);
   const int64_t hidden = row.count("n-embd");
   const int64_t heads = std::max<int64_t>(row.count("n-head"), 1);
@@ -34,7 +34,7 @@ void read_vidur_table(std::string_view text, MeasurementFile& file) {
   const Numbers numbers(table, [](const std::string& column) { return column.starts_with("time-stats"); });
   for (const CsvRow& cells : table.rows) {
     const std::string place = fmt::format("{}:{}", file.path, cells.line);
-    at_place(place, [&] { read_line({table, cells}, numbers, place, file); });
+    at_place(place, [&] { read_vidur_line({table, cells}, numbers, place, file); });
   }
 }
 

@@ -10,6 +10,7 @@
 
 namespace fusesim {
 namespace {
+namespace a2av_gmm {
 
 class Operands {
  public:
@@ -201,9 +202,11 @@ void read_flags(const Flags& flags, Query& query) {
   lend_hif8(query);
 }
 
+}  // namespace a2av_gmm
 }  // namespace
 
 Op a2av_gmm_op() {
+  using namespace a2av_gmm;
   return with_routing(
       {.name = "a2av-gmm",
        .summary = "all-to-all-v + permute + a quantised grouped GEMM, with a shared expert's matmul",

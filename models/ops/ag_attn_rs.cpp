@@ -7,6 +7,7 @@
 
 namespace fusesim {
 namespace {
+namespace ag_attn_rs {
 
 class Operands {
  public:
@@ -166,9 +167,11 @@ Facts facts_of(const Query& query) {
           {"reduce-scatter", bytes(tokens, size("hidden"))}};
 }
 
+}  // namespace ag_attn_rs
 }  // namespace
 
 Op ag_attn_rs_op() {
+  using namespace ag_attn_rs;
   return {.name = "ag-attn-rs",
           .summary = "AllGather + latent attention's two output projections + ReduceScatter",
           .example = "--batch 16 --seq 256 --heads 16 --lora-rank 512 --value-dim 128 --hidden 7168",

@@ -6,6 +6,7 @@
 
 namespace fusesim {
 namespace {
+namespace ag_gemm {
 
 class Operands {
  public:
@@ -177,9 +178,11 @@ Parts parts(const Query& query) {
           CollectiveCall{Collective::all_gather, query.placement, bytes}};
 }
 
+}  // namespace ag_gemm
 }  // namespace
 
 Op ag_gemm_op() {
+  using namespace ag_gemm;
   return {
       .name = "ag-gemm",
       .summary = "AllGather + GEMM: a rank holds M/W rows and multiplies M x N/W x K",

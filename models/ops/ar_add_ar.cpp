@@ -6,6 +6,7 @@
 
 namespace fusesim {
 namespace {
+namespace ar_add_ar {
 
 struct Operands {
   Operands(Builder& b, const Query& query)
@@ -71,9 +72,11 @@ void read_flags(const Flags& flags, Query& query) {
   read_tensor_flags(flags, query);
 }
 
+}  // namespace ar_add_ar
 }  // namespace
 
 Op ar_add_ar_op() {
+  using namespace ar_add_ar;
   return {.name = "ar-add-ar",
           .summary = "AllReduce + Add + AllReduce: the sum is added to itself, and summed again",
           .example = "--tokens 4096 --hidden 8192",

@@ -7,6 +7,7 @@
 
 namespace fusesim {
 namespace {
+namespace ar_norm {
 
 enum class Rows : uint8_t { all, own };
 
@@ -234,9 +235,11 @@ Facts facts_of(const Query& query) {
   return facts;
 }
 
+}  // namespace ar_norm
 }  // namespace
 
 Op ar_norm_op() {
+  using namespace ar_norm;
   return {.name = "ar-norm",
           .summary = "AllReduce + residual + RMSNorm, with or without FP8 quantisation",
           .example = "--tokens 1024 --hidden 8192 --algorithm multimem",

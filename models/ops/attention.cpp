@@ -2,6 +2,7 @@
 
 namespace fusesim {
 namespace {
+namespace attention_kernel {
 
 void build(Builder& b, const Query& query) {
   const AttentionShape& shape = query.attention;
@@ -40,9 +41,11 @@ void read_flags(const Flags& flags, Query& query) {
   if (shape.causal && shape.queries > shape.keys) fail("--kv-seq: {} causal queries need as many keys", shape.queries);
 }
 
+}  // namespace attention_kernel
 }  // namespace
 
 Op attention_op() {
+  using namespace attention_kernel;
   return {.name = "attention",
           .summary = "on one device: each of --seq queries of a sequence attends to its keys",
           .example = "--batch 4 --seq 2048 --heads 8 --kv-heads 1 --head-dim 128",

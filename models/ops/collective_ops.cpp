@@ -116,7 +116,7 @@ Op collective_op(Collective collective, BuildProgram build, std::string summary)
           .schedules = {{"serial", std::move(build), "the collective alone", "NCCL", {"sms"}}}};
 }
 
-void read_flags(const Flags& flags, Query& query, Collective collective) {
+void read_tensor_flags(const Flags& flags, Query& query, Collective collective) {
   query.aiter.gather_dtype = read_aiter_flags(flags, query);
   if (query.aiter.gather_dtype && query.algorithm != Algorithm::aiter)
     fail("--quant: only AITER's all-reduce has an FP8 gather; add --algorithm aiter");
@@ -140,7 +140,7 @@ Op tensor_op(Collective collective, const BuildProgram& on_bytes, std::string su
   op.flags.insert(op.flags.end(), {"shape", "groups", "buffers", "buffer-size"});
   op.flags.insert(op.flags.end(), flags.begin(), flags.end());
   op.schedules.front().knobs.emplace_back("tile");
-  op.read_flags = [collective](const Flags& given, Query& query) { read_flags(given, query, collective); };
+  op.read_flags = [collective](const Flags& given, Query& query) { read_tensor_flags(given, query, collective); };
   op.describe = describe_tensor;
   return op;
 }

@@ -5,6 +5,7 @@
 
 namespace fusesim {
 namespace {
+namespace gemm_ar {
 
 void serial(Builder& b, const Query& query) {
   const PartialGemm x(b, query);
@@ -52,9 +53,11 @@ void comm_sms(Builder& b, const Query& query) {
   }
 }
 
+}  // namespace gemm_ar
 }  // namespace
 
 Op gemm_ar_op() {
+  using namespace gemm_ar;
   Op op = partial_gemm_op(Collective::all_reduce);
   op.name = "gemm-ar";
   op.summary = "GEMM + AllReduce: a rank multiplies M x N x K/W and ends with all of the sum";

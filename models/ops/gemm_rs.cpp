@@ -4,6 +4,7 @@
 
 namespace fusesim {
 namespace {
+namespace gemm_rs {
 
 struct Operands : PartialGemm {
   Operands(Builder& builder, const Query& query)
@@ -167,9 +168,11 @@ void wave_group(Builder& b, const Query& query) {
   });
 }
 
+}  // namespace gemm_rs
 }  // namespace
 
 Op gemm_rs_op() {
+  using namespace gemm_rs;
   Op op = partial_gemm_op(Collective::reduce_scatter);
   op.name = "gemm-rs";
   op.summary = "GEMM + ReduceScatter: a rank multiplies M x N x K/W and ends with M/W rows";

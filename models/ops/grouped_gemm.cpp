@@ -4,6 +4,7 @@
 
 namespace fusesim {
 namespace {
+namespace grouped_gemm {
 
 void build(Builder& b, const Query& query) {
   const auto [m, n, k] = query.shape();
@@ -36,9 +37,11 @@ void read_flags(const Flags& flags, Query& query) {
   if (query.experts.unevenness < 0 || query.experts.unevenness > 1) fail("--uneven: it must lie between 0 and 1");
 }
 
+}  // namespace grouped_gemm
 }  // namespace
 
 Op grouped_gemm_op() {
+  using namespace grouped_gemm;
   return {
       .name = "grouped-gemm",
       .summary = "on one device: M rows, shared out among experts that each have an N x K weight",

@@ -7,6 +7,7 @@
 
 namespace fusesim {
 namespace {
+namespace model_step {
 
 /// Adam reads a gradient and three fp32 values, and writes those and the weight.
 constexpr double optimiser_traffic = 28;
@@ -175,9 +176,11 @@ Facts facts_of(const Query& query) {
                                  join(parts))}};
 }
 
+}  // namespace model_step
 }  // namespace
 
 Op model_op() {
+  using namespace model_step;
   return {.name = "model",
           .summary = "one step of a whole model: prefill, decode, both, or training",
           .example = "--config llama-3.1-70b --tp 8 --phase prefill --batch 4 --seq 2048",

@@ -8,6 +8,7 @@
 
 namespace fusesim {
 namespace {
+namespace moe {
 
 // The main stream computes. Each direction has a stream, and one more that relays between nodes.
 constexpr Stream dispatching{1};
@@ -250,9 +251,11 @@ void read_flags(const Flags& /*unused*/, Query& query) {
     fail("--ffn or --hidden is too large: a rank's weights may have 2^31 - 1 rows at most");
 }
 
+}  // namespace moe
 }  // namespace
 
 Op moe_op() {
+  using namespace moe;
   return with_routing(
       {.name = "moe",
        .summary = "an MoE layer: dispatch, the experts' gated feed-forward networks, and combine",

@@ -7,6 +7,7 @@
 
 namespace fusesim {
 namespace {
+namespace moe_exchange {
 
 void build_dispatch(Builder& b, const Query& query) {
   const Carrier carrier = carrier_of(query, /*is_in_a_layer=*/false);
@@ -90,9 +91,11 @@ Op exchange_op(std::string name, std::string summary, const BuildProgram& build)
           .schedules = {{"serial", build, "the exchange alone", "DeepEP, NCCL's all-to-all, PyPTO", {"sms"}}}};
 }
 
+}  // namespace moe_exchange
 }  // namespace
 
 std::vector<Op> moe_exchange_ops() {
+  using namespace moe_exchange;
   Op combine = exchange_op("moe-combine", "experts' results return to their tokens, and are summed by their gates",
                            build_combine);
   combine.flags.insert(combine.flags.end(), {"shared-experts", "combine-version"});

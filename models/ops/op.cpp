@@ -1,5 +1,6 @@
 #include "fusesim/models/ops/op.hpp"
 
+#include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/models/ops/query.hpp"
 
@@ -30,7 +31,11 @@ const std::vector<Op>& all_ops() {
   return ops;
 }
 
-const Op& find_op(std::string_view name) { return find_named("op", name, all_ops()); }
+const Op& find_op(std::string_view name) {
+  if (name.ends_with(".json"))
+    fail("{}: this needs an op by its name; predict, check, run and view take a schedule file", printable(name));
+  return find_named("op", name, all_ops());
+}
 
 const ScheduleKind& find_schedule(const Op& op, std::string_view name) {
   return find_named(op.name + " schedule", name, op.schedules);
@@ -39,8 +44,8 @@ const ScheduleKind& find_schedule(const Op& op, std::string_view name) {
 std::vector<const ScheduleKind*> schedules_to_compare(const Query& query) {
   std::vector<const ScheduleKind*> kinds;
   for (const ScheduleKind& kind : query.op->schedules) {
-    const bool suits =
-        query.schedule != nullptr ? &kind == query.schedule : !kind.only_on_ascend || query.system->device.ascend;
+    const bool has_rivals = query.schedule == nullptr || query.asks_for_own_schedule();
+    const bool suits = has_rivals ? !kind.only_on_ascend || query.system->device.ascend : &kind == query.schedule;
     if (kinds.empty() || suits) kinds.push_back(&kind);
   }
   return kinds;

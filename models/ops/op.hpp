@@ -73,7 +73,7 @@ const std::vector<Op>& all_ops();
 const Op& find_op(std::string_view name);
 const ScheduleKind& find_schedule(const Op& op, std::string_view name);
 
-/// `serial` and the schedule that the query names, or else all that suit its system.
+/// `serial` and the schedule that the query names, or else all that suit its system. A user's own meets all.
 std::vector<const ScheduleKind*> schedules_to_compare(const Query& query);
 
 /// Past this, uneven shares are padded, so that the schedule folds.

@@ -2,6 +2,7 @@
 
 namespace fusesim {
 namespace {
+namespace pointwise_kernel {
 
 /// Only the activation is computed. The other two move as many bytes as the real ones, and leave the values as they
 /// are.
@@ -16,9 +17,11 @@ void build(Builder& b, const Query& query) {
   b.promise(out, {{.input = input, .function = gates ? RowFunction::swiglu : RowFunction::none}});
 }
 
+}  // namespace pointwise_kernel
 }  // namespace
 
 Op pointwise_op() {
+  using namespace pointwise_kernel;
   return {.name = "pointwise",
           .summary = "on one device: a norm without a residual, a gated activation, or a rotary embedding",
           .example = "--kernel activation --tokens 4096 --hidden 3584",

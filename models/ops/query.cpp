@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/system/figures.hpp"
 
@@ -294,6 +295,7 @@ std::optional<std::string> memory_shortage(const Query& query) {
 }
 
 Query parse_query(std::string_view op, const Flags& given, Catalog& catalog) {
+  check_interruption();
   Query query{.op = &find_op(op)};
   refuse_foreign_flags(*query.op, given);
   Flags flags = given;

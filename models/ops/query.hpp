@@ -84,6 +84,9 @@ struct Query {
   std::shared_ptr<const ShardedPlan> sharded;
   Flags choices;  ///< The option that is taken of each of the op's choices. Any other takes its usual one.
   std::vector<std::string> warnings;
+  std::shared_ptr<const Op> own_op;  ///< If there is one, `op` points to it: a copy that ends with a user's schedule.
+
+  bool asks_for_own_schedule() const { return own_op && schedule == &op->schedules.back(); }
 
   bool multiplies() const { return op->multiplies || op->parts(*this).gemm; }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/models/cost/network.hpp"
 
 namespace fusesim {
@@ -168,6 +169,7 @@ void Builder::knob(std::string name, std::string value) {
 }
 
 void Builder::append(Task&& task) {
+  check_interruption();
   if (program_.tasks.size() >= most_tasks_a_rank) {
     throw TooLarge(
         fmt::format("this schedule has more than {} tasks a rank; use fewer ranks, rows or chunks", most_tasks_a_rank));

@@ -47,6 +47,8 @@ class Builder {
   /// same buffer.
   Region scratch_like(std::string_view name, const Region& like, int copies = 1);
 
+  Region declare(Buffer buffer);
+
   /// Within `build`, those names stand for other buffers than outside it.
   void with_own_scratch(std::string_view prefix, const std::function<void()>& build);
 
@@ -139,7 +141,6 @@ class Builder {
   };
 
   void enter_stream(Stream stream);
-  Region declare(Buffer buffer);
   Flag new_flag(int number);
   void append(Task&& task);
 

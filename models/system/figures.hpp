@@ -28,6 +28,9 @@ struct Figure {
 
 const std::vector<Figure>& all_figures();
 
+/// Where either may stand: a figure's key has a dot, and a flag has none.
+inline bool is_a_key(std::string_view name) { return name.find('.') != std::string_view::npos; }
+
 /// Fails with the nearest keys if there is no such figure.
 const Figure& find_figure(std::string_view key);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <future>
 
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/base/statistics.hpp"
 #include "fusesim/sim/predict/evidence.hpp"
 
@@ -69,7 +70,7 @@ std::vector<size_t> deal_folds(const Observations& rows, const Split& split) {
   return fold_of;
 }
 
-struct Subject {
+struct Covered {
   Coverage coverage;
   std::vector<Comparison> near;
   std::vector<Comparison> far;
@@ -110,7 +111,8 @@ std::vector<Comparison> cross_validate(const Model& model, const Split& split, c
   const size_t folds = *std::ranges::max_element(fold_of) + 1;
   if (folds == 1) return {};
   std::vector<Comparison> results(rows.size());
-  const auto predict_fold = [&](size_t fold) {
+  const auto predict_fold = [&, callers = interruption](size_t fold) {
+    interruption = callers;
     System system = base;
     const Observations kept = rows_kept(rows, [&](size_t index) { return fold_of[index] != fold && !outliers[index]; });
     if (!kept.empty()) model.fit(system, kept);
@@ -129,13 +131,13 @@ std::vector<Comparison> cross_validate(const Model& model, const Split& split, c
 
 void record_coverage(System& system, const Observations& rows, const std::vector<Comparison>& near,
                      const std::vector<Comparison>& far) {
-  std::vector<Subject> subjects;
+  std::vector<Covered> subjects;
   for (size_t index = 0; index < rows.size(); ++index) {
     const Query& query = rows[index]->query;
     const Coverage point =
         coverage_of(query, query.schedule != nullptr ? *query.schedule : query.op->schedules.front());
     auto subject =
-        std::ranges::find_if(subjects, [&](const Subject& known) { return same_subject(known.coverage, point); });
+        std::ranges::find_if(subjects, [&](const Covered& known) { return same_subject(known.coverage, point); });
     if (subject == subjects.end()) subject = subjects.insert(subject, {point});
     widen(subject->coverage, point);
     if (!near.empty()) subject->near.push_back(near[index]);
@@ -143,7 +145,7 @@ void record_coverage(System& system, const Observations& rows, const std::vector
   }
   const bool is_tested = near.size() >= fewest_rows_for_a_spread;
   const double overall = std::max(spread_of(near), is_tested ? 0 : untested_spread);
-  for (Subject& subject : subjects) {
+  for (Covered& subject : subjects) {
     Coverage& coverage = subject.coverage;
     coverage.spread = spread_for(subject.near, overall, spread_of);
     // Without its only rank count, a subject is predicted by the base, which says nothing of this fit.

@@ -20,10 +20,13 @@ struct Reply {
 
 inline size_t links_needed(const Plan& plan) { return plan.capacities.size() + plan.lanes.size(); }
 
+/// Is called whenever the socket's time-out passes, and may throw.
+using Idle = void (*)();
+
 // Each returns false if the other end is gone, or is of another build.
-bool send(int socket, const Plan& plan);
+bool send(int socket, const Plan& plan, Idle idle);
 bool send(int socket, const Reply& reply);
 bool receive(int socket, Plan& plan);
-bool receive(int socket, Reply& reply);
+bool receive(int socket, Reply& reply, Idle idle);
 
 }  // namespace fusesim::engine

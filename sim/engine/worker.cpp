@@ -13,7 +13,7 @@
 #include <utility>
 
 #include "fusesim/base/error.hpp"
-#include "fusesim/base/files.hpp"
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/sim/engine/wire.hpp"
 
@@ -44,6 +44,9 @@ void Worker::start() {
     fail("cannot start the engine: {}", std::generic_category().message(errno));
   }
   socket_ = ends[0];
+  // So that an interruption is noticed while the engine works.
+  const timeval moment{.tv_usec = 50'000};
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) setsockopt(socket_, SOL_SOCKET, option, &moment, sizeof(moment));
   messages_ = memfd_create("fusesim-engine messages", MFD_CLOEXEC);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -79,11 +82,21 @@ int Worker::stop() {
 }
 
 std::vector<Span> Worker::run(const Plan& plan) {
+  check_interruption();
+  try {
+    return exchange(plan);
+  } catch (const Interrupted&) {
+    stop();
+    throw;
+  }
+}
+
+std::vector<Span> Worker::exchange(const Plan& plan) {
   const bool needs_renewal = age_ > oldest_age || (links_ > 0 && links_needed(plan) > links_);
-  if (needs_renewal && !send(socket_, Plan{})) stop();
+  if (needs_renewal && !send(socket_, Plan{}, check_interruption)) stop();
   if (process_ == 0) start();
   Reply reply;
-  if (!send(socket_, plan) || !receive(socket_, reply)) {
+  if (!send(socket_, plan, check_interruption) || !receive(socket_, reply, check_interruption)) {
     const std::string message = first_message(messages_);
     const int status = stop();
     fail("the engine {} stopped with {} {}{}", program_, WIFSIGNALED(status) ? "signal" : "status",

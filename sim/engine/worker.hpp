@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "fusesim/base/programs.hpp"
 #include "fusesim/sim/engine/plan.hpp"
 
 namespace fusesim::engine {
@@ -23,6 +24,7 @@ class Worker {
   std::vector<Span> run(const Plan& plan);
 
  private:
+  std::vector<Span> exchange(const Plan& plan);
   void start();
   /// Returns the status of waitpid.
   int stop();

@@ -68,6 +68,16 @@ std::string advice_on_overlap(const Prediction& prediction, const Losses& losses
                      largest_loss(losses));
 }
 
+/// A user's own schedule may well pay, and yet be slower than one that a library ships.
+std::string advice_on_rivals(const Prediction& prediction) {
+  const ScheduleResult& chosen = prediction.schedules[prediction.chosen];
+  const auto overlapped = std::span(prediction.schedules).subspan(1);
+  const ScheduleResult& best = *std::ranges::min_element(overlapped, {}, &ScheduleResult::time);
+  if (!prediction.query.asks_for_own_schedule() || best.speedup < std::max(chosen.speedup, 1.0) * (1 + clear_gain))
+    return "";
+  return fmt::format(" But {} ({}) gives {:.2f}x.", best.kind->name, best.kind->shipped_by, best.speedup);
+}
+
 std::string advice_on_collective(const Prediction& prediction, const CollectiveCall& call) {
   const auto [algorithm, time] = fastest_algorithm(prediction.query, call);
   const char* bound = bound_names.at(static_cast<size_t>(prediction.schedules.front().bound));
@@ -110,7 +120,7 @@ std::string advice_for(const Prediction& prediction) {
   if (prediction.query.step && prediction.schedules.size() > 1 && prediction.choices.empty())
     return fmt::format("This layout has nothing to overlap. It is bound by {}.",
                        bound_names.at(static_cast<size_t>(prediction.schedules.front().bound)));
-  if (prediction.losses) return advice_on_overlap(prediction, *prediction.losses);
+  if (prediction.losses) return advice_on_overlap(prediction, *prediction.losses) + advice_on_rivals(prediction);
   if (parts.collective && prediction.query.placement.ranks == 1) return "One rank has nothing to communicate.";
   if (parts.is_composite()) {
     const bool has_others = prediction.query.placement.ranks > 1 && prediction.query.op->schedules.size() > 1;

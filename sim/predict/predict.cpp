@@ -152,7 +152,7 @@ Prediction compare(const Query& query, const std::vector<const ScheduleKind*>& k
       if (other.time() > Seconds{}) results.back().speedup = serial.time() / other.time();
       is_padded |= other.is_padded();
     } catch (const TooLarge& error) {
-      if (query.schedule != nullptr) fail("{}: {}", kind->name, error.what());
+      if (kind == query.schedule) fail("{}: {}", kind->name, error.what());
       prediction.left_out.emplace_back(kind, error.what());
     }
   }
@@ -180,7 +180,10 @@ Prediction predict(const Query& query, engine::Worker& worker) {
   prediction.choices = std::move(gains);
   const auto& results = prediction.schedules;
   if (query.placement.ranks > 1) {
-    if (results.size() > 1) prediction.losses = find_losses(prediction, fastest_from(results, 1), worker);
+    if (results.size() > 1) {
+      const size_t overlapped = query.schedule != nullptr ? prediction.chosen : fastest_from(results, 1);
+      prediction.losses = find_losses(prediction, overlapped, worker);
+    }
     if (query.experts.routing)
       prediction.routing = find_routing_effects(prediction.query, *results[prediction.chosen].kind, worker);
   }

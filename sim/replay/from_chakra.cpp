@@ -26,9 +26,9 @@ int rank_named_in(const std::string& path) {
              : at_place(path, [&] { return static_cast<int>(parse_integer(*number, 0, most_ranks)); });
 }
 
-class Converter {
+class ChakraConverter {
  public:
-  Converter(const std::string& system, Costs& costs)
+  ChakraConverter(const std::string& system, Costs& costs)
       : costs_(costs), machine_{{"system", system}}, system_(costs.system_of(machine_)) {
     workload_.system = system;
   }
@@ -134,12 +134,12 @@ class Converter {
       const ChakraNode& node = nodes_[index];
       if (node.type != Type::receive) continue;
       std::deque<size_t>& open = sends[{node.number("comm_src", none), rank_of(index), node.number("comm_tag", 0)}];
-      if (open.empty()) throw Stuck(fmt::format("no send matches the receive {}", describe(index)));
+      if (open.empty()) fail_stuck(fmt::format("no send matches the receive {}", describe(index)));
       deliver(open.front(), index);
       open.pop_front();
     }
     for (const auto& [channel, open] : sends) {
-      if (!open.empty()) throw Stuck(fmt::format("no receive matches the send {}", describe(open.front())));
+      if (!open.empty()) fail_stuck(fmt::format("no receive matches the send {}", describe(open.front())));
     }
   }
 
@@ -178,7 +178,7 @@ class Converter {
         for (const auto& [rank, own] : calls) {
           if (turn >= own.size() ||
               nodes_[own[turn]].number("comm_type", none) != nodes_[most[turn]].number("comm_type", none))
-            throw Stuck(fmt::format("rank {} does not join the collective {}", rank, describe(most[turn])));
+            fail_stuck(fmt::format("rank {} does not join the collective {}", rank, describe(most[turn])));
           members.push_back(own[turn]);
         }
         join(members);
@@ -228,7 +228,7 @@ class Converter {
       const Item& item = graph().items[index];
       if (moments.contains(item.start) || moments.contains(item.end)) names.push_back(describe(index));
     }
-    throw Stuck(fmt::format("these nodes wait for each other in a cycle: {}", fusesim::join(names)));
+    fail_stuck(fmt::format("these nodes wait for each other in a cycle: {}", fusesim::join(names)));
   }
 
   /// Each lane runs one node at a time, in the order in which they would begin if it could run them all at once.
@@ -268,7 +268,7 @@ Workload chakra_workload(const std::vector<std::string>& paths, const std::strin
     const auto [entry, is_new] = ranks.emplace(rank_named_in(path), path);
     if (!is_new) fail("{} and {} are both of rank {}; name the files of one run", entry->second, path, entry->first);
   }
-  Converter converter(system, costs);
+  ChakraConverter converter(system, costs);
   for (const auto& [rank, path] : ranks) converter.add_rank(rank, path);
   Workload workload = std::move(converter).finish();
   workload.recorded.title = printable(std::filesystem::path(paths.front()).filename().string());

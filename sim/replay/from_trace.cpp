@@ -20,9 +20,9 @@ struct Bound {
   Edge::Cause cause = Edge::Cause::order;
 };
 
-class Converter {
+class TraceConverter {
  public:
-  Converter(const Trace& trace, Workload& workload)
+  TraceConverter(const Trace& trace, Workload& workload)
       : trace_(trace), timeline_(trace.timeline), workload_(workload), graph_(workload.graph) {}
 
   void convert() {
@@ -253,7 +253,7 @@ int Workload::add_shape(const Shape& shape) {
 
 Workload workload_of(Trace trace) {
   Workload workload;
-  Converter(trace, workload).convert();
+  TraceConverter(trace, workload).convert();
   describe_pieces(trace, workload);
   workload.measured = std::chrono::nanoseconds(trace.work.size());
   workload.recorded = std::move(trace.timeline);

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "fusesim/base/interrupt.hpp"
+
 namespace fusesim::replay {
 namespace {
 
@@ -32,6 +34,7 @@ int Graph::add_piece(const Piece& piece) {
 }
 
 Timing time_moments(const Graph& graph) {
+  check_interruption();
   const size_t count = graph.recorded_ns.size();
   std::vector<int> awaited(count);
   std::vector<int> first_edge(count, none);

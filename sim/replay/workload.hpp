@@ -31,11 +31,9 @@ struct Workload {
   std::map<Shape, int> shape_numbers_;
 };
 
-/// A trace that can never finish.
-class Stuck : public Error {
- public:
-  using Error::Error;
-};
+[[noreturn]] inline void fail_stuck(const std::string& cause) {
+  throw CheckFailed("the trace can never finish: " + cause);
+}
 
 /// Of a profile, or of one of fusesim's own traces.
 Workload workload_of(Trace trace);

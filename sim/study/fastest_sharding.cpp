@@ -12,7 +12,7 @@ using Kind = Node::Kind;
 constexpr size_t widest_beam = 128;
 /// The closed forms know no fusion, so plans that agree on all that is still read may yet differ.
 constexpr size_t alike_in_the_beam = 4;
-constexpr size_t finalists = 12;
+constexpr size_t most_plans_timed = 12;
 
 /// A strategy after a plan of the beam.
 struct Extension {
@@ -38,7 +38,7 @@ class BeamSearch {
     for (size_t node = 0; node < graph_.nodes.size(); ++node) advance(node);
     std::vector<ShardedPlan> plans;
     for (auto& [time, plan] : beam_) {
-      if (plans.size() < finalists) plans.push_back(std::move(plan));
+      if (plans.size() < most_plans_timed) plans.push_back(std::move(plan));
     }
     return plans;
   }

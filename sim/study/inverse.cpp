@@ -11,8 +11,6 @@ constexpr int doublings_of_a_rate = 8;
 constexpr double largest_size = 1 << 20;
 constexpr double precision = 1e-3;
 
-bool is_a_key(const std::string& knob) { return knob.find('.') != std::string::npos; }
-
 std::string text_of(const std::string& knob, double value) {
   return is_a_key(knob) ? format_quantity(value, find_figure(knob).quantity) : fmt::format("{:.0f}", value);
 }

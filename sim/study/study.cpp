@@ -62,7 +62,7 @@ void Study::put(StudyAxis axis) {
 }
 
 void Study::give(const std::string& flag_or_key, const std::vector<std::string>& texts) {
-  const bool is_key = flag_or_key.find('.') != std::string::npos;
+  const bool is_key = is_a_key(flag_or_key);
   const std::string name =
       is_key ? at_place("--set", [&] { return find_figure(flag_or_key).key; }) : canonical_name(flag_or_key);
   if (name == "set") {

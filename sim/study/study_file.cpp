@@ -5,6 +5,7 @@
 #include "fusesim/base/files.hpp"
 #include "fusesim/base/json.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/models/system/figures.hpp"
 #include "fusesim/sim/study/study.hpp"
 
 namespace fusesim {
@@ -14,15 +15,9 @@ namespace fs = std::filesystem;
 
 constexpr size_t largest_file = size_t{16} << 20U;
 
-std::string text_of(const Json& value) {
-  if (value.is_boolean()) return value.get<bool>() ? "yes" : "no";
-  if (!value.is_string() && !value.is_number()) fail("a value is a number or a text");
-  return value.is_string() ? value.get<std::string>() : value.dump();
-}
-
 std::vector<std::string> texts_of(const Json& values) {
   std::vector<std::string> texts;
-  for (const Json& value : values.is_array() ? values : Json::array({values})) texts.push_back(text_of(value));
+  for (const Json& value : values.is_array() ? values : Json::array({values})) texts.push_back(flag_text(value));
   return texts;
 }
 
@@ -38,8 +33,8 @@ class StudyReader {
     if (const Json version = document.value("version", Json(1)); version != 1 && version != "1")
       fail("this release reads studies of version 1");
     if (!document.contains("op")) fail(R"(it needs an "op", as in "op": "ag-gemm")");
-    Study study(text_of(document.at("op")));
-    study.title = text_of(document.value("title", Json("")));
+    Study study(flag_text(document.at("op")));
+    study.title = flag_text(document.value("title", Json("")));
     for_each_flag(document,
                   [&](const std::string& name, const std::vector<std::string>& texts) { study.give(name, texts); });
     if (document.contains("variants"))
@@ -83,13 +78,13 @@ class StudyReader {
       Flags flags;
       for_each_flag(variant, [&](const std::string& name, const std::vector<std::string>& texts) {
         if (texts.size() != 1) fail("{}: a variant gives it one value", printable(name));
-        if (name.find('.') == std::string::npos) {
+        if (!is_a_key(name)) {
           flags[canonical_name(name)] = texts.front();
         } else {
           flags["set"] += fmt::format("{}{}={}", flags["set"].empty() ? "" : " ", name, texts.front());
         }
       });
-      variants.push_back({printable(text_of(variant.at("name"))), std::move(flags)});
+      variants.push_back({printable(flag_text(variant.at("name"))), std::move(flags)});
     }
     return variants;
   }

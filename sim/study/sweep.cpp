@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/base/text.hpp"
 
 namespace fusesim {
@@ -92,7 +93,8 @@ Sweeper::Sweeper(const Study& study, PointSet points, int threads) : state_(std:
   const std::vector<int> cores = core_numbers();
   for (size_t thread = 0; thread < std::min<size_t>(threads, points.size()); ++thread) {
     const int core = std::ssize(cores) == threads ? cores[thread] : -1;
-    state_->threads.emplace_back([state = state_.get(), &study, points, core] {
+    state_->threads.emplace_back([state = state_.get(), &study, points, core](std::stop_token end) {
+      interruption = std::move(end);
       if (core >= 0) keep_to_core(core);
       state->work(study, points);
     });
@@ -102,9 +104,11 @@ Sweeper::Sweeper(const Study& study, PointSet points, int threads) : state_(std:
 Sweeper::~Sweeper() {
   const std::scoped_lock lock(state_->mutex);
   state_->count = 0;
+  for (std::jthread& thread : state_->threads) thread.request_stop();
 }
 
 std::optional<Point> Sweeper::poll() {
+  check_interruption();
   State& state = *state_;
   std::unique_lock lock(state.mutex);
   // Points are collected in bunches, since waking this thread for each would take a core from the others.

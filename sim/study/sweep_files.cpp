@@ -7,13 +7,8 @@
 #include "fusesim/base/error.hpp"
 
 namespace fusesim {
-namespace {
 
 namespace fs = std::filesystem;
-
-std::string old_of(const std::string& path) { return path + ".before-sweep"; }
-
-}  // namespace
 
 SweepFiles::SweepFiles(const Study& study, PointSet points, const SweepPaths& paths, bool restarts)
     : study_(study), flag_names_(study.flag_names()) {
@@ -62,9 +57,9 @@ void SweepFiles::read_journal(const std::string& heading, PointSet points) {
 void SweepFiles::open(std::optional<Output>& output, const std::string& path, const std::string& start) {
   if (path.empty()) return;
   std::error_code ignored;
-  if (!is_stream(path) && fs::is_regular_file(path, ignored) && !fs::exists(old_of(path), ignored))
-    write_file(old_of(path), read_file(path, SIZE_MAX));
-  output.emplace(Output{path, AppendedFile(path)});
+  const bool replaces = !is_stream(path) && fs::is_regular_file(path, ignored);
+  const std::string written = replaces ? fs::canonical(path, ignored).string() + ".partial" : path;
+  output.emplace(Output{path, written, AppendedFile(written)});
   output->file.cut_to(0);
   output->file.add(start);
 }
@@ -89,7 +84,7 @@ void SweepFiles::finish() {
   flush();
   std::error_code ignored;
   for (const auto* output : {&csv_, &json_lines_}) {
-    if (*output) fs::remove(old_of((*output)->path), ignored);
+    if (*output && (*output)->written != (*output)->path) replace_file((*output)->path, (*output)->written);
   }
   if (journal_) fs::remove(journal_path_, ignored);
 }
@@ -97,9 +92,7 @@ void SweepFiles::finish() {
 void SweepFiles::abandon() {
   std::error_code ignored;
   for (const auto* output : {&csv_, &json_lines_}) {
-    if (!*output || is_stream((*output)->path)) continue;
-    const std::string& path = (*output)->path;
-    fs::exists(old_of(path), ignored) ? fs::rename(old_of(path), path, ignored) : void(fs::remove(path, ignored));
+    if (*output && !is_stream((*output)->path)) fs::remove((*output)->written, ignored);
   }
   if (journal_) fs::remove(journal_path_, ignored);
 }

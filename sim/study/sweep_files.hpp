@@ -12,7 +12,7 @@ struct SweepPaths {
 };
 
 /// The files that rows stream into. Until `finish`, a journal beside the first holds every point in full, so that the
-/// same sweep goes on from there; and a file that was there before is kept as FILE.before-sweep.
+/// same sweep goes on from there; and a file that was there before is replaced only at the end.
 class SweepFiles {
  public:
   /// Fails if the journal is of another sweep, unless `restarts`.
@@ -24,12 +24,13 @@ class SweepFiles {
   void add(const Point& point);
   void flush();
   void finish();
-  /// Puts back what was there before.
+  /// Leaves only what was there before.
   void abandon();
 
  private:
   struct Output {
     std::string path;
+    std::string written;  ///< Another file, until the sweep has ended, if `path` holds something already.
     AppendedFile file;
   };
 

@@ -11,7 +11,6 @@
 namespace fusesim {
 namespace {
 
-bool is_a_key(const std::string& name) { return name.find('.') != std::string::npos; }
 bool is_a_factor(const std::string& text) { return text.ends_with('x') || text.ends_with('X'); }
 
 Quantity quantity_of(const std::string& name) {

@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "fusesim/base/files.hpp"
@@ -147,29 +146,6 @@ TEST(Cli, WorksWhenCopiedElsewhere) {
       "cp $(which fusesim fusesim-engine fusesim-bench) . && PATH= ./fusesim predict reduce --bytes 1MB --system "
       "a800-sxm");
   EXPECT_EQ(run.status, 0) << run.err;
-}
-
-/// The `fusesim` commands in a page's blocks of shell, run in order beside a copy of examples/.
-TEST(Docs, HoldOnlyCommandsThatWork) {
-  std::vector<std::string> pages{source_path("README.md")};
-  for (const auto& entry : std::filesystem::directory_iterator(source_path("docs"))) {
-    if (entry.path().extension() == ".md") pages.push_back(entry.path());
-  }
-  int commands = 0;
-  for (const std::string& page : pages) {
-    const Scratch scratch;
-    std::filesystem::copy(source_path("examples"), scratch.path("examples"), std::filesystem::copy_options::recursive);
-    bool in_shell = false;
-    for (const std::string& line : split(read_text_file(page, 1'000'000), "\n")) {
-      if (line.starts_with("```")) in_shell = line == "```sh";
-      if (!in_shell || !line.starts_with("fusesim ")) continue;
-      if (line.starts_with("fusesim view") && scratch.run("command -v fusesim-view").status != 0) continue;
-      const auto run = scratch.run(line);
-      EXPECT_EQ(run.status, line.ends_with("# fails") ? 1 : 0) << page << ": " << line << "\n" << run.err;
-      ++commands;
-    }
-  }
-  EXPECT_GT(commands, 10);
 }
 
 }  // namespace

@@ -32,14 +32,14 @@ Simulation simulate(const std::string& settings, Placement placement, const std:
 
 testing::Matcher<double> is_about(double microseconds) { return testing::DoubleNear(microseconds, 1e-6); }
 
-double time_of(const std::string& settings, Placement placement, const std::function<void(Builder&)>& write) {
+double simulated_us(const std::string& settings, Placement placement, const std::function<void(Builder&)>& write) {
   return in_microseconds(simulate(settings, placement, write).time());
 }
 
 TEST(Engine, ChargesLatencyOnceAMessage) {
   // 1 MB at 450 GB/s takes 2.2222 us.
   const auto write = [](Builder& b) { b.then(Stream::main, "send", megabytes(b, 1, b.peer(1))); };
-  EXPECT_THAT(time_of("link.bandwidth=450GB/s link.latency=1us", {2, 2}, write), is_about(1 + 1 / 0.45));
+  EXPECT_THAT(simulated_us("link.bandwidth=450GB/s link.latency=1us", {2, 2}, write), is_about(1 + 1 / 0.45));
 }
 
 TEST(Engine, SharesALinkAmongItsFlows) {
@@ -47,15 +47,15 @@ TEST(Engine, SharesALinkAmongItsFlows) {
   const auto write = [](Builder& b) {
     if (b.rank() > 0) b.then(Stream::main, "send", megabytes(b, 10, 0));
   };
-  EXPECT_THAT(time_of("", {8, 8}, write), is_about(1400));
+  EXPECT_THAT(simulated_us("", {8, 8}, write), is_about(1400));
   // On a mesh each has a link of its own, with a seventh of the bandwidth.
-  EXPECT_THAT(time_of("link.topology=mesh", {8, 8}, write), is_about(1400));
+  EXPECT_THAT(simulated_us("link.topology=mesh", {8, 8}, write), is_about(1400));
 }
 
 TEST(Engine, LeavesAMeshIdleThatTalksToOnePeer) {
   const auto write = [](Builder& b) { b.then(Stream::main, "send", megabytes(b, 10, b.peer(1))); };
-  EXPECT_THAT(time_of("", {8, 8}, write), is_about(200));
-  EXPECT_THAT(time_of("link.topology=mesh", {8, 8}, write), is_about(1400));
+  EXPECT_THAT(simulated_us("", {8, 8}, write), is_about(200));
+  EXPECT_THAT(simulated_us("link.topology=mesh", {8, 8}, write), is_about(1400));
 }
 
 TEST(Engine, SendsBetweenNodesOverTheNetwork) {
@@ -83,9 +83,10 @@ TEST(Engine, SlowsAKernelByTheSmsThatATransferHolds) {
     b.launch(Stream::main, "kernel", kernel(1000));
     b.then(Stream::side, "send", megabytes(b, 10, b.peer(1), Mover::tma, 1));
   };
-  EXPECT_THAT(time_of("device.sms=4", {2, 2}, write), is_about(1050));
+  EXPECT_THAT(simulated_us("device.sms=4", {2, 2}, write), is_about(1050));
   // If the rest gain from the power that is freed, it runs at the root of 3/4.
-  EXPECT_THAT(time_of("device.sms=4 overlap.sm_scaling=0.5", {2, 2}, write), is_about(1200 - 200 * std::sqrt(0.75)));
+  EXPECT_THAT(simulated_us("device.sms=4 overlap.sm_scaling=0.5", {2, 2}, write),
+              is_about(1200 - 200 * std::sqrt(0.75)));
 }
 
 TEST(Engine, MakesATransferWaitForAPersistentKernelsSms) {
@@ -96,7 +97,7 @@ TEST(Engine, MakesATransferWaitForAPersistentKernelsSms) {
     b.launch(Stream::main, "gemm", Gemm{{product}, {1000, 1000, 50'000}, Waves{{128, 256}, 8, 4, 1000, true}});
     b.then(Stream::side, "send", megabytes(b, 10, b.peer(1), Mover::tma, 1));
   };
-  EXPECT_THAT(time_of("device.sms=4", {2, 2}, write), is_about(1200));
+  EXPECT_THAT(simulated_us("device.sms=4", {2, 2}, write), is_about(1200));
 }
 
 TEST(Engine, RunsKernelsThatFillTheDeviceInTurn) {
@@ -115,8 +116,8 @@ TEST(Engine, QueuesCopiesForTheirEngine) {
     b.launch(Stream::main, "copy", megabytes(b, 10, b.peer(1), Mover::copy_engine));
     b.launch(Stream::side, "copy", megabytes(b, 10, b.peer(2), Mover::copy_engine));
   };
-  EXPECT_THAT(time_of("link.topology=mesh", {3, 3}, write), is_about(800));
-  EXPECT_THAT(time_of("link.topology=mesh device.copy_engines=2", {3, 3}, write), is_about(400));
+  EXPECT_THAT(simulated_us("link.topology=mesh", {3, 3}, write), is_about(800));
+  EXPECT_THAT(simulated_us("link.topology=mesh device.copy_engines=2", {3, 3}, write), is_about(400));
 }
 
 TEST(Engine, LetsKernelsAndTransfersInterfere) {
@@ -128,14 +129,14 @@ TEST(Engine, LetsKernelsAndTransfersInterfere) {
   };
   const std::string settings =
       "device.memory_bandwidth=500GB/s overlap.kernel_interference=2.5 overlap.transfer_interference=0.5";
-  EXPECT_THAT(time_of(settings, {2, 2}, write), is_about(1060));
+  EXPECT_THAT(simulated_us(settings, {2, 2}, write), is_about(1060));
 }
 
 TEST(Engine, LaunchesOneKernelAtATime) {
   const auto write = [](Builder& b) {
     for (const Stream stream : {Stream::main, Stream::side, third}) b.launch(stream, "kernel", kernel(1));
   };
-  EXPECT_THAT(time_of("host.launch=10us", {1, 1}, write), is_about(3));
+  EXPECT_THAT(simulated_us("host.launch=10us", {1, 1}, write), is_about(3));
   const Simulation eager = simulate("host.launch=10us", {1, 1}, write, {.eager = true});
   EXPECT_THAT(in_microseconds(eager.time()), is_about(31));
   EXPECT_EQ(eager.bound(), Bound::launch);
@@ -143,13 +144,13 @@ TEST(Engine, LaunchesOneKernelAtATime) {
 
 TEST(Engine, ReportsADeadlock) {
   const auto write = [](Builder& b) { b.then(Stream::main, "wait", Wait{b.shared_flag()}); };
-  EXPECT_THAT(error_of([&] { time_of("", {2, 2}, write); }), HasSubstr("deadlocks on rank 0"));
+  EXPECT_THAT(error_of([&] { simulated_us("", {2, 2}, write); }), HasSubstr("deadlocks on rank 0"));
 }
 
 TEST(Worker, KeepsItsPrecisionOverManyRunsAndGrowsWithThePlans) {
   const auto write = [](Builder& b) { b.then(Stream::main, "send", megabytes(b, 1, b.peer(1))); };
-  for (int run = 0; run < 1200; ++run) ASSERT_NEAR(time_of("link.latency=1ns", {2, 2}, write), 20.001, 1e-9);
-  EXPECT_THAT(time_of("", {500, 500}, write), is_about(20));
+  for (int run = 0; run < 1200; ++run) ASSERT_NEAR(simulated_us("link.latency=1ns", {2, 2}, write), 20.001, 1e-9);
+  EXPECT_THAT(simulated_us("", {500, 500}, write), is_about(20));
 }
 
 TEST(Worker, ThatAbortsIsAnOrdinaryError) {

@@ -7,15 +7,6 @@
 namespace fusesim::test {
 namespace {
 
-Prediction predict_line(const std::string& line) { return predict(query_of(line), worker()); }
-
-double time_of(const std::string& line) {
-  const Prediction prediction = predict_line(line);
-  return in_microseconds(prediction.schedules[prediction.chosen].time);
-}
-
-// A row of 5000 bf16 is 10 kB, so 1000 rows take 200 us on a port of `ideal`.
-
 TEST(Exchanges, AreBoundByTheirBusiestPort) {
   const Scratch scratch;
   std::string seven_to_one = "0,0,0,0,0,0,0,0\n";

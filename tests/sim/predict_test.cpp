@@ -12,13 +12,6 @@ namespace {
 using testing::Contains;
 using testing::IsEmpty;
 
-Prediction predict_line(const std::string& line) { return predict(query_of(line), worker()); }
-ScheduleResult chosen(const std::string& line) {
-  const Prediction prediction = predict_line(line);
-  return prediction.schedules[prediction.chosen];
-}
-double time_of(const std::string& line) { return in_microseconds(chosen(line).time); }
-
 TEST(Predict, MeetsHandDerivedTimesOnIdeal) {
   // With 4 ranks and M = N = K = 10,000: the GEMM is 5000 us a rank, and a 50 MB shard of 200 MB takes 1000 us.
   const std::string cube = " --ranks 4 --m 10000 --n 10000 --k 10000 --schedule ";

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/interrupt.hpp"
 
 namespace fusesim {
 namespace {
@@ -77,6 +78,7 @@ void JsonScanner::refill(size_t wanted) {
   window_.erase(0, at_ - window_.data());
   // The next block is unpacked while this one is read.
   const auto read_ahead = [this] {
+    check_interruption();
     next_block_ = std::async(std::launch::async, [this] { return file_.read(block_size); });
   };
   if (!next_block_.valid()) read_ahead();

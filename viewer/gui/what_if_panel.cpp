@@ -17,7 +17,7 @@ bool choose_schedule(Question& question) {
   ImGui::SetNextItemWidth(-1);
   if (!ImGui::BeginCombo("##schedule", chosen.empty() ? "the fastest schedule" : chosen.c_str())) return false;
   std::vector<std::string> names{""};
-  for (const ScheduleKind& kind : find_op(question.op).schedules) names.push_back(kind.name);
+  names.insert(names.end(), question.schedules.begin(), question.schedules.end());
   for (const std::string& name : names) {
     if (!ImGui::Selectable(name.empty() ? "the fastest schedule" : name.c_str(), name == chosen)) continue;
     chosen = name;

@@ -1,6 +1,11 @@
 #include <GLFW/glfw3.h>
+#if __has_include(<imgui_impl_glfw.h>)
+#include <imgui_impl_glfw.h>
+#include <imgui_impl_opengl3.h>
+#else
 #include <backends/imgui_impl_glfw.h>
 #include <backends/imgui_impl_opengl3.h>
+#endif
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/files.hpp"

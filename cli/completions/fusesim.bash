@@ -1,0 +1,1 @@
+eval "$(fusesim completion bash)"

@@ -1,0 +1,1 @@
+fusesim completion fish | source

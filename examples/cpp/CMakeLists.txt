@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.25)
+project(chunked_gather LANGUAGES CXX)
+
+find_package(fusesim 0.1 REQUIRED)
+add_executable(chunked-gather chunked_gather.cpp)
+target_link_libraries(chunked-gather PRIVATE fusesim::fusesim)

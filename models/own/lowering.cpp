@@ -1,0 +1,107 @@
+#include "fusesim/models/own/lowering.hpp"
+
+#include "fusesim/base/error.hpp"
+#include "fusesim/base/text.hpp"
+#include "fusesim/models/own/step_form.hpp"
+
+namespace fusesim {
+namespace {
+
+/// A tree all-reduce works on the streams above its own. Sharing those would order steps that the user has not.
+int stream_spacing(const std::vector<own::Step>& steps) {
+  constexpr int room_for_a_tree = 16;
+  int highest = 0;
+  for (const own::Step& step : steps) highest = std::max(highest, step.stream);
+  const auto needs_room = [&](const own::Step& step) {
+    return std::holds_alternative<own::AllReduce>(step.work) && step.stream < highest;
+  };
+  return std::ranges::any_of(steps, needs_room) ? room_for_a_tree : 1;
+}
+
+}  // namespace
+
+void OwnLowering::write() {
+  b_.break_symmetry();
+  for (const Buffer& buffer : schedule_.buffers(b_.rank())) buffers_[buffer.name] = b_.declare(buffer).buffer;
+  for (const Promise& promise : schedule_.operands_[b_.rank()].promises) b_.promise(promise);
+  flags_.resize(schedule_.flag_numbers_.size());
+  for (Flag& each : flags_) each = b_.shared_flag();
+  stream_spacing_ = stream_spacing(schedule_.steps(b_.rank()));
+  for (const own::Step& step : schedule_.steps(b_.rank())) {
+    stream_ = Stream{step.stream * stream_spacing_};
+    label_ = printable(step.label);
+    if (label_.empty()) label_ = step_names()[step.work.index()];
+    std::visit(*this, step.work);
+  }
+}
+
+void OwnLowering::operator()(const own::Gemm& gemm) {
+  Gemm kernel{.whole = *query_.op->parts(query_).gemm};
+  for (const auto& [input, weight, out] : gemm.products)
+    kernel.products.push_back({region(input), region(weight), region(out)});
+  b_.launch(stream_, label_, std::move(kernel));
+}
+
+void OwnLowering::operator()(const own::Sum& sum) {
+  Sum kernel{.out = region(sum.out)};
+  for (const own::Box& term : sum.terms) kernel.terms.push_back(region(term));
+  b_.launch(stream_, label_, std::move(kernel));
+}
+
+void OwnLowering::operator()(const own::Norm& norm) {
+  b_.launch(stream_, label_,
+            ResidualNorm{region(norm.input), region(norm.residual), region(norm.weight), region(norm.residual_out),
+                         region(norm.out), query_.norm.epsilon});
+}
+
+void OwnLowering::operator()(const own::Quantise& quantise) {
+  b_.launch(stream_, label_, Quantise{region(quantise.input), region(quantise.out), region(quantise.scales)});
+}
+
+void OwnLowering::operator()(const own::Copy& copy) {
+  // A machine with fewer SMs, such as the CPU, keeps one to compute.
+  const int sms = std::min(copy.sms, b_.system().device.sms - 1);
+  b_.launch(stream_, label_,
+            Transfer{.from = copy.from,
+                     .to = copy.to,
+                     .source = region(copy.source),
+                     .target = region(copy.target),
+                     .accumulate = copy.accumulate,
+                     .notify = copy.notify.empty() ? std::nullopt : std::optional(flag(copy.notify)),
+                     .dtype = wire(copy.source),
+                     .mover = copy.sms == 0 ? Mover::copy_engine : Mover::tma,
+                     .sms = sms});
+}
+
+void OwnLowering::operator()(const own::Signal& signal) {
+  b_.then(stream_, label_, Signal{signal.to, flag(signal.flag)});
+}
+void OwnLowering::operator()(const own::Wait& wait) { b_.then(stream_, label_, Wait{flag(wait.flag), wait.count}); }
+void OwnLowering::operator()(const own::Follow& follow) { b_.order(Stream{follow.other * stream_spacing_}, stream_); }
+void OwnLowering::operator()(const own::Barrier& /*unused*/) { b_.barrier(stream_); }
+
+void OwnLowering::collective(const own::Box& data, const std::function<void(const Channel&)>& call) {
+  b_.with_own_scratch(fmt::format("collective {}", collectives_++), [&] {
+    call({stream_, query_.algorithm, wire(data), query_.sms});
+  });
+}
+
+void OwnLowering::operator()(const own::AllGather& gather) {
+  collective(gather.source, [&](const Channel& channel) {
+    all_gather(b_, channel, region(gather.source), [&](int owner) { return region(gather.targets[owner]); });
+  });
+}
+
+void OwnLowering::operator()(const own::ReduceScatter& scatter) {
+  collective(scatter.sources.front(), [&](const Channel& channel) {
+    reduce_scatter(
+        b_, channel, [&](int owner) { return region(scatter.sources[owner]); }, region(scatter.target));
+  });
+}
+
+void OwnLowering::operator()(const own::AllReduce& reduce) {
+  collective(reduce.source,
+             [&](const Channel& channel) { all_reduce(b_, channel, region(reduce.source), region(reduce.target)); });
+}
+
+}  // namespace fusesim

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "fusesim/models/ops/collectives.hpp"
+#include "fusesim/models/own/own_schedule.hpp"
+
+namespace fusesim {
+
+/// Turns one rank's steps into tasks.
+class OwnLowering {
+ public:
+  OwnLowering(const OwnSchedule& schedule, const Query& query, Builder& builder)
+      : schedule_(schedule), query_(query), b_(builder) {}
+
+  void write();
+
+  void operator()(const own::Gemm& gemm);
+  void operator()(const own::Sum& sum);
+  void operator()(const own::Norm& norm);
+  void operator()(const own::Quantise& quantise);
+  void operator()(const own::Copy& copy);
+  void operator()(const own::Signal& signal);
+  void operator()(const own::Wait& wait);
+  void operator()(const own::Follow& follow);
+  void operator()(const own::Barrier& barrier);
+  void operator()(const own::AllGather& gather);
+  void operator()(const own::ReduceScatter& scatter);
+  void operator()(const own::AllReduce& reduce);
+
+ private:
+  Region region(const own::Box& box) const { return {buffers_.at(box.buffer), box.rows, box.columns}; }
+  Flag flag(const std::string& name) const { return flags_.at(schedule_.flag_numbers_.at(name)); }
+  DType wire(const own::Box& box) const { return query_.comm_dtype.value_or(b_.dtype_of(region(box))); }
+  void collective(const own::Box& data, const std::function<void(const Channel&)>& call);
+
+  const OwnSchedule& schedule_;
+  const Query& query_;
+  Builder& b_;
+  std::map<std::string, int> buffers_;
+  std::vector<Flag> flags_;
+  int stream_spacing_ = 1;
+  int collectives_ = 0;
+  Stream stream_{};  ///< Of the step at hand, as is the label.
+  std::string label_;
+};
+
+}  // namespace fusesim

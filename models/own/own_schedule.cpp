@@ -1,0 +1,158 @@
+#include "fusesim/models/own/own_schedule.hpp"
+
+#include <set>
+
+#include "fusesim/models/check/check.hpp"
+#include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/own/lowering.hpp"
+#include "fusesim/models/own/step_form.hpp"
+
+namespace fusesim {
+namespace {
+
+constexpr size_t most_scratch_buffers = 256;
+constexpr size_t most_steps = 250'000;
+
+bool shapes_buffers(const Op& op, const std::string& flag) {
+  return std::ranges::count(op.sizes, flag) > 0 || flag == "ranks" || flag == "dtype" || flag == "out-dtype" ||
+         flag == "quant" || flag == "epsilon";
+}
+
+Query shape_of(const std::string& name, Flags flags) {
+  const Op& op = find_op(name);
+  const std::vector<std::string> ops{"ag-gemm", "gemm-rs", "gemm-ar", "ar-norm", "ar-add-ar"};
+  if (std::ranges::count(ops, op.name) == 0) fail("a schedule of one's own is for {}, not {}", join(ops), op.name);
+  refuse_foreign_flags(op, flags);
+  for (const auto& [flag, value] : flags) {
+    if (!shapes_buffers(op, flag)) fail("--{}: a schedule holds only its shape; give this when you predict", flag);
+  }
+  if (!parse_count(flags, "ranks", 2, most_ranks_to_check)) fail("--ranks is missing");
+  flags.emplace("system", "ideal");
+  Catalog catalog;
+  return parse_query(op.name, flags, catalog);
+}
+
+/// The inputs and outputs of `serial`, and the stages that its promises name.
+Program operands_of(Program serial) {
+  std::vector<Region*> promised;
+  for (Promise& promise : serial.promises) {
+    promised.push_back(&promise.region);
+    for (Contribution& part : promise.contributions) {
+      promised.push_back(&part.input);
+      if (part.weight) promised.push_back(&*part.weight);
+    }
+  }
+  std::set<int> stages;
+  for (const Region* region : promised) stages.insert(region->buffer);
+  Program operands;
+  std::vector<int> numbers;
+  for (int index = 0; index < std::ssize(serial.buffers); ++index) {
+    numbers.push_back(static_cast<int>(operands.buffers.size()));
+    if (serial.buffers[index].role != Buffer::Role::scratch || stages.contains(index))
+      operands.buffers.push_back(serial.buffers[index]);
+  }
+  for (Region* region : promised) region->buffer = numbers[region->buffer];
+  operands.promises = std::move(serial.promises);
+  return operands;
+}
+
+}  // namespace
+
+OwnSchedule::OwnSchedule(std::string name, const std::string& op, const Flags& flags)
+    : name_(std::move(name)), flags_(flags), shape_(shape_of(op, flags)), steps_(ranks()) {
+  require_plain_name("schedule", name_);
+  for (const ScheduleKind& kind : shape_.op->schedules) {
+    if (kind.name == canonical_name(name_)) fail("{} has a schedule '{}' already; take another name", op, kind.name);
+  }
+  const Schedule serial = make_schedule(shape_, shape_.op->schedules.front());
+  for (int rank = 0; rank < ranks(); ++rank) operands_.push_back(operands_of(serial.program(rank, true)));
+}
+
+void OwnSchedule::require_rank(int rank) const {
+  if (rank < 0 || rank >= ranks()) fail("there is no rank {}; the ranks are 0 to {}", rank, ranks() - 1);
+}
+
+std::vector<Buffer> OwnSchedule::buffers(int rank) const {
+  require_rank(rank);
+  std::vector<Buffer> all = operands_[rank].buffers;
+  all.insert(all.end(), scratch_.begin(), scratch_.end());
+  return all;
+}
+
+const Buffer& OwnSchedule::find(const std::string& name, int rank) const {
+  require_rank(rank);
+  std::vector<std::string> names;
+  for (const std::vector<Buffer>* some : {&operands_[rank].buffers, &scratch_}) {
+    if (const auto found = std::ranges::find(*some, name, &Buffer::name); found != some->end()) return *found;
+  }
+  std::ranges::transform(buffers(rank), std::back_inserter(names), &Buffer::name);
+  fail_unknown("buffer", name, names);
+}
+
+own::Box OwnSchedule::buffer(const std::string& name, int rank) const {
+  const Buffer& found = find(name, rank);
+  return {name, {0, found.rows}, {0, found.columns}};
+}
+
+own::Box OwnSchedule::scratch(const std::string& name, int64_t rows, int64_t columns, std::optional<DType> dtype) {
+  require_plain_name("buffer", name);
+  const std::vector<Buffer> known = buffers(0);
+  if (std::ranges::count(known, name, &Buffer::name) > 0) fail("there is a buffer '{}' already", name);
+  if (scratch_.size() == most_scratch_buffers) fail("the limit is {} scratch buffers", most_scratch_buffers);
+  if (std::min(rows, columns) < 1 || std::max(rows, columns) > largest_dimension ||
+      real(rows) * real(columns) > most_elements)
+    fail("buffer '{}': {} x {} is empty or too large; a matrix may have 2^48 elements at most", name, rows, columns);
+  const DType type = dtype.value_or(shape_.multiplies() ? shape_.out_dtype : shape_.dtype);
+  if (!is_wide_float(type) && std::ranges::count(known, type, &Buffer::dtype) == 0)
+    fail("buffer '{}': it may be fp32, fp16, bf16 or of an operand's dtype, and not {}", name, name_of(type));
+  scratch_.push_back({name, rows, columns, type});
+  return buffer(name, 0);
+}
+
+void OwnSchedule::add(int rank, own::Step step) {
+  require_rank(rank);
+  if (steps_[rank].size() >= most_steps / ranks()) fail("the limit is {} steps over all ranks", most_steps);
+  StepForm(*this, rank).require(step);
+  std::string flag;
+  if (const auto* copy = std::get_if<own::Copy>(&step.work)) flag = copy->notify;
+  if (const auto* signal = std::get_if<own::Signal>(&step.work)) flag = signal->flag;
+  if (const auto* wait = std::get_if<own::Wait>(&step.work)) flag = wait->flag;
+  if (!flag.empty()) flag_numbers_.emplace(flag, flag_numbers_.size());
+  steps_[rank].push_back(std::move(step));
+}
+
+Query OwnSchedule::unproven_query(const Flags& machine, Catalog& catalog) const {
+  Flags all = machine;
+  for (const auto& [flag, value] : machine) {
+    if (shapes_buffers(*shape_.op, flag) && (!flags_.contains(flag) || flags_.at(flag) != value))
+      fail("--{}: the schedule was written for one shape, and that fixes this flag; write it again for another", flag);
+  }
+  all.insert(flags_.begin(), flags_.end());
+  all.erase("schedule");
+  Query query = parse_query(op(), all, catalog);
+  require_same_collectives(*this);
+
+  auto extended = std::make_shared<Op>(*query.op);
+  const auto build = [kept = std::make_shared<const OwnSchedule>(*this)](Builder& b, const Query& asked) {
+    OwnLowering(*kept, asked, b).write();
+  };
+  extended->schedules.push_back({name_, build, "a schedule of your own", "your own"});
+  query.own_op = std::move(extended);
+  query.op = query.own_op.get();
+  query.schedule = parse_flag(machine, "schedule", [&](const std::string& text) {
+                     return &find_schedule(*query.op, text);
+                   }).value_or(&query.op->schedules.back());
+  return query;
+}
+
+Query OwnSchedule::query(const Flags& machine, Catalog& catalog) const {
+  Query query = unproven_query(machine, catalog);
+  const std::vector<Finding> findings = check(make_schedule(query, query.op->schedules.back())).findings;
+  if (!findings.empty()) {
+    throw CheckFailed(fmt::format("{} fails its check, which lists all findings. The first is: {}: {}", name_,
+                                  name_of(findings.front().kind), findings.front().message));
+  }
+  return query;
+}
+
+}  // namespace fusesim

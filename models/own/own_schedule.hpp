@@ -1,0 +1,55 @@
+#pragma once
+
+#include "fusesim/models/ops/query.hpp"
+#include "fusesim/models/own/steps.hpp"
+
+namespace fusesim {
+
+/// A user's schedule for one of the fused ops, at one shape and number of ranks. The op gives the inputs, the outputs
+/// and what those must hold, so that `check` and `run` hold it to the same result as `serial`.
+class OwnSchedule {
+ public:
+  /// `flags` are those that shape the buffers: the op's sizes, ranks, dtype, out-dtype, quant and epsilon.
+  OwnSchedule(std::string name, const std::string& op, const Flags& flags);
+
+  const std::string& name() const { return name_; }
+  const std::string& op() const { return shape_.op->name; }
+  const Flags& flags() const { return flags_; }
+  int ranks() const { return shape_.placement.ranks; }
+
+  /// The op's buffers, then the scratch ones.
+  std::vector<Buffer> buffers(int rank) const;
+  /// All of one of them.
+  own::Box buffer(const std::string& name, int rank) const;
+
+  /// Adds a buffer to every rank. Its dtype is by default that of the op's results.
+  own::Box scratch(const std::string& name, int64_t rows, int64_t columns, std::optional<DType> dtype = std::nullopt);
+  const std::vector<Buffer>& scratch() const { return scratch_; }
+
+  /// Appends to a rank's program. Fails if the step names what does not exist, or its shapes do not fit.
+  void add(int rank, own::Step step);
+  const std::vector<own::Step>& steps(int rank) const { return steps_.at(rank); }
+
+  /// A query of the op, whose `schedule` is this one. `machine` holds any other flags, such as "system".
+  /// Throws CheckFailed unless `check` proves the schedule, since nothing else can be timed or run safely.
+  Query query(const Flags& machine, Catalog& catalog) const;
+  /// Only for `check`.
+  Query unproven_query(const Flags& machine, Catalog& catalog) const;
+
+ private:
+  friend class OwnLowering;
+  friend class StepForm;
+
+  void require_rank(int rank) const;
+  const Buffer& find(const std::string& name, int rank) const;
+
+  std::string name_;
+  Flags flags_;
+  Query shape_;
+  std::vector<Program> operands_;  ///< By rank: only buffers and promises.
+  std::vector<Buffer> scratch_;
+  std::map<std::string, int> flag_numbers_;
+  std::vector<std::vector<own::Step>> steps_;
+};
+
+}  // namespace fusesim

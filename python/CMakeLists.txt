@@ -1,0 +1,12 @@
+find_package(Python 3.9 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 2.10 REQUIRED)
+
+pybind11_add_module(_core NO_EXTRAS core.cpp)
+set_target_properties(_core PROPERTIES UNITY_BUILD OFF)
+target_link_libraries(_core PRIVATE fusesim_commands)
+# Another module in the process may hold another version of the same libraries.
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+target_compile_definitions(_core PRIVATE FUSESIM_VERSION="${PROJECT_VERSION}")
+if(SKBUILD)
+  install(TARGETS _core DESTINATION fusesim)
+endif()

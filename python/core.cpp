@@ -1,0 +1,103 @@
+// fusesim._core: the commands of the command line, in this process, and the writer of schedules.
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <future>
+
+#include "fusesim/base/error.hpp"
+#include "fusesim/base/interrupt.hpp"
+#include "fusesim/base/programs.hpp"
+#include "fusesim/base/text.hpp"
+#include "fusesim/cli/commands.hpp"
+#include "fusesim/cli/output.hpp"
+#include "fusesim/cli/sweep_command.hpp"
+#include "fusesim/models/own/schedule_file.hpp"
+
+namespace py = pybind11;
+
+namespace fusesim {
+namespace {
+
+std::string answer_to(const std::vector<std::string>& words) {
+  using namespace cli;
+  static const std::vector<Command> commands{
+      predict_command(),  sweep_command(), tune_command(),   shard_command(),   check_command(), calibrate_command(),
+      validate_command(), trace_command(), replay_command(), systems_command(), ops_command()};
+  return capture_answer([&] { run_command(commands, words); });
+}
+
+/// Python runs its signal handlers only on the calling thread, so another does the work, and this one watches.
+py::bytes answer(const std::vector<std::string>& words) {
+  constexpr std::chrono::milliseconds moment{50};
+  std::stop_source end;
+  std::future<std::string> work = std::async(std::launch::async, [&] {
+    interruption = end.get_token();
+    return answer_to(words);
+  });
+  for (bool is_done = false; !is_done;) {
+    {
+      const py::gil_scoped_release released;
+      is_done = work.wait_for(moment) == std::future_status::ready;
+    }
+    // Also once it is done: a terminal's Ctrl-C ends the engine too, and that failure is not the cause.
+    if (PyErr_CheckSignals() == 0) continue;
+    end.request_stop();
+    {
+      const py::gil_scoped_release released;
+      work.wait();
+    }
+    throw py::error_already_set();
+  }
+  return work.get();
+}
+
+/// Messages quote users' files, which need not be UTF-8.
+void set_python_error(const char* kind, const std::exception& error) {
+  const py::object text = py::bytes(printable(error.what())).attr("decode")("utf-8", "replace");
+  PyErr_SetObject(py::module_::import("fusesim._errors").attr(kind).ptr(), text.ptr());
+}
+
+void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param): pybind11's signature.
+  try {
+    if (thrown) std::rethrow_exception(thrown);
+  } catch (const CheckFailed& error) {
+    set_python_error("CheckFailed", error);
+  } catch (const Error& error) {
+    set_python_error("Error", error);
+  }
+}
+
+void define_schedule(py::module_& module) {
+  py::class_<OwnSchedule>(module, "Schedule")
+      .def(py::init<std::string, const std::string&, const Flags&>())
+      .def_static("load", &read_schedule)
+      .def_property_readonly("name", &OwnSchedule::name)
+      .def_property_readonly("op", &OwnSchedule::op)
+      .def_property_readonly("ranks", &OwnSchedule::ranks)
+      .def("save", [](const OwnSchedule& schedule, const std::string& path) { write_schedule(path, schedule); })
+      .def("add",
+           [](OwnSchedule& schedule, int rank, const std::string& step) { schedule.add(rank, parse_step(step)); })
+      .def("scratch",
+           [](OwnSchedule& schedule, const std::string& name, int64_t rows, int64_t columns, const std::string& dtype) {
+             schedule.scratch(name, rows, columns, dtype.empty() ? std::nullopt : std::optional(parse_dtype(dtype)));
+           })
+      .def("buffers", [](const OwnSchedule& schedule, int rank) {
+        py::dict shapes;
+        for (const Buffer& buffer : schedule.buffers(rank))
+          shapes[buffer.name.c_str()] = py::make_tuple(buffer.rows, buffer.columns, name_of(buffer.dtype));
+        return shapes;
+      });
+}
+
+}  // namespace
+}  // namespace fusesim
+
+PYBIND11_MODULE(_core, module) {
+  using namespace fusesim;
+  py::register_local_exception_translator(translate);
+  module.attr("version") = FUSESIM_VERSION;
+  module.def("answer", answer);
+  module.def("look_for_programs_in", look_for_programs_in);
+  define_schedule(module);
+}

@@ -1,0 +1,138 @@
+"""A function for each command. They hold no logic: all that they know of flags, they learn from the commands."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Union
+
+from . import _core
+from ._errors import CheckFailed, Error, ResultWarning
+from ._flags import flag_texts
+from ._result import Result
+from ._schedule import Schedule
+
+File = Union[str, "os.PathLike[str]"]
+Files = Union[File, Iterable[File]]
+
+PROGRAMS = Path(_core.__file__).resolve().parent / "bin"
+_core.look_for_programs_in(os.fsencode(PROGRAMS))
+
+
+def in_other_process(words: list[bytes]) -> bytes:
+    """For the commands that bring MPI, CUDA or a window with them."""
+    done = subprocess.run([PROGRAMS / "fusesim", *words], capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    if done.stdout and done.returncode in (0, 1):
+        return done.stdout
+    message = done.stderr.decode(errors="replace").strip().removeprefix("fusesim: ")
+    raise (CheckFailed if done.returncode == 1 else Error)(message or f"it ended with status {done.returncode}")
+
+
+def call(
+    command: str,
+    operands: Files | Schedule,
+    flags: Mapping[str, object],
+    table: str,
+    answer: Callable[[list[bytes]], bytes] = _core.answer,
+) -> Result:
+    texts = flag_texts(flags)
+    if "help" in texts or "json" in texts:
+        raise Error(f"help and json are for the command line; see help(fusesim.{command})")
+    words = [command, "--json", *(f"--{name}={text}" for name, text in texts.items())]
+    if isinstance(operands, Schedule):
+        with tempfile.TemporaryDirectory() as folder:
+            path = os.path.join(folder, f"{operands.name}.json")
+            operands.save(path)
+            printed = answer([os.fsencode(word) for word in [*words, path]])
+    else:
+        names = [os.fsdecode(name) for name in ([operands] if isinstance(operands, (str, os.PathLike)) else operands)]
+        # A name must not be taken for a flag.
+        printed = answer([os.fsencode(word) for word in words + [f"./{n}" if n.startswith("-") else n for n in names]])
+    document = json.loads(printed)
+    for warning in document.get("warnings", []):
+        warnings.warn(warning, ResultWarning, stacklevel=3)
+    return Result(document, "cases" if "cases" in document else table)
+
+
+def predict(op: File | Schedule, /, **flags: object) -> Result:
+    """Simulates an op's schedules and compares them with serial. A row for each schedule.
+
+    predict("ag-gemm", system="h100-sxm", ranks=8, m=8192, n=57344, k=8192, set={"link.bandwidth": "2x"})
+    """
+    return call("predict", op, flags, "schedules")
+
+
+def sweep(op: File, /, **flags: object) -> Result:
+    """Predicts over lists of any flag or key, or over a study file. A row for each point and schedule.
+
+    sweep("gemm-rs", m=[1024, 4096], n=8192, k=28672, set={"link.bandwidth": ["1x", "2x"]}, report="study.html")
+    """
+    return call("sweep", op, flags, "rows")
+
+
+def tune(op: str, /, **flags: object) -> Result:
+    """Searches schedules and their knobs, or a model's layout. A row for each of the best."""
+    return call("tune", op, flags, "leaders")
+
+
+def shard(op: File, /, **flags: object) -> Result:
+    """Places a sharded matrix op, or a chain file of them, and times its collectives. A row for each op.
+
+    shard("mm", mesh=(2, 4), shapes=[(8192, 4096), (4096, 16384)], placements=["S0S0", "RS1"], backward=True)
+    """
+    return call("shard", op, flags, "ops")
+
+
+def check(op: File | Schedule, /, **flags: object) -> Result:
+    """Proves schedules free of races and deadlocks, and their output complete. `ok` says whether all are."""
+    return call("check", op, flags, "schedules")
+
+
+def run(op: File | Schedule, /, **flags: object) -> Result:
+    """Executes schedules on real ranks, and times them. `ok` says whether all numbers are right."""
+    return call("run", op, flags, "schedules", in_other_process)
+
+
+def view(what: Files | Schedule, /, **flags: object) -> Result:
+    """Opens a window onto traces or a prediction until it is closed, or writes `screenshot="x.png"`."""
+    return call("view", what, flags, "", in_other_process)
+
+
+def calibrate(files: Files, /, *, base: File, output: File, **flags: object) -> Result:
+    """Fits the system file `output` to logs, tables and traces, or folders of them. A row for each file."""
+    return call("calibrate", files, {"base": base, "output": output, **flags}, "files")
+
+
+def validate(files: Files, /, **flags: object) -> Result:
+    """Compares predictions with measurements. A row for each file."""
+    return call("validate", files, flags, "tables")
+
+
+def trace(files: Files, /, **flags: object) -> Result:
+    """Says how much of a profile's communication is exposed, and why. A row for each rank."""
+    return call("trace", files, flags, "ranks")
+
+
+def replay(files: Files, /, **flags: object) -> Result:
+    """Replays a profile or a Chakra trace under what-ifs. A row for each further change, by its gain."""
+    return call("replay", files, flags, "gains")
+
+
+def systems(name: File | None = None, /, **flags: object) -> Result:
+    """A row for each system; or with a name, for each of its figures."""
+    document = call("systems", [] if name is None else name, flags, "").document
+    figures = [system.pop("figures") for system in document["systems"]]
+    if name is None:
+        return Result(document, "systems")
+    rows = [{"key": key, **figure} for key, figure in figures[0].items()]
+    return Result({**document.pop("systems")[0], "figures": rows}, "figures")
+
+
+def ops(name: str | None = None, /) -> Result:
+    """A row for each op, or for the one that is named, with its flags and schedules."""
+    return call("ops", [] if name is None else name, {}, "ops")

@@ -1,0 +1,46 @@
+"""Python's values as the text of flags."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+
+from ._errors import Error
+
+# What joins a sequence that is one value. Any other is a list of values.
+JOINERS = {"tile": "x", "mesh": "x", "shape": "x", "valid": "x", "shapes": "x", "size": "x", "shared-weight": "x"}
+JOINERS |= {"wave-groups": "+", "straggler": ":", "group-limit": "/", "window": ":", "part": "/"}
+
+
+def flag_name(keyword: str) -> str:
+    """A keyword of Python, such as `from`, is written with a _ at its end."""
+    return keyword.rstrip("_").replace("_", "-")
+
+
+def flag_text(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, (str, bytes, os.PathLike)):
+        return os.fsdecode(value)
+    if isinstance(value, Mapping):
+        between = {"set": " ", "fusions": "+"}.get(name, ",")
+        return between.join(f"{key}={flag_text('', each)}" for key, each in value.items())
+    if not isinstance(value, Iterable):
+        return str(value)
+    items = list(value)
+    is_one_value = isinstance(value, tuple) or (
+        name in ("mesh", "shapes", "shape") and all(isinstance(item, Integral) for item in items)
+    )
+    if name in JOINERS and is_one_value and not any(isinstance(item, (tuple, list)) for item in items):
+        return JOINERS[name].join(map(str, items)) or "scalar"
+    return (" " if name in ("set", "shapes", "placements") else ",").join(flag_text(name, item) for item in items)
+
+
+def flag_texts(keywords: Mapping[str, object]) -> dict[str, str]:
+    """None leaves a flag out."""
+    texts = {flag_name(key): flag_text(flag_name(key), value) for key, value in keywords.items() if value is not None}
+    for name, text in texts.items():
+        if not text or "\0" in text:
+            raise Error(f"--{name}: {'it is empty' if not text else 'it holds a null character'}")
+    return texts

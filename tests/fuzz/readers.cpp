@@ -1,0 +1,127 @@
+#include "fusesim/tests/fuzz/readers.hpp"
+
+#include "fusesim/base/error.hpp"
+#include "fusesim/base/files.hpp"
+#include "fusesim/base/text.hpp"
+#include "fusesim/kernels/numbers/npy.hpp"
+#include "fusesim/models/cases/case_file.hpp"
+#include "fusesim/models/experts/routing_file.hpp"
+#include "fusesim/models/logs/inputs.hpp"
+#include "fusesim/models/own/schedule_file.hpp"
+#include "fusesim/models/sharding/plan.hpp"
+#include "fusesim/models/system/system_file.hpp"
+#include "fusesim/sim/predict/predict.hpp"
+#include "fusesim/sim/replay/replay.hpp"
+#include "fusesim/sim/study/point.hpp"
+#include "fusesim/traces/analysis/critical_path.hpp"
+#include "fusesim/traces/analysis/figures.hpp"
+#include "fusesim/traces/chrome_trace.hpp"
+#include "fusesim/traces/read/read_trace.hpp"
+
+namespace fusesim::test {
+namespace {
+
+Catalog& built_in_systems() {
+  static Catalog catalog;
+  return catalog;
+}
+
+void lower_all(const Query& query) {
+  for (const ScheduleKind* kind : schedules_to_compare(query)) lower(query, *kind);
+}
+
+void fuzz_measurements(const std::string& path) {
+  const MeasurementFile file = read_measurements(path);
+  file.warnings();
+  // Routing many tokens takes its time, rightly.
+  if (!file.rows.empty() && !file.rows.back().op.starts_with("mo")) file.rows.back().query(built_in_systems());
+}
+
+void fuzz_system(const std::string& path) {
+  Catalog catalog;
+  to_json(*catalog.load(path));
+  lower_all(
+      parse_query("gemm-rs", {{"system", path}, {"ranks", "2"}, {"m", "256"}, {"n", "256"}, {"k", "256"}}, catalog));
+}
+
+void fuzz_trace(const std::string& path) {
+  std::vector<std::string> warnings;
+  Trace trace = analyse(read_trace({path}, {}, warnings));
+  const Windows windows = same_window(trace, trace.time);
+  for (int rank = 0; rank < std::ssize(windows); ++rank) figures_of(trace, rank, windows[rank]);
+  kernel_totals(trace, windows);
+  stragglers_in(trace, windows);
+  critical_path(trace);
+  to_chrome_trace(trace.timeline);
+  time_moments(replay::workload_of(std::move(trace)).graph);
+}
+
+void fuzz_chakra(const std::string& path) {
+  static engine::Worker worker;
+  replay::Costs costs(built_in_systems(), worker);
+  time_moments(replay::chakra_workload({path, path}, "ideal", costs).graph);
+}
+
+void fuzz_study(const std::string& path) {
+  const Study study = read_study(path);
+  study.flags_at(study.points() - 1, built_in_systems());
+}
+
+void fuzz_chain(const std::string& path) {
+  const auto graph = std::make_shared<const sharding::Graph>(sharding::graph_of(sharding::read_chain(path)));
+  if (graph->mesh.ranks() > 16) return;
+  lower_all(sharding::with_plan(sharded_query(*graph, {}, built_in_systems()), dtensor_plan(graph, 8)));
+}
+
+void fuzz_config(const std::string& path) {
+  const Query query =
+      parse_query("model", {{"config", path}, {"tp", "1"}, {"batch", "1"}, {"seq", "2"}}, built_in_systems());
+  memory_needed(query);
+}
+
+void fuzz_routing(const std::string& path) {
+  const bool has_counts = !read_routing_file(path).send_counts.empty();
+  Flags flags{{"routing", path}, {"hidden", "64"}};
+  if (!has_counts) flags.insert({{"ranks", "2"}, {"tokens", "4"}, {"top-k", "2"}});
+  parse_query("moe-dispatch", flags, built_in_systems());
+}
+
+void fuzz_cases(const std::string& path) {
+  for (const TestCase& each : read_cases(path)) {
+    if (!each.op.starts_with("moe")) each.query({}, built_in_systems());
+  }
+}
+
+/// An op, then a flag and its value on each line.
+void fuzz_flags(const std::string& path) {
+  const std::vector<std::string> lines = split(read_text_file(path, 1000), "\n");
+  if (lines.empty() || lines.front().starts_with("mo")) return;
+  Flags flags;
+  for (const std::string& line : std::span(lines).subspan(1))
+    flags[line.substr(0, line.find(' '))] = line.substr(line.find(' ') + 1);
+  Catalog catalog = built_in_systems();
+  memory_needed(parse_query(lines.front(), flags, catalog));
+  Study(lines.front()).replace(flags);
+}
+
+}  // namespace
+
+const std::map<std::string, std::function<void(const std::string& path)>>& file_readers() {
+  static const std::map<std::string, std::function<void(const std::string&)>> readers{
+      {"measurements", fuzz_measurements},
+      {"system", fuzz_system},
+      {"trace", fuzz_trace},
+      {"chakra", fuzz_chakra},
+      {"study", fuzz_study},
+      {"chain", fuzz_chain},
+      {"config", fuzz_config},
+      {"routing", fuzz_routing},
+      {"cases", fuzz_cases},
+      {"flags", fuzz_flags},
+      {"schedule", [](const std::string& path) { lower_all(read_schedule(path).query({}, built_in_systems())); }},
+      {"progress", [](const std::string& path) { unpack(read_file(path, 1'000'000)); }},
+      {"npy", [](const std::string& path) { kernels::read_npy(path, kernels::host_tensor(2, 3, DType::bf16).view); }}};
+  return readers;
+}
+
+}  // namespace fusesim::test

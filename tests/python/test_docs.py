@@ -1,0 +1,71 @@
+"""Runs the commands and programs of the manual, page by page."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from conftest import ROOT, shell
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+# Blocks marked `bash` build, install, or need a cluster. These run the same commands, where need be at CPU sizes.
+RUN_ELSEWHERE = {
+    "scripts/demo": ".ci/run",
+    "scripts/test": ".ci/run",
+    "scripts/setup": "scripts/build",
+    "scripts/build": "scripts/test-install",
+    "cmake": "scripts/test-install",
+    "pip": "scripts/test-install",
+    "python3": "scripts/test-install",
+    "build-kernels/bin/fusesim-bench": "scripts/test-install",
+    "torchrun": "tests/benchmarks/test_torch_bench.py",
+    "fusesim": "tests/benchmarks/test_torch_bench.py",
+}
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), flags=re.M | re.S)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_commands_work(page, monkeypatch, capsys):
+    for name in ("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "OMPI_MCA_rmaps_base_oversubscribe"):
+        monkeypatch.setenv(name, "1")
+    names, printed = {"__name__": "__main__"}, ""
+    for language, text in blocks(page):
+        assert language in ("sh", "bash", "python", "text", "json", "cmake")
+        if language == "python":
+            exec(compile(text, str(page), "exec"), names)
+            printed = capsys.readouterr().out
+        for line in text.splitlines():
+            if language == "sh":
+                done = shell(line)
+                assert done.returncode == (1 if line.endswith("# fails") else 0), f"{line}\n{done.stderr}"
+                printed = done.stdout
+            elif language == "bash" and not line.startswith("export "):
+                word = line.split()[0]
+                assert Path(word).name in (ROOT / RUN_ELSEWHERE[word]).read_text()
+            elif language == "text":
+                # Output that a page shows is that of what it ran last, though maybe broken into other lines.
+                assert "".join(line.split()) in "".join(printed.split())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), flags=re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_the_notebook_runs(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    monkeypatch.chdir("examples")
+    names = {}
+    for cell in json.loads(Path("tour.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert names["mine"].speedup > 1

@@ -1,0 +1,149 @@
+import json
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+from pathlib import Path
+
+import numpy
+import pandas
+import pytest
+from conftest import shell
+
+import fusesim
+
+CUBE = {"system": "ideal", "ranks": 4, "m": 10_000, "n": 10_000, "k": 10_000}
+
+
+def printed_by(command):
+    return json.loads(shell(f"fusesim {command} --json").stdout)
+
+
+def test_predicts_hand_derived_times():
+    # The GEMM takes 5000 us, and each of three shards of 50 MB takes 1000 us at 50 GB/s.
+    assert fusesim.predict("ag-gemm", **CUBE).serial_us == pytest.approx(8000)
+    assert fusesim.predict("ag-gemm", **CUBE, set={"link.bandwidth": "2x"})["serial_us"] == pytest.approx(6500)
+
+
+def test_answers_as_the_command_line_does():
+    sizes = {"m": 2048, "n": 4096, "k": 4096}
+    flags = "--m 2048 --n 4096 --k 4096"
+    pairs = [
+        (
+            fusesim.predict("gemm-rs", **sizes, tile=(128, 128), wave_groups=(1, 2), explain=True, trace=Path("t.json")),
+            f"predict gemm-rs {flags} --tile 128x128 --wave-groups 1+2 --explain",
+        ),
+        (
+            fusesim.predict("gemm-rs", **sizes, measured={"gemm": "20us", "comm": "70us"}, explain=False, dtype=None),
+            f"predict gemm-rs {flags} --measured gemm=20us,comm=70us",
+        ),
+        (
+            fusesim.sweep("gemm-rs", **sizes, ranks=numpy.array([2, 4]), set={"link.bandwidth": ["1x", "2x"]}),
+            f"sweep gemm-rs {flags} --ranks 2,4 --set link.bandwidth=1x,2x",
+        ),
+        (fusesim.tune("gemm-rs", **sizes, schedule="chunked"), f"tune gemm-rs {flags} --schedule chunked"),
+        (
+            fusesim.shard("mm", mesh=[2, 2], shapes=[(12, 8), [8, 16]], placements=["S0R", "RS1"], backward=True),
+            "shard mm --mesh 2x2 --shapes 12x8 8x16 --placements S0R RS1 --backward",
+        ),
+        (fusesim.trace([Path("t.json")], window=("0us", "50us")), "trace t.json --window 0us:50us"),
+        (
+            fusesim.replay("t.json", from_="h100-sxm", system="b200-sxm"),
+            "replay t.json --from h100-sxm --system b200-sxm",
+        ),
+        (
+            fusesim.calibrate("examples/logs", base="h100-sxm", output="mine.json"),
+            "calibrate examples/logs --base h100-sxm -o mine.json",
+        ),
+        (fusesim.validate("examples/logs", system="mine.json"), "validate examples/logs --system mine.json"),
+        (fusesim.check("gemm-rs", **sizes), f"check gemm-rs {flags}"),
+        (fusesim.ops(), "ops"),
+    ]
+    for result, command in pairs:
+        assert result.document == printed_by(command), command
+        assert len(pandas.DataFrame(result)) == len(result.to_pandas()) > 0, command
+        assert pickle.loads(pickle.dumps(result)) == result
+
+
+def test_a_sweep_is_a_frame_of_numbers():
+    frame = pandas.DataFrame(fusesim.sweep("all-gather", system="ideal", ranks=2, bytes=range(10**6, 4 * 10**6, 10**6)))
+    # Half of the bytes move, at 50 GB/s.
+    assert frame.set_index("bytes").time_us.to_dict() == {1_000_000: 10, 2_000_000: 20, 3_000_000: 30}
+
+
+def test_holds_any_number_of_systems_on_any_number_of_threads():
+    names = [system["name"] for system in fusesim.systems()]
+
+    def time_on(name):
+        return fusesim.predict("all-reduce", system=name, ranks=16, bytes="8MiB").time_us
+
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(time_on, names * 2))
+    assert together == [time_on(name) for name in names] * 2
+    assert len(set(together)) > 5
+
+
+def test_reads_a_changed_system_again():
+    for rate, time_us in (("50GB/s", 20), ("100GB/s", 10)):
+        Path("s.json").write_text(json.dumps({"base": "ideal", "link": {"bandwidth": rate}}))
+        assert fusesim.predict("send-recv", system="s.json", bytes=10**6).time_us == pytest.approx(time_us)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: fusesim.predict("ag-gem"), "Did you mean ag-gemm"),
+        (lambda: fusesim.predict("all-reduce", byts=1), "Did you mean --bytes"),
+        (lambda: fusesim.predict("all-reduce", bytes=-1), "negative"),
+        (lambda: fusesim.predict("all-reduce", bytes=1, set={"link.bandwidth": 0}), "link.bandwidth"),
+        (lambda: fusesim.predict("all-reduce", bytes=1, help=True), "for the command line"),
+        (lambda: fusesim.sweep("all-reduce", bytes=[]), "it is empty"),
+        (lambda: fusesim.trace("--absent\udcff.json"), "cannot be read"),
+        (lambda: fusesim.trace([]), "FILE is required"),
+        (lambda: fusesim.run("gemm", m=0, n=1, k=1), "--m"),
+    ],
+)
+def test_bad_input_is_an_exception(call, message):
+    with pytest.raises(fusesim.Error, match=message):
+        call()
+
+
+def test_warns_as_python_does():
+    with pytest.warns(fusesim.ResultWarning, match="has no effect") as caught:
+        fusesim.predict("all-reduce", bytes="1MiB", set="network.latency=1us")
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        'predict("all-reduce", ranks=131072, bytes="1GiB")',
+        'sweep("all-reduce", ranks=131072, bytes="1GiB:900GiB:1GiB")',
+    ],
+)
+def test_ctrl_c_interrupts_and_all_goes_on(work):
+    program = f"""
+import fusesim, os, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+try:
+    fusesim.{work}
+except KeyboardInterrupt:
+    print(fusesim.predict("send-recv", system="ideal", bytes=10**6).time_us)
+    try:
+        os.wait()
+    except ChildProcessError:
+        print("no children")
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert done.stdout == "20.0\nno children\n", done.stderr
+
+
+def test_ships_its_types_and_version():
+    folder = Path(fusesim.__file__).parent
+    assert (folder / "py.typed").exists()
+    stub = (folder / "_core.pyi").read_text()
+    for name in [*dir(fusesim._core), *dir(fusesim._core.Schedule)]:
+        assert name.startswith("_") or name in stub
+    assert fusesim.__version__ == metadata.version("fusesim") == shell("fusesim --version").stdout.split()[1]

@@ -1,0 +1,53 @@
+"""A file of each format and version, as users may have stored it. Those in tests/stored never change.
+
+The C++ tests open the system, the benchmark file and the trace.
+"""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from conftest import shell
+
+import fusesim
+
+
+def test_a_schedule_of_version_1():
+    # Two GEMMs of 2 x 500 x 1000 x 500 FLOP take 5 us each. The first one's 1 MB takes 20 us to push.
+    assert fusesim.predict("stored/schedule-v1.json", system="ideal").time_us == pytest.approx(25)
+
+
+def test_every_step_of_version_1():
+    for name in ("schedule-v1-collectives.json", "schedule-v1-norm.json"):
+        assert fusesim.run(f"stored/{name}").ok
+
+
+def test_a_study_of_version_1():
+    # 1 MB a rank, from each of the other ranks, at 50 and at 100 GB/s.
+    assert [row["time_us"] for row in fusesim.sweep("stored/study-v1.json")] == [20, 60, 10, 30]
+
+
+def test_a_chain_of_version_1():
+    # The product of two shards of the summed dimension is Partial.
+    result = fusesim.shard("stored/chain-v1.json")
+    assert (result.output, result.collectives) == ("R", ["ar0"])
+
+
+def test_a_measurement_table():
+    score = fusesim.validate("stored/table-v1.csv").tables[0]
+    assert (score["rows"], score["time_error"]["worst_percent"]) == (4, 0)
+
+
+def test_a_sweep_that_was_cut_short_at_version_1():
+    shutil.copy("stored/sweep-v1.progress", "rows.csv.progress")
+    done = shell("fusesim sweep stored/study-v1.json --csv rows.csv")
+    assert "Going on after 2 of 4" in done.stderr
+    assert Path("rows.csv").read_text() == Path("stored/table-v1.csv").read_text()
+
+
+@pytest.mark.parametrize(("command", "name"), [("predict", "schedule"), ("sweep", "study"), ("shard", "chain"), ("systems", "system")])
+def test_a_later_version_is_named(command, name):
+    Path("later.json").write_text(Path(f"stored/{name}-v1.json").read_text().replace('"version": 1', '"version": 2'))
+    done = shell(f"fusesim {command} later.json")
+    assert done.returncode == 2
+    assert "version" in done.stderr
