@@ -8,6 +8,9 @@
 namespace fusesim {
 namespace {
 
+/// More than a spreadsheet has. The last takes the rest of a longer line, which is then refused as too wide.
+constexpr size_t most_cells_a_line = 20'000;
+
 /// Takes records off the front of a text.
 struct Reader {
   std::string_view rest;
@@ -32,7 +35,7 @@ struct Reader {
         cells.back() += rest[at++];
       } else if (letter == '"' && (quote_left_open || trim(cells.back()).empty())) {
         quote_left_open = !quote_left_open;
-      } else if (letter == separator && !quote_left_open) {
+      } else if (letter == separator && !quote_left_open && cells.size() < most_cells_a_line) {
         cells.emplace_back();
       } else {
         cells.back() += letter;
@@ -82,6 +85,8 @@ bool has_csv_column(std::string_view text, std::string_view key_column) {
 
 CsvTable parse_csv(std::string_view text, std::string_view name, std::string_view key_column) {
   constexpr size_t most_columns = 256;
+  constexpr size_t most_rows = 500'000;
+  constexpr size_t most_cells = 8'000'000;
   Reader reader{text};
   CsvTable table{.columns = find_header(reader, key_column)};
   if (table.columns.empty())
@@ -110,7 +115,10 @@ CsvTable parse_csv(std::string_view text, std::string_view name, std::string_vie
       fail("{}:{}: {} cells, but the header has {}; quote a cell that holds '{}'", name, row.line, row.cells.size(),
            width, table.separator);
     }
+    if (table.rows.size() >= std::min(most_rows, most_cells / width))
+      fail("{}:{}: the limit is {} rows and {} cells; cut the table into several", name, row.line, most_rows, most_cells);
     row.cells.resize(width);
+    row.cells.shrink_to_fit();
     table.rows.push_back(std::move(row));
   }
   return table;

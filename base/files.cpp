@@ -93,7 +93,7 @@ void AppendedFile::flush() {
   pending_.clear();
 }
 
-FileStream::FileStream(const std::string& path) : file_(gzopen(path.c_str(), "rbe"), gzclose) {
+FileStream::FileStream(const std::string& path) : path_(path), file_(gzopen(path.c_str(), "rbe"), gzclose) {
   if (!file_) fail("{}: cannot be read: {}", path, last_failure());
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) fail("{}: this is a folder; name the files in it", path);
@@ -110,6 +110,12 @@ std::string FileStream::read(size_t bytes) {
     size = gzread(file_.get(), &block[filled], static_cast<unsigned>(std::min(piece, bytes - filled)));
   }
   block.resize(filled);
+  // Profiles, which repeat themselves most, pack to a twentieth or so.
+  constexpr int64_t most_growth = 200;
+  constexpr int64_t harmless_bytes = int64_t{32} << 20U;
+  const int64_t packed = gzoffset(file_.get());
+  if (packed > 0 && gztell(file_.get()) > std::max(harmless_bytes, most_growth * packed))
+    fail("{}: it unpacks to more than {} times its size; if it is what you mean, unpack it first", path_, most_growth);
   return block;
 }
 

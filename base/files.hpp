@@ -16,12 +16,13 @@ class FileStream {
  public:
   explicit FileStream(const std::string& path);
 
-  /// Fewer bytes only at the end of the file, or where it cannot be read further.
+  /// Fewer bytes only at the end of the file, or where it cannot be read further. Refuses a gzip bomb.
   std::string read(size_t bytes);
   /// Why it could not; "" if it could.
   std::string fault() const;
 
  private:
+  std::string path_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
 };
 

@@ -189,9 +189,9 @@ int run_command_line(const std::vector<Command>& commands, int count, char** wor
       fail("the answer could not be written to standard output");
     return status;
   } catch (const std::bad_alloc&) {
-    std::fputs("fusesim: out of memory; use fewer ranks or smaller sizes\n", stderr);
+    std::fputs("fusesim: out of memory; use fewer ranks, smaller sizes or smaller files\n", stderr);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "fusesim: %s\n", printable(error.what()).c_str());
+    std::fprintf(stderr, "fusesim: %s\n", message_of(error).c_str());
     if (dynamic_cast<const CheckFailed*>(&error) != nullptr) return exit_check_failed;
   }
   return exit_bad_input;

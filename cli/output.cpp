@@ -72,10 +72,17 @@ std::string capture_answer(const std::function<void()>& action) {
 
 double json_microseconds(Seconds time) { return std::round(in_microseconds(time) * 1e6) / 1e6 + 0.0; }
 
+std::string message_of(const std::exception& error) {
+  constexpr size_t kept = 600;
+  const std::string_view text = error.what();
+  if (text.size() <= 2 * kept) return printable(text);
+  return printable(fmt::format("{} ... {}", text.substr(0, kept), text.substr(text.size() - kept)));
+}
+
 void print_warnings(const std::vector<std::string>& warnings) {
   // They follow the answer, also where both streams go to one file.
   std::fflush(stdout);
-  for (const std::string& warning : warnings) fmt::print(stderr, "warning: {}\n", warning);
+  for (const std::string& warning : warnings) fmt::print(stderr, "warning: {}\n", printable(warning));
 }
 
 }  // namespace fusesim::cli

@@ -29,6 +29,9 @@ std::string capture_answer(const std::function<void()>& action);
 /// To the picosecond, so that the last bits of a double do not show.
 double json_microseconds(Seconds time);
 
+/// Safe for a terminal, and cut in the middle where it quotes much of a user's file.
+std::string message_of(const std::exception& error);
+
 /// On standard error.
 void print_warnings(const std::vector<std::string>& warnings);
 

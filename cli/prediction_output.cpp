@@ -56,7 +56,6 @@ void print_routing(const ScheduleResult& chosen, const RoutingEffects& effects) 
   fmt::print("{}\n", format_table(rows, "<>>", "  "));
 }
 
-double throughput_of(const Step& step, Seconds time) { return tokens_of(step) / time.count() / step.devices(); }
 
 void print_step(const Prediction& prediction) {
   const Step& step = *prediction.query.step;

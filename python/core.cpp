@@ -8,7 +8,6 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/interrupt.hpp"
 #include "fusesim/base/programs.hpp"
-#include "fusesim/base/text.hpp"
 #include "fusesim/cli/commands.hpp"
 #include "fusesim/cli/output.hpp"
 #include "fusesim/cli/sweep_command.hpp"
@@ -54,7 +53,7 @@ py::bytes answer(const std::vector<std::string>& words) {
 
 /// Messages quote users' files, which need not be UTF-8.
 void set_python_error(const char* kind, const std::exception& error) {
-  const py::object text = py::bytes(printable(error.what())).attr("decode")("utf-8", "replace");
+  const py::object text = py::bytes(cli::message_of(error)).attr("decode")("utf-8", "replace");
   PyErr_SetObject(py::module_::import("fusesim._errors").attr(kind).ptr(), text.ptr());
 }
 

@@ -149,7 +149,12 @@ std::vector<std::string> cells_of(std::string_view line, char separator) {
 /// Titles, a header and a first column of names are passed over. So is a first column that a header's first cell names
 /// as that of the ranks.
 CountMatrix table_of(const std::string& text, const std::string& path) {
+  constexpr int most_lines = 100'000;
+  constexpr size_t longest_row = size_t{1} << 20U;
+  if (std::ranges::count(text, '\n') > most_lines) fail("{}: it has more than {} lines, and a rank takes one", path, most_lines);
   const std::vector<std::string> lines = split(text, "\n");
+  if (std::ranges::any_of(lines, [](const std::string& line) { return line.size() > longest_row; }))
+    fail("{}: it has a line of more than 1 MiB", path);
   const auto widest = std::ranges::max(std::string_view(" ,;\t|"), {}, [&](char each) {
     return std::ranges::count_if(lines, [&](const std::string& line) { return line.find(each) != std::string::npos; }) *
                4 +

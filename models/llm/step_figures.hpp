@@ -39,4 +39,7 @@ double tokens_of(const Step& step);
 /// Of the matrices and of attention. What is recomputed or padded does not count.
 double flops_of(const Step& step);
 
+/// Tokens a second a device.
+inline double throughput_of(const Step& step, Seconds time) { return tokens_of(step) / time.count() / step.devices(); }
+
 }  // namespace fusesim

@@ -28,17 +28,15 @@ void read_text(std::string_view text, const LogHints& hints, MeasurementFile& fi
   if (has_csv_column(text, "n-expanded-embd")) return read_vidur_table(text, file);
   if (has_csv_column(text, "op")) return read_measurement_table(text, file);
   // One job's output often holds several programs'.
-  const LogLines lines = lines_of_log(text);
+  const LogLines lines = at_place(file.path, [&] { return lines_of_log(text); });
   read_topology(lines, file);
   read_peer_test(lines, file);
   read_nccl_log(lines, hints, file);
   read_hccl_log(lines, hints, file);
   if (!file.formats.empty() || !file.faults.empty()) return;
   fail(
-      "{}: it holds no rows of nccl-tests, rccl-tests, hccl_test, p2pBandwidthLatencyTest or nvidia-smi topo -m, and "
-      "no "
-      "header line with a column named 'op'",
-      file.path);
+      "{}: it holds no rows of nccl-tests, rccl-tests, hccl_test, p2pBandwidthLatencyTest or nvidia-smi topo -m, "
+"and no header line with a column named 'op'", file.path);
 }
 
 }  // namespace

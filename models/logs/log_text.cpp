@@ -14,6 +14,7 @@ namespace fusesim {
 namespace {
 
 constexpr size_t longest_line = 4096;
+constexpr size_t most_log_words = 3'000'000;
 constexpr std::string_view digits = "0123456789";
 constexpr size_t nowhere = std::string::npos;
 
@@ -76,6 +77,7 @@ LogLines lines_of_log(std::string_view text) {
   LogLines lines;
   std::set<std::string> hosts;
   LogLine open;
+  size_t words = 0;
   for (int number = 1; !text.empty(); ++number) {
     const size_t end = std::min(text.find('\n'), text.size());
     const std::string line = without_tags(text.substr(0, end));
@@ -97,6 +99,8 @@ LogLines lines_of_log(std::string_view text) {
     if (open.words.empty() || (trim(line).empty() && !text.empty())) continue;
     open.text = join(open.words, " ");
     if (open.has("rank ") && open.has(" pid ")) hosts.insert(open.after("on"));
+    words += open.words.size();
+    if (words > most_log_words) fail("it holds more than {} words; cut it into several", most_log_words);
     lines.push_back(std::exchange(open, {}));
   }
   return lines;

@@ -285,7 +285,7 @@ void give_role(const Chain& chain, const Chain::Input& input, Value& value) {
     if (op == "scaled-mm" && place < 2 && input.dtype.empty() && !chain.options.contains("dtype"))
       value.dtype = DType::fp8;
     if ((op == "scaled-mm" || op == "grouped-mm") && place >= 2)
-      value = {value.name, value.shape, DType::fp32, false, false};
+      value = {value.name, value.shape, DType::fp32};
   }
 }
 

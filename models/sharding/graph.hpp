@@ -39,7 +39,6 @@ struct Value {
   Shape shape;
   DType dtype = DType::bf16;
   bool is_transposed = false;  ///< Its last dimension but one is the contiguous one.
-  bool has_gradient = true;
 
   double bytes() const { return elements_of(shape) * size_of(dtype); }
 };

@@ -86,12 +86,6 @@ Tile matrix_size(const Box& box) {
   return size;
 }
 
-Box whole_box(const Shape& shape) {
-  Box box;
-  for (const int64_t size : shape) box.push_back({0, size});
-  return box;
-}
-
 Local new_local(Builder& b, const Box& box, DType dtype) {
   const Tile size = matrix_size(box);
   return {b.between("shard", size.rows, size.columns, dtype), box};

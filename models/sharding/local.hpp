@@ -21,7 +21,6 @@ struct Local {
 
 /// The rows and columns of a box as such a matrix.
 Tile matrix_size(const Box& box);
-Box whole_box(const Shape& shape);
 
 /// An empty buffer, for `hand_on` to fill.
 Local new_local(Builder& b, const Box& box, DType dtype);

@@ -9,6 +9,7 @@
 #include "fusesim/base/csv.hpp"
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/models/llm/step_figures.hpp"
 #include "fusesim/sim/predict/choices.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 #include "fusesim/sim/study/values.hpp"
@@ -113,13 +114,19 @@ const SweepRow* Point::fastest() const {
   return best;
 }
 
+double Point::tokens_a_second(const SweepRow& row) const { return row.time > 0 ? rounded(1e6 * device_tokens / row.time) : 0; }
+
 Point evaluate(const Study& study, size_t number, Catalog& catalog, engine::Worker& worker) {
   Point point{number};
   try {
     const Flags flags = study.flags_at(number, catalog);
     if (study.is_weak())
       std::ranges::set_difference(flags, study.given_at(number), std::inserter(point.scaled, point.scaled.end()));
-    point.rows = rows_of(study, parse_query(study.op->name, flags, catalog), worker);
+    const Query query = parse_query(study.op->name, flags, catalog);
+    point.rows = rows_of(study, query, worker);
+    if (!query.step) return point;
+    point.device_tokens = throughput_of(*query.step, Seconds(1));
+    point.memory_bytes = std::round(memory_needed(query));
   } catch (const Error& error) {
     point.rows = {{study.schedules.size() == 1 ? study.schedules.front()->name : "", printable(error.what())}};
   }
@@ -140,6 +147,7 @@ std::string pack(const Point& point) {
                    static_cast<int>(row.bound), static_cast<int>(row.evidence), text_of(row.knobs, ","));
     for (const auto& [name, figure] : figures) fmt::format_to(std::back_inserter(line), "{}\t", row.*figure);
   }
+  if (point.device_tokens > 0) line += fmt::format("{}\t{}\t", point.device_tokens, point.memory_bytes);
   return line;
 }
 
@@ -158,6 +166,9 @@ std::optional<Point> unpack(std::string_view line) {
       row.knobs = knobs_in(fields.text());
       for (const auto& [name, figure] : figures) row.*figure = parse_number(fields.text());
     }
+    if (fields.rest.empty()) return point;
+    point.device_tokens = parse_number(fields.text());
+    point.memory_bytes = parse_number(fields.text());
     return point;
   } catch (const Error&) {
     return std::nullopt;
@@ -215,6 +226,8 @@ std::vector<Json> json_rows(const Study& study, const Point& point) {
       continue;
     }
     for (const auto& [name, figure] : figures) json[name] = row.*figure;
+    if (point.device_tokens > 0)
+      json.update({{"tokens_per_s_per_device", point.tokens_a_second(row)}, {"memory_bytes", point.memory_bytes}});
     json.update({{"bound", bound_names.at(static_cast<size_t>(row.bound))},
                  {"evidence", evidence_names.at(static_cast<size_t>(row.evidence))},
                  {"knobs", Flags(row.knobs.begin(), row.knobs.end())}});

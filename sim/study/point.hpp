@@ -29,9 +29,12 @@ struct Point {
   size_t number = 0;
   Flags scaled;  ///< The sizes that weak scaling has changed.
   std::vector<SweepRow> rows;
+  double device_tokens = 0;  ///< Of a model's step, as is the memory; otherwise 0.
+  double memory_bytes = 0;
 
   /// None if no row has a time.
   const SweepRow* fastest() const;
+  double tokens_a_second(const SweepRow& row) const;
 };
 
 /// A point that is not valid, or does not fit the device, has one row, with the cause.

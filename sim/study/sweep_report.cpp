@@ -209,7 +209,10 @@ std::pair<std::vector<std::vector<std::string>>, std::string> summary_table(cons
   std::vector<std::vector<std::string>> rows(1);
   for (const StudyAxis* axis : axes) rows[0].push_back(axis->name);
   if (compares) rows[0].insert(rows[0].end(), {"serial", "fastest"});
-  rows[0].insert(rows[0].end(), {"time", compares ? "speed-up" : "", "80% interval", "bound by", "evidence"});
+  const bool has_steps = study.op->name == "model";
+  rows[0].insert(rows[0].end(), {"time", compares ? "speed-up" : "", "80% interval"});
+  if (has_steps) rows[0].insert(rows[0].end(), {"tokens/s a device", "memory"});
+  rows[0].insert(rows[0].end(), {"bound by", "evidence"});
   for (const Point& point : points) {
     std::vector<std::string>& cells = rows.emplace_back();
     for (const StudyAxis* axis : axes) cells.push_back(printable(label_of(*axis, study.place_on(*axis, point.number))));
@@ -225,11 +228,12 @@ std::pair<std::vector<std::vector<std::string>>, std::string> summary_table(cons
                                !compares ? fmt::format("{} - {}", time(best->low), time(best->high))
                                : best->speedup_low < best->speedup_high
                                    ? fmt::format("{:.2f} - {:.2f}", best->speedup_low, best->speedup_high)
-                                   : "",
-                               bound_names.at(static_cast<size_t>(best->bound)),
+                                   : ""});
+    if (has_steps) cells.insert(cells.end(), {fmt::format("{:.1f}", point.tokens_a_second(*best)), format_bytes(point.memory_bytes)});
+    cells.insert(cells.end(), {bound_names.at(static_cast<size_t>(best->bound)),
                                evidence_names.at(static_cast<size_t>(best->evidence))});
   }
-  return {rows, std::string(axes.size(), '>') + (compares ? "><" : "") + ">>><<"};
+  return {rows, std::string(axes.size(), '>') + (compares ? "><" : "") + (has_steps ? ">>>>><<" : ">>><<")};
 }
 
 std::string sweep_report(const Study& study, std::span<const Point> points, const std::string& command) {

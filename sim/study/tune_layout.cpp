@@ -157,7 +157,7 @@ class LayoutSearch {
       const Seconds time = time_of(with(size), in_full);
       const Query query = query_of(layout, false);
       if (time > limit) return std::nullopt;
-      return Layout{layout, time, tokens_of(*query.step) / time.count() / step.devices(), memory_needed(query)};
+      return Layout{layout, time, throughput_of(*query.step, time), memory_needed(query)};
     } catch (const Error& error) {
       if (first_fault_.empty()) first_fault_ = error.what();
       return std::nullopt;

@@ -34,7 +34,7 @@ def test_commands_work(page, monkeypatch, capsys):
         monkeypatch.setenv(name, "1")
     names, printed = {"__name__": "__main__"}, ""
     for language, text in blocks(page):
-        assert language in ("sh", "bash", "python", "text", "json", "cmake")
+        assert language in ("sh", "bash", "python", "text", "csv", "cmake")
         if language == "python":
             exec(compile(text, str(page), "exec"), names)
             printed = capsys.readouterr().out

@@ -146,7 +146,8 @@ def test_names_from_a_trace_stay_text():
 
 
 def test_names_from_tables_and_systems_stay_text():
-    Path(f"{NAME}.json").write_text(json.dumps({"base": "h100-sxm", "name": NAME, "description": NAME}))
+    system = {"format": "fusesim-system", "version": 1, "base": "h100-sxm", "name": NAME, "description": NAME}
+    Path(f"{NAME}.json").write_text(json.dumps(system))
     rows = "".join(f"all-reduce,{1 << size},{20 + size},{NAME}\n" for size in range(10, 20))
     Path(f"{NAME}.csv").write_text(f"op,bytes,time_us,source\n{rows}{NAME},1,1,\n")
     study = {"op": "all-reduce", "title": NAME, "flags": {"bytes": [1, 2]}, "variants": [{"name": NAME}, {"name": "b"}]}

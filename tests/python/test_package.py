@@ -72,6 +72,14 @@ def test_a_sweep_is_a_frame_of_numbers():
     assert frame.set_index("bytes").time_us.to_dict() == {1_000_000: 10, 2_000_000: 20, 3_000_000: 30}
 
 
+def test_a_sweep_of_steps_gives_throughput_and_memory():
+    flags = {"config": "llama-3.1-8b", "tp": 2, "phase": "decode", "batch": 16, "seq": 512, "schedule": "serial"}
+    [row] = fusesim.sweep("model", **flags)
+    # 16 tokens a step, on two devices.
+    assert row["tokens_per_s_per_device"] == pytest.approx(8e6 / row["time_us"], rel=1e-5)
+    assert row["memory_bytes"] == fusesim.predict("model", **flags).memory_bytes["total"]
+
+
 def test_holds_any_number_of_systems_on_any_number_of_threads():
     names = [system["name"] for system in fusesim.systems()]
 
@@ -86,7 +94,7 @@ def test_holds_any_number_of_systems_on_any_number_of_threads():
 
 def test_reads_a_changed_system_again():
     for rate, time_us in (("50GB/s", 20), ("100GB/s", 10)):
-        Path("s.json").write_text(json.dumps({"base": "ideal", "link": {"bandwidth": rate}}))
+        Path("s.json").write_text(json.dumps({"format": "fusesim-system", "version": 1, "base": "ideal", "link": {"bandwidth": rate}}))
         assert fusesim.predict("send-recv", system="s.json", bytes=10**6).time_us == pytest.approx(time_us)
 
 
@@ -118,8 +126,8 @@ def test_warns_as_python_does():
 @pytest.mark.parametrize(
     "work",
     [
-        'predict("all-reduce", ranks=131072, bytes="1GiB")',
-        'sweep("all-reduce", ranks=131072, bytes="1GiB:900GiB:1GiB")',
+        'predict("all-reduce", ranks=131072, algorithm="ring", bytes="1GiB")',
+        'sweep("all-reduce", ranks=131072, algorithm="ring", bytes="1GiB:900GiB:1GiB")',
     ],
 )
 def test_ctrl_c_interrupts_and_all_goes_on(work):

@@ -83,7 +83,7 @@ def test_sms_add_into_the_owner():
         return schedule
 
     assert fusesim.run(write(with_barrier=True)).ok
-    assert fusesim.check(write(with_barrier=False)).schedules[0]["findings"][0]["kind"] == "race"
+    assert "race" in [finding["kind"] for finding in fusesim.check(write(with_barrier=False)).schedules[0]["findings"]]
 
 
 def test_only_check_takes_a_wrong_schedule():
