@@ -11,6 +11,9 @@ namespace {
 /// More than a spreadsheet has. The last takes the rest of a longer line, which is then refused as too wide.
 constexpr size_t most_cells_a_line = 20'000;
 
+/// Before a quote that opens a cell. Looking further back at each quote would take quadratic time.
+constexpr size_t most_blanks = 100;
+
 /// Takes records off the front of a text.
 struct Reader {
   std::string_view rest;
@@ -33,7 +36,8 @@ struct Reader {
       if (letter == '\n') ++line;
       if (quote_left_open && rest.substr(at, 2) == "\"\"") {
         cells.back() += rest[at++];
-      } else if (letter == '"' && (quote_left_open || trim(cells.back()).empty())) {
+      } else if (letter == '"' &&
+                 (quote_left_open || (cells.back().size() < most_blanks && trim(cells.back()).empty()))) {
         quote_left_open = !quote_left_open;
       } else if (letter == separator && !quote_left_open && cells.size() < most_cells_a_line) {
         cells.emplace_back();
@@ -116,7 +120,8 @@ CsvTable parse_csv(std::string_view text, std::string_view name, std::string_vie
            width, table.separator);
     }
     if (table.rows.size() >= std::min(most_rows, most_cells / width))
-      fail("{}:{}: the limit is {} rows and {} cells; cut the table into several", name, row.line, most_rows, most_cells);
+      fail("{}:{}: the limit is {} rows and {} cells; cut the table into several", name, row.line, most_rows,
+           most_cells);
     row.cells.resize(width);
     row.cells.shrink_to_fit();
     table.rows.push_back(std::move(row));

@@ -134,4 +134,9 @@ size_t index_of_name(std::string_view what, std::string_view name, std::span<con
   return found - valid.begin();
 }
 
+bool parse_truth(std::string_view text) {
+  static const std::vector<std::string> words{"no", "yes", "false", "true", "0", "1"};
+  return index_of_name("value", text, words) % 2 == 1;
+}
+
 }  // namespace fusesim

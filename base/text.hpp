@@ -32,4 +32,7 @@ std::vector<std::string> nearest_names(std::string_view name, std::span<const st
 /// The position of `name` among `valid`, in any letter case. Fails as fail_unknown does.
 size_t index_of_name(std::string_view what, std::string_view name, std::span<const std::string> valid);
 
+/// Yes or no, also as programs write them: true, false, 1, 0.
+bool parse_truth(std::string_view text);
+
 }  // namespace fusesim

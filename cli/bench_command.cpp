@@ -9,6 +9,7 @@
 #include "fusesim/cli/output.hpp"
 #include "fusesim/kernels/bench/bench.hpp"
 #include "fusesim/models/fit/measurements.hpp"
+#include "fusesim/models/logs/measurement_table.hpp"
 
 namespace fusesim::cli {
 namespace {

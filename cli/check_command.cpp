@@ -34,8 +34,7 @@ int run_check(const Arguments& arguments) {
   Json document = json_document("check");
   document.update({{"op", query.op->name}, {"ok", true}});
   std::string text;
-  for (const ScheduleKind* kind :
-       query.schedule != nullptr ? std::vector{query.schedule} : schedules_to_compare(query)) {
+  for (const ScheduleKind* kind : schedules_asked(query)) {
     const CheckResult result = check_one(arguments, query, *kind);
     const bool proven = result.findings.empty();
     if (!proven) document["ok"] = false;

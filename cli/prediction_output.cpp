@@ -16,9 +16,6 @@ namespace {
 
 constexpr int timeline_width = 88;
 
-const char* name_of(Bound bound) { return bound_names.at(static_cast<size_t>(bound)); }
-const char* name_of(Evidence evidence) { return evidence_names.at(static_cast<size_t>(evidence)); }
-
 void print_losses(const Prediction& prediction, const Losses& losses) {
   const ScheduleResult& result = prediction.schedules[losses.schedule];
   const Seconds gap = result.time - prediction.perfect();
@@ -55,7 +52,6 @@ void print_routing(const ScheduleResult& chosen, const RoutingEffects& effects) 
   add(fmt::format("--redundant {}", effects.copies), effects.with_copies);
   fmt::print("{}\n", format_table(rows, "<>>", "  "));
 }
-
 
 void print_step(const Prediction& prediction) {
   const Step& step = *prediction.query.step;

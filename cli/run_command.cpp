@@ -8,6 +8,7 @@
 #include "fusesim/cli/output.hpp"
 #include "fusesim/kernels/run/golden.hpp"
 #include "fusesim/models/fit/measurements.hpp"
+#include "fusesim/models/logs/measurement_table.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
 #include "fusesim/traces/overlap.hpp"

@@ -165,6 +165,7 @@ Json execute(const Arguments& arguments, const Query& query) {
 int run_shard(const Arguments& arguments) {
   engine::Worker worker;
   Catalog catalog;
+  if (const auto trace = arguments.option("trace")) at_place("--trace", [&] { require_writable(*trace); });
   const auto graph = graph_of(arguments);
   const Query machine = machine_of(arguments, *graph, catalog);
   const std::vector<std::string> policies{"dtensor", "fastest"};

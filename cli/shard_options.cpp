@@ -59,24 +59,4 @@ Query machine_of(const Arguments& arguments, const sharding::Graph& graph, Catal
   return sharding::sharded_query(graph, flags, catalog);
 }
 
-std::string plan_text(const Query& query) {
-  std::string text = fmt::format("{}", fmt::join(query.sharded->picks, ","));
-  for (const Choice& choice : query.op->choices(query)) text += "/" + option_of(query, choice);
-  return text;
-}
-
-Query with_plan_text(const Query& machine, std::shared_ptr<const sharding::Graph> graph, const std::string& text) {
-  const std::vector<std::string> parts = split(text, "/");
-  std::vector<int> picks;
-  for (const std::string& word : split(parts.empty() ? "" : parts.front(), ","))
-    picks.push_back(static_cast<int>(parse_integer(word, 0, INT32_MAX)));
-  Query query = sharding::with_plan(machine, sharding::plan_of(std::move(graph), picks));
-  const std::vector<Choice> choices = query.op->choices(query);
-  if (choices.size() + 1 != parts.size()) fail("the plan is not of this chain");
-  for (size_t index = 0; index < choices.size(); ++index)
-    query.choices[choices[index].name] =
-        choices[index].options[index_of_name("schedule", parts[index + 1], choices[index].options)];
-  return query;
-}
-
 }  // namespace fusesim::cli

@@ -13,8 +13,4 @@ Command shard_description();
 std::shared_ptr<const sharding::Graph> graph_of(const Arguments& arguments);
 Query machine_of(const Arguments& arguments, const sharding::Graph& graph, Catalog& catalog);
 
-/// The strategies and the fusions, as one word for --plan, and back.
-std::string plan_text(const Query& query);
-Query with_plan_text(const Query& machine, std::shared_ptr<const sharding::Graph> graph, const std::string& text);
-
 }  // namespace fusesim::cli

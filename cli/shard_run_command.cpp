@@ -14,7 +14,8 @@ int run_sharded_plan(const Arguments& arguments) {
   if (launched_as()) fail("--run: its ranks are threads; leave mpirun out");
   Catalog catalog;
   const auto graph = graph_of(arguments);
-  const Query query = with_plan_text(machine_of(arguments, *graph, catalog), graph, *arguments.option("plan"));
+  const Query query =
+      sharding::with_plan_text(machine_of(arguments, *graph, catalog), graph, *arguments.option("plan"));
   constexpr Seconds timeout{60};
   Json list = Json::array();
   bool is_right = true;

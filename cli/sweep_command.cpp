@@ -82,6 +82,8 @@ SweepPaths paths_of(const Arguments& arguments) {
                [&](const std::string& text) {
                  std::string path = text == "-" ? "/dev/stdout" : text;
                  require_writable(path);
+                 if (path == "/dev/stdout" && arguments.has("json"))
+                   fail("with --json, standard output holds only that; name a file");
                  if (!is_stream(path) &&
                      !taken.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored))
                           .second)
@@ -160,6 +162,10 @@ int run_sweep(const Arguments& arguments, const SweepPeers& peers) {
       study, wanted.after(points.size()), threads, peers,
       [&](Point point) {
         files.add(points.emplace_back(std::move(point)));
+        // Of a million points, these would take most of the memory.
+        if (!arguments.has("json")) {
+          for (SweepRow& row : points.back().rows) row.knobs = Knobs();
+        }
         if (points.size() % points_a_tick == 0) tick();
       },
       tick);

@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 
 #include <future>
+#include <thread>
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/interrupt.hpp"
@@ -12,6 +13,7 @@
 #include "fusesim/cli/output.hpp"
 #include "fusesim/cli/sweep_command.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
+#include "fusesim/sim/engine/worker.hpp"
 
 namespace py = pybind11;
 
@@ -26,27 +28,29 @@ std::string answer_to(const std::vector<std::string>& words) {
   return capture_answer([&] { run_command(commands, words); });
 }
 
-/// Python runs its signal handlers only on the calling thread, so another does the work, and this one watches.
-py::bytes answer(const std::vector<std::string>& words) {
+/// Not py::gil_scoped_release: when Python exits, taking the lock back unwinds a daemon thread, and in a destructor
+/// that would abort the process.
+bool wait_unlocked(const std::future<std::string>& work) {
   constexpr std::chrono::milliseconds moment{50};
-  std::stop_source end;
-  std::future<std::string> work = std::async(std::launch::async, [&] {
-    interruption = end.get_token();
+  PyThreadState* state = PyEval_SaveThread();
+  const bool is_done = work.wait_for(moment) == std::future_status::ready;
+  PyEval_RestoreThread(state);
+  return is_done;
+}
+
+/// Python runs its signal handlers only on the calling thread, so another does the work, and this one watches.
+std::string answer(const std::vector<std::string>& words) {
+  std::packaged_task<std::string(std::stop_token)> task([&](std::stop_token end) {
+    interruption = std::move(end);
     return answer_to(words);
   });
+  std::future<std::string> work = task.get_future();
+  // However this function is left, the thread is asked to end, and awaited.
+  const std::jthread thread([&](std::stop_token end) { task(std::move(end)); });
   for (bool is_done = false; !is_done;) {
-    {
-      const py::gil_scoped_release released;
-      is_done = work.wait_for(moment) == std::future_status::ready;
-    }
+    is_done = wait_unlocked(work);
     // Also once it is done: a terminal's Ctrl-C ends the engine too, and that failure is not the cause.
-    if (PyErr_CheckSignals() == 0) continue;
-    end.request_stop();
-    {
-      const py::gil_scoped_release released;
-      work.wait();
-    }
-    throw py::error_already_set();
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
   }
   return work.get();
 }
@@ -63,6 +67,8 @@ void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-v
   } catch (const CheckFailed& error) {
     set_python_error("CheckFailed", error);
   } catch (const Error& error) {
+    set_python_error("Error", error);
+  } catch (const engine::EngineFailed& error) {
     set_python_error("Error", error);
   }
 }
@@ -96,7 +102,7 @@ PYBIND11_MODULE(_core, module) {
   using namespace fusesim;
   py::register_local_exception_translator(translate);
   module.attr("version") = FUSESIM_VERSION;
-  module.def("answer", answer);
+  module.def("answer", [](const std::vector<std::string>& words) { return py::bytes(answer(words)); });
   module.def("look_for_programs_in", look_for_programs_in);
   define_schedule(module);
 }

@@ -7,7 +7,7 @@
 namespace fusesim {
 
 /// One line of `width` cells for each track. A cell shows what fills most of it: '#' compute, '=' communication,
-/// '.' a wait, '^' the host launching.
+/// 'm' a copy, '.' a wait, '^' the host launching.
 std::string to_text_timeline(const RankTimeline& rank, int width);
 
 }  // namespace fusesim

@@ -10,7 +10,7 @@ namespace fusesim::viewer {
 /// The stretch of time that is in view, across the timeline's width. Places are shares of that width.
 class Camera {
  public:
-  /// It never strays further than this from the middle of the view.
+  /// The middle of the view stays within these.
   void set_bounds(Range bounds) { bounds_ = bounds; }
 
   /// With a margin on each side.

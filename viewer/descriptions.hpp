@@ -11,7 +11,7 @@ struct Description {
   std::vector<std::pair<std::string, std::string>> facts;
 };
 
-/// To three digits, down to nanoseconds.
+/// To four digits, down to nanoseconds.
 std::string duration_text(int64_t nanoseconds);
 
 /// With `in_full`, also its whole name and all that the trace recorded of it.

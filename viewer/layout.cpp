@@ -41,7 +41,7 @@ class Placer {
     const float first = top + padding_of(row, viewport_);
     if (key.kind == Kind::path) add(run.path_lane, key.run, first);
     if (key.kind == Kind::rank) add(run.ranks[key.rank].phases, key.run, first);
-    if (key.kind == Kind::counter) add(run.ranks[key.rank].counters[key.index].lane, key.run, first);
+    if (key.kind == Kind::counter) add(run.ranks[key.rank].counters[key.index], key.run, first);
     for (int depth = 0; key.kind == Kind::track && depth < row.lanes; ++depth) {
       add(run.ranks[key.rank].tracks[key.index][depth], key.run, first + static_cast<float>(depth) * viewport_.line);
     }

@@ -50,7 +50,7 @@ Lane lane_of(const CriticalPath& path) {
   return Lane(std::move(items));
 }
 
-CounterLane lane_of(const Counter& counter, int64_t end_ns) {
+Lane lane_of(const Counter& counter, int64_t end_ns) {
   double most = counter.name.ends_with("% busy") ? 100 : 0;
   for (const auto& [time, value] : counter.samples) most = std::max(most, value);
   std::vector<Item> items;
@@ -59,49 +59,7 @@ CounterLane lane_of(const Counter& counter, int64_t end_ns) {
     const int64_t until = index + 1 < counter.samples.size() ? counter.samples[index + 1].first : end_ns;
     if (value > 0 && until > time) items.push_back(item_of({time, until}, index, 0, value / most));
   }
-  return {Lane(std::move(items)), most};
-}
-
-/// A sum from all ranks comes to the rank that has the slice, and what goes to all leaves from there.
-void add_traffic(const Timeline& timeline, int rank, const Slice& slice,
-                 std::map<std::pair<int, int>, int64_t>& traffic) {
-  constexpr int64_t most_peers = 4096;
-  const auto number = [&](std::string_view key) { return timeline.details.number(slice.details, key, 0); };
-  const std::vector<std::string> each = split(timeline.details.value(slice.details, "bytes to each"), " :");
-  for (size_t index = 0; index + 1 < each.size(); index += 2) {
-    const int64_t peer = std::strtoll(each[index].c_str(), nullptr, 10);
-    if (peer >= 0 && peer < most_peers)
-      traffic[{rank, peer}] += std::strtoll(each[index + 1].c_str(), nullptr, 10) % (int64_t{1} << 50);
-  }
-  if (!each.empty()) return;
-  const int64_t stride = std::clamp<int64_t>(number("group stride"), 1, most_peers);
-  const Range group =
-      number("group size") > 0
-          ? Range{0, std::min(number("group size"), most_peers)}.shifted(number("group start") % (1 << 20))
-          : Range{0, std::clamp<int64_t>(timeline.world_size, std::ssize(timeline.ranks),
-                                         std::max(most_peers, std::ssize(timeline.ranks)))};
-  for (const bool sends : {false, true}) {
-    const int64_t named = number(sends ? "to" : "from") % (1 << 20);
-    const Range peers = named < 0 ? group : Range{named, named + 1};
-    for (int64_t index = 0; index < peers.size(); ++index) {
-      const auto peer = static_cast<int>(peers.begin + index * stride);
-      if (peer != rank && peer >= 0 && number("bytes") > 0)
-        traffic[sends ? std::pair(rank, peer) : std::pair(peer, rank)] += number("bytes");
-    }
-  }
-}
-
-/// Gives the ranks of a folded run the traffic of those that stand for them.
-void unfold_traffic(const Timeline& timeline, std::map<std::pair<int, int>, int64_t>& traffic) {
-  constexpr int most_ranks = 512;
-  const auto period = static_cast<int>(timeline.ranks.size());
-  const int ranks = timeline.world_size;
-  if (ranks <= period) return;
-  const auto folded = std::exchange(traffic, {});
-  for (int shift = 0; ranks <= most_ranks && shift < ranks; shift += period) {
-    for (const auto& [pair, bytes] : folded)
-      traffic[{(pair.first + shift) % ranks, (pair.second + shift) % ranks}] = bytes;
-  }
+  return Lane(std::move(items));
 }
 
 }  // namespace

@@ -6,18 +6,14 @@
 #include "fusesim/traces/analysis/critical_path.hpp"
 #include "fusesim/traces/analysis/figures.hpp"
 #include "fusesim/viewer/lane.hpp"
+#include "fusesim/viewer/traffic.hpp"
 
 namespace fusesim::viewer {
 
-struct CounterLane {
-  Lane lane;  ///< Its first shade is the value over `most`.
-  double most = 0;
-};
-
 struct RankLanes {
   Lane phases;                            ///< Shades: compute, overlapped, exposed, exposed by a late peer.
-  std::vector<std::vector<Lane>> tracks;  ///< One for each depth. Shades: all else, communication.
-  std::vector<CounterLane> counters;
+  std::vector<std::vector<Lane>> tracks;  ///< One for each depth. Shades: all else, communication, copies.
+  std::vector<Lane> counters;             ///< Their one shade is the value over the highest.
   RankFigures figures;
 };
 
@@ -36,7 +32,7 @@ struct Run {
   std::set<SliceId> on_path;
   std::vector<KernelTotal> kernels;
   std::vector<Straggler> stragglers;
-  std::map<std::pair<int, int>, int64_t> traffic;  ///< Bytes from one rank to another, in fusesim's own traces.
+  Traffic traffic;
 };
 
 using Runs = std::vector<std::shared_ptr<const Run>>;

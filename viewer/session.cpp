@@ -1,5 +1,6 @@
 #include "fusesim/viewer/session.hpp"
 
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/traces/read/read_trace.hpp"
 
@@ -39,7 +40,8 @@ void Session::open(const std::vector<std::string>& paths, bool to_compare) {
   loads_second_ = to_compare && !browser.scene.runs().empty();
   std::packaged_task<std::shared_ptr<const Run>()> task([this, paths] { return load_run(paths, patterns_); });
   loading_ = task.get_future();
-  loader_ = std::jthread([this, task = std::move(task)]() mutable {
+  loader_ = std::jthread([this, task = std::move(task)](std::stop_token end) mutable {
+    interruption = std::move(end);
     task();
     wake();
   });

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/models/llm/step.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/sim/predict/predict.hpp"
@@ -157,7 +158,11 @@ Flags Question::all_flags() const {
   return all;
 }
 
-WhatIf::WhatIf(std::function<void()> wake) : wake_(std::move(wake)), thread_([this] { serve(); }) {}
+WhatIf::WhatIf(std::function<void()> wake)
+    : wake_(std::move(wake)), thread_([this](std::stop_token end) {
+        interruption = std::move(end);
+        serve();
+      }) {}
 
 WhatIf::~WhatIf() {
   {
@@ -165,7 +170,6 @@ WhatIf::~WhatIf() {
     is_closing_ = true;
   }
   changed_.notify_all();
-  thread_.join();
 }
 
 void WhatIf::ask(Question question) {

@@ -81,7 +81,7 @@ class WhatIf {
   std::optional<Outcome> news_;
   bool is_working_ = false;
   bool is_closing_ = false;
-  std::thread thread_;
+  std::jthread thread_;
 };
 
 }  // namespace fusesim::viewer

@@ -1,8 +1,8 @@
 #include "fusesim/kernels/cpu/cpu_cases.hpp"
 
 #include <cblas.h>
-#include <sched.h>
 
+#include "fusesim/base/cores.hpp"
 #include "fusesim/kernels/bench/kernel_cases.hpp"
 #include "fusesim/kernels/cpu/cpu_kernels.hpp"
 #include "fusesim/models/ops/query.hpp"
@@ -12,11 +12,6 @@ namespace {
 
 constexpr std::array<int64_t, 6> message_sizes{4 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20};
 constexpr GemmShape probe_gemm{1024, 1024, 1024};
-
-int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
 
 int ranks_of(const Backend& backend) { return std::max(backend.processes(), 2); }
 

@@ -10,8 +10,6 @@
 namespace fusesim::kernels {
 namespace {
 
-float* floats_of(const Matrix& matrix) { return reinterpret_cast<float*>(matrix.data); }
-
 int stride_of(const Matrix& matrix) { return static_cast<int>(std::max(matrix.stride, matrix.columns)); }
 
 size_t row_bytes(const Matrix& matrix) { return matrix.columns * bytes_of(matrix.dtype); }

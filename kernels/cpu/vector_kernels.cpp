@@ -71,7 +71,6 @@ void add_mixed_row(std::span<const Matrix> terms, int64_t row, const Matrix& out
 void sum(std::span<const Matrix> terms, const Matrix& out) {
   const bool one_dtype = std::ranges::all_of(terms, [&](const Matrix& term) { return term.dtype == out.dtype; });
   // Only the usual conversions get a loop of their own.
-  const auto is_wide_float = [](DType dtype) { return bytes_of(dtype) > 1 && !is_integer(dtype); };
   const auto each_row = [&]<typename In, typename Out>(In /*from*/, Out /*to*/) HWY_ATTR {
     for (int64_t row = 0; row < out.rows; ++row) add_row<In, Out>(terms, row, out);
   };

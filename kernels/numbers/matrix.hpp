@@ -33,6 +33,8 @@ inline Matrix packed(std::byte* data, int64_t rows, int64_t columns, DType dtype
   return {data, rows, columns, columns, dtype};
 }
 
+inline float* floats_of(const Matrix& matrix) { return reinterpret_cast<float*>(matrix.data); }
+
 using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
 /// A packed matrix with its memory.

@@ -1,11 +1,7 @@
 #include "fusesim/kernels/run/local_work.hpp"
 
 namespace fusesim::kernels {
-namespace {
-
-float* floats_of(const Matrix& matrix) { return reinterpret_cast<float*>(matrix.data); }
-
-}  // namespace
+namespace {}  // namespace
 
 Matrix LocalWork::kept(const void* owner, int number, int64_t rows, int64_t columns, DType dtype) {
   Tensor& tensor = kept_[{owner, number}];

@@ -6,8 +6,8 @@
 
 namespace fusesim::kernels {
 
-/// Messages between the processes that `mpirun` started: the only code that includes MPI. Messages from one process
-/// arrive in order. Nothing moves but within `poll`. Not for several threads at once.
+/// Messages between the processes that `mpirun` started: the only code of the executors that includes MPI. Messages
+/// from one process arrive in order. Nothing moves but within `poll`. Not for several threads at once.
 class Postbox {
  public:
   struct Letter {

@@ -80,7 +80,7 @@ void read_collective(const Json& entry, const Json& tensor, TestCase& result) {
   const std::string shape = shape_at(tensor, "shape");
   const Tile size = at_place("shape", [&] { return parse_sides(shape, largest_dimension); });
   const std::string two_shot = lower_case(text_at(entry.at("params"), "use_two_shot"));
-  if (two_shot == "true" || two_shot == "1") result.choices["algorithm"] = "two-shot";
+  if (!two_shot.empty() && parse_truth(two_shot)) result.choices["algorithm"] = "two-shot";
   if (result.op == "ar-add-ar") {
     result.flags.insert({{"tokens", std::to_string(size.rows)}, {"hidden", std::to_string(size.columns)}});
   } else {
@@ -102,7 +102,8 @@ void read_moe(const Json& params, TestCase& result) {
     result.flags["shared-ranks"] = std::to_string(count_at(params, "shared_expert_num", 0));
   result.choices = {{"dispatch", "low-latency"}};
   const std::string version = lower_case(text_at(params, "use_v2"));
-  if (result.op == "moe-combine") result.choices["combine-version"] = version == "1" || version == "true" ? "2" : "1";
+  if (result.op == "moe-combine")
+    result.choices["combine-version"] = !version.empty() && parse_truth(version) ? "2" : "1";
 }
 
 void read_attention(const Json& params, TestCase& result) {

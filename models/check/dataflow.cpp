@@ -5,10 +5,18 @@
 #include <iterator>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/base/text.hpp"
 
 namespace fusesim::checking {
 namespace {
+
+/// A sum that is added to itself again and again doubles each time.
+void require_few_terms(size_t count) {
+  constexpr size_t most_terms = 200'000;
+  check_interruption();
+  if (count > most_terms) fail("an element is a sum of more than {} terms, which are too many to check", most_terms);
+}
 
 // The first three expressions. What is computed from unwritten memory is spoilt, and not reported again.
 constexpr int unwritten = 0;
@@ -236,7 +244,9 @@ Dataflow::Term Dataflow::term_of(const Contribution& part, int64_t top, int64_t 
 }
 
 bool Dataflow::collect_terms(Value value, std::vector<Term>& terms) const {  // NOLINT(misc-no-recursion)
+  size_t visited = 0;
   for (std::vector<Value> open{value}; !open.empty();) {
+    require_few_terms(std::max(++visited, terms.size()));
     const Value next = open.back();
     open.pop_back();
     const Expression& expression = expressions_[next.expression];
@@ -266,6 +276,7 @@ bool Dataflow::collect_products(Value value, std::vector<Term>& terms) const {  
   std::vector<Term> weights;
   if (!collect_terms(product.left, inputs) || !collect_terms(product.right, weights)) return false;
   for (const Term& input : inputs) {
+    require_few_terms(terms.size() + weights.size());
     for (const Term& weight : weights) {
       if (!input.is_plain() || !weight.is_plain())
         fail("check cannot follow a product of results that no promise names");

@@ -4,18 +4,28 @@
 
 #include <algorithm>
 
+#include "fusesim/base/error.hpp"
+
 namespace fusesim::checking {
 
 Ordering::Ordering(Context& context) : context_(context), clock_at_signal_(context.ranks()) {
+  constexpr size_t most_clock_entries = size_t{1} << 27U;
+  size_t signals = 0;
   for (int rank = 0; rank < context.ranks(); ++rank) {
     const Program& program = context.program(rank);
     first_lane_.push_back(static_cast<int>(lanes_.size()));
-    lanes_.resize(lanes_.size() + program.streams, {.rank = rank});
+    // Clocks grow with the square of the lanes, so a stream without tasks gets none.
+    std::vector<int>& lane_of_stream = lane_of_stream_.emplace_back(program.streams, -1);
     for (int index = 0; index < std::ssize(program.tasks); ++index) {
       const TaskId id{rank, index};
+      if (int& lane = lane_of_stream[static_cast<int>(program.tasks[index].stream)]; lane < 0) {
+        lane = static_cast<int>(lanes_.size());
+        lanes_.push_back({.rank = rank});
+      }
       lanes_[lane_of(id)].tasks.push_back(index);
       const auto signal = signal_of(program.tasks[index]);
       if (!signal) continue;
+      ++signals;
       for (const int target : context.ranks_in(signal->to, signal->group)) {
         Counter& counter = counters_[{target, signal->flag}];
         counter.senders[lane_of(id)].push_back(id);
@@ -23,6 +33,9 @@ Ordering::Ordering(Context& context) : context_(context), clock_at_signal_(conte
       }
     }
   }
+  first_lane_.push_back(static_cast<int>(lanes_.size()));
+  if ((signals + lanes_.size()) * lanes_.size() > most_clock_entries)
+    fail("{} signals among {} streams are too many to check; use fewer ranks or chunks", signals, lanes_.size());
   for (Lane& lane : lanes_) lane.clock.assign(lanes_.size(), -1);
 }
 
@@ -95,13 +108,13 @@ bool Ordering::precedes(TaskId earlier, TaskId later) const {
 }
 
 bool Ordering::has_begun(int rank, TaskId later) const {
-  const auto first = lanes_[lane_of(later)].clock.begin() + first_lane_[rank];
-  return std::any_of(first, first + context_.program(rank).streams, [](int last_ended) { return last_ended >= 0; });
+  const auto clock = lanes_[lane_of(later)].clock.begin();
+  return std::any_of(clock + first_lane_[rank], clock + first_lane_[rank + 1],
+                     [](int last_ended) { return last_ended >= 0; });
 }
 
 bool Ordering::precedes_end(TaskId earlier, int rank) const {
-  const auto first = lanes_.begin() + first_lane_[rank];
-  return std::any_of(first, first + context_.program(rank).streams,
+  return std::any_of(lanes_.begin() + first_lane_[rank], lanes_.begin() + first_lane_[rank + 1],
                      [&](const Lane& lane) { return lane.clock[lane_of(earlier)] >= earlier.index; });
 }
 

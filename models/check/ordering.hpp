@@ -42,13 +42,14 @@ class Ordering {
     int raised = 0;
   };
 
-  int lane_of(TaskId id) const { return first_lane_[id.rank] + static_cast<int>(context_.task(id).stream); }
+  int lane_of(TaskId id) const { return lane_of_stream_[id.rank][static_cast<int>(context_.task(id).stream)]; }
   bool advance(Lane& lane, const std::function<void(TaskId)>& visit);
   void learn_from_signals(Lane& lane, const Counter& counter, int count) const;
   void report_deadlock(const Lane& lane);
 
   Context& context_;
-  std::vector<int> first_lane_;
+  std::vector<int> first_lane_;  ///< Of each rank, and then their count.
+  std::vector<std::vector<int>> lane_of_stream_;
   std::vector<Lane> lanes_;
   std::map<std::pair<int, Flag>, Counter> counters_;
   std::vector<std::map<int, Clock>> clock_at_signal_;  ///< By rank and task.

@@ -149,11 +149,9 @@ KernelCost modelled_gemm_cost(const System& system, GemmShape shape, GemmTypes t
   const Tiling tiling = best_tiling(system, shape, types);
   const double memory_rate = device.memory_bandwidth * model.memory_efficiency;
   const Seconds memory(bytes / memory_rate);
-  const auto [shorter, longer] = std::minmax(tiling.time, memory);
-  const Seconds blended = longer * std::pow(1 + std::pow(shorter / longer, model.blend), 1 / model.blend);
   const double quantised_bytes = types.quantises ? m * k * model.input_passes : 0;
   const KernelCost cost{.startup = model.startup,
-                        .busy = blended + Seconds(quantised_bytes / memory_rate),
+                        .busy = blended({tiling.time, memory}, model.blend) + Seconds(quantised_bytes / memory_rate),
                         .sms = device.sms * tiling.occupancy,
                         .memory_bytes = bytes + quantised_bytes,
                         .bound = memory > tiling.time ? Bound::memory : Bound::compute};
@@ -202,6 +200,13 @@ KernelCost gemm_cost(const System& system, const Gemm& gemm, GemmTypes types) {
   return within_limits(cost, system.device, flops, types.input);
 }
 
+Seconds blended(std::initializer_list<Seconds> parts, double power) {
+  const Seconds longest = std::max(parts);
+  double powers = 0;
+  for (const Seconds part : parts) powers += std::pow(part / longest, power);
+  return longest * std::pow(powers, 1 / power);
+}
+
 GroupedShape grouped_shape(const Gemm& gemm) {
   GroupedShape shape{.alignment = gemm.alignment};
   const Region* last = nullptr;
@@ -245,9 +250,7 @@ KernelCost grouped_gemm_cost(const System& system, const GroupedShape& shape, Ge
       model.tile_latency * real(bands * divide_up(shape.n, tile_side)) / device.sms;
   const Seconds one_tile = model.step_latency * real(divide_up(shape.k, k_step));
   const Seconds longest = std::max({memory, compute, one_tile});
-  double powers = 0;
-  for (const Seconds part : {memory, compute, one_tile}) powers += std::pow(part / longest, model.blend);
-  if (device.tiles) cost.busy = longest * std::pow(powers, 1 / model.blend);
+  if (device.tiles) cost.busy = blended({memory, compute, one_tile}, model.blend);
   cost.bound = longest == compute ? Bound::compute : longest == memory ? Bound::memory : Bound::latency;
   return within_limits(cost, device, 2 * real(rows) * n * k, types.input);
 }

@@ -9,6 +9,11 @@ enum class Bound : uint8_t { compute, memory, link, network, latency, launch };
 
 inline constexpr std::array bound_names{"compute", "memory", "link", "network", "latency", "launch"};
 
+inline const char* name_of(Bound bound) { return bound_names.at(static_cast<size_t>(bound)); }
+
+/// The time of parts that overlap: their sum for a `power` of 1, and the nearer the longest, the higher that is.
+Seconds blended(std::initializer_list<Seconds> parts, double power);
+
 /// What a kernel takes when it runs alone, and what it holds meanwhile.
 struct KernelCost {
   Seconds startup{};        ///< Holds nothing.

@@ -60,11 +60,10 @@ KernelCost attention_cost(const System& system, const AttentionCall& call) {
   const Seconds memory(bytes / (device.memory_bandwidth * model.memory_efficiency));
 
   const Seconds longest = std::max({compute, one_tile, memory});
-  double powers = 0;
-  for (const Seconds part : {compute, one_tile, memory}) powers += std::pow(part / longest, model.blend);
   const double learned = shape.latent ? 1 : system.correction(attention_key(call.family()), call.point());
-  const Seconds busy = std::max(longest * std::pow(powers, 1 / model.blend) * learned, Seconds(shape.flops() / peak)) *
-                       (call.is_backward ? backward_factor : 1);
+  const Seconds busy =
+      std::max(blended({compute, one_tile, memory}, model.blend) * learned, Seconds(shape.flops() / peak)) *
+      (call.is_backward ? backward_factor : 1);
   return {.startup = model.startup * learned,
           .busy = busy,
           .sms = real(device.sms),

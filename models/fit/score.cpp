@@ -8,8 +8,6 @@
 namespace fusesim {
 namespace {
 
-constexpr double no_clear_gain = 0.03;
-
 template <typename Measure>
 std::vector<Sample> weighted(std::span<const Comparison> comparisons, const Measure& measure) {
   std::vector<std::string> sources;
@@ -53,7 +51,7 @@ Score score(std::span<const Comparison> comparisons) {
   for (const Comparison& row : comparisons) {
     if (!row.measured_speedup || !row.predicted_speedup) continue;
     fused.push_back(row);
-    if (std::abs(*row.measured_speedup - 1) <= no_clear_gain) continue;
+    if (std::abs(*row.measured_speedup - 1) <= clear_gain) continue;
     ++result.verdicts;
     if ((*row.predicted_speedup > 1) == (*row.measured_speedup > 1)) ++result.right_verdicts;
   }

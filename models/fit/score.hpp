@@ -8,6 +8,9 @@
 
 namespace fusesim {
 
+/// A gain or loss below this is no verdict.
+inline constexpr double clear_gain = 0.03;
+
 /// A prediction beside its measurement.
 struct Comparison {
   std::string source;

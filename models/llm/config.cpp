@@ -63,6 +63,7 @@ class Config {
 
   bool lists(const char* key, int64_t number) const {
     const Json* list = find({key});
+    if (list != nullptr && std::ssize(*list) > most_layers) fail("{} lists more than {} layers", key, most_layers);
     return list != nullptr && list->is_array() && std::ranges::count(*list, Json(number)) > 0;
   }
 

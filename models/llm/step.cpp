@@ -235,8 +235,8 @@ Step read_step(const Flags& flags, Query& query) {
 }
 
 std::vector<Choice> choices_of(const Step& step) {
-  const std::vector<std::string> gathers{"serial", "ring", "tile-signal", "comm-sms", "chunked"};
-  const std::vector<std::string> scatters{"serial", "ring", "epilogue", "tile-signal", "wave-group", "chunked"};
+  const std::vector<std::string> gathers = fusion_options("ag-gemm");
+  const std::vector<std::string> scatters = fusion_options("gemm-rs");
   const bool has_dense = std::ranges::any_of(step.kinds, [](const LayerKind& kind) { return !kind.layer.has_experts; });
   std::vector<Choice> choices;
   for (const auto& [first, second] : {std::pair{"qkv", "attention-out"}, {"mlp-up", "mlp-down"}}) {
@@ -248,7 +248,7 @@ std::vector<Choice> choices_of(const Step& step) {
   }
   if (step.tp > 1 && !step.is_sequence_parallel) {
     choices.push_back({"all-reduce", {"serial", "fused", "split", "wave-group", "chunked", "comm-sms"}});
-    if (step.trains()) choices.push_back({"all-reduce-backward", {"serial", "chunked", "wave-group", "comm-sms"}});
+    if (step.trains()) choices.push_back({"all-reduce-backward", fusion_options("gemm-ar")});
   }
   if (step.ep > 1) choices.push_back({"experts", {"serial", "two-batch", "fused", "chunked"}});
   if (step.trains() && step.dp > 1) choices.push_back({"data-parallel", {"serial", "overlapped"}});

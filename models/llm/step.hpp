@@ -61,7 +61,7 @@ struct Step {
   AttentionShape attention(const Requests& some, Architecture::Layer layer) const;
 };
 
-/// Those that the config and the layout give: the dtype and the ranks.
+/// Those that the layout gives: the ranks, and tp.
 Flags implied_step_flags(const Flags& flags);
 Step read_step(const Flags& flags, Query& query);
 

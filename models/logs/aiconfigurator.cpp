@@ -63,11 +63,13 @@ Objection read_collective(const TableRow& row, Collective collective, Measuremen
 /// Kernels for the same dtype differ by up to three times, so a fit takes the one that most rows timed.
 using KernelOf = std::map<std::string, std::string>;
 
+std::string kernel_key(const TableRow& row) { return row.text("moe-dtype") + row.text("kv-cache-dtype"); }
+
 KernelOf usual_kernels(const CsvTable& table) {
   std::map<std::pair<std::string, std::string>, int> rows;
   KernelOf usual;
   for (const CsvRow& cells : table.rows) {
-    const std::string dtype = TableRow(table, cells).text("moe-dtype") + TableRow(table, cells).text("kv-cache-dtype");
+    const std::string dtype = kernel_key({table, cells});
     if (dtype.empty()) continue;
     const std::string kernel = TableRow(table, cells).text("kernel-source");
     if (++rows[{dtype, kernel}] > rows[{dtype, usual[dtype]}]) usual[dtype] = kernel;
@@ -81,7 +83,7 @@ Objection read_experts(const TableRow& row, const KernelOf& usual, Measurement& 
   if (row.text("distribution") != "balanced") return "its routing was drawn at random, and is not recorded";
   if (row.count("moe-ep-size") != 1)
     return "its kernels also pass over other ranks' rows, which a dispatch would not bring";
-  if (row.text("kernel-source") != usual.at(row.text("moe-dtype")))
+  if (row.text("kernel-source") != usual.at(kernel_key(row)))
     return "it timed another kernel than most rows of its dtype";
   result.op = "moe";
   result.flags = {
@@ -100,7 +102,7 @@ Objection read_attention(const TableRow& row, const KernelOf& usual, Measurement
   const auto dtype = dtype_named(row.text("attn-dtype"));
   const auto key_dtype = dtype_named(row.text("kv-cache-dtype"));
   if (!dtype || !key_dtype) return "fusesim does not have its dtype";
-  if (row.text("kernel-source") != usual.at(row.text("kv-cache-dtype")))
+  if (row.text("kernel-source") != usual.at(kernel_key(row)))
     return "it timed another kernel than most rows of its dtype";
   if (!row.text("beam-width").empty() && row.count("beam-width") != 1) return "it timed a beam search";
   result.op = "attention";

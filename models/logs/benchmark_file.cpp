@@ -29,7 +29,7 @@ void read_entry(const Json& entry, MeasurementFile& file, std::set<std::string>&
   const std::string name = entry.at("name");
   const std::vector<std::string> parts = split(name, "/");
   Measurement row{.place = fmt::format("{}: {}", file.path, printable(name)), .op = parts.empty() ? "" : parts.front()};
-  // Files of `bench` from before attention was an op name its sizes otherwise.
+  // Stored files of `bench` may hold an attention whose sizes are not those of the op.
   if (name.find("/positions:") != std::string::npos) row.op += " in an older form";
   const bool is_op = std::ranges::count(all_ops(), row.op, &Op::name) > 0;
   if (!is_op && std::ranges::count(probe_names, row.op) == 0) {

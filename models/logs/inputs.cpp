@@ -6,6 +6,7 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/files.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/models/logs/measurement_table.hpp"
 #include "fusesim/models/logs/readers.hpp"
 
 namespace fusesim {
@@ -36,7 +37,8 @@ void read_text(std::string_view text, const LogHints& hints, MeasurementFile& fi
   if (!file.formats.empty() || !file.faults.empty()) return;
   fail(
       "{}: it holds no rows of nccl-tests, rccl-tests, hccl_test, p2pBandwidthLatencyTest or nvidia-smi topo -m, "
-"and no header line with a column named 'op'", file.path);
+      "and no header line with a column named 'op'",
+      file.path);
 }
 
 }  // namespace

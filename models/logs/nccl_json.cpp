@@ -56,6 +56,7 @@ bool read_nccl_json(const Json& document, const LogHints& hints, MeasurementFile
   // Only the first device of each process is listed.
   const auto a_process =
       static_cast<int>(std::clamp(config.value("ngpus", 1.0) * config.value("nthreads", 1.0), 1.0, 64.0));
+  if (run.devices.size() * a_process > most_ranks) fail("it lists more than {} devices", most_ranks);
   for (size_t index = 0, processes = run.devices.size(); run.devices.size() < processes * a_process; ++index) {
     NcclDevice next = run.devices[index];
     ++next.rank;

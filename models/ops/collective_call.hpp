@@ -65,8 +65,8 @@ class Call {
 /// Returns once every rank's input may be read.
 void await_inputs(Call& call);
 
-// Each of these is in the file of its name. A reduction returns the buffers whose boxes, added to the input's, give
-// the sum of the rank's own block. A gather begins with that block in place.
+// rings.cpp, halving.cpp and tree.cpp define these. A reduction returns the buffers whose boxes, added to the input's,
+// give the sum of the rank's own block. A gather begins with that block in place.
 
 std::vector<Region> ring_reduce(Call& call, const Blocks& in);
 void ring_gather(Call& call, const Blocks& out);

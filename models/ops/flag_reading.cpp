@@ -13,11 +13,7 @@ std::optional<size_t> parse_choice(const Flags& flags, const std::string& name,
 }
 
 std::optional<bool> parse_yes_or_no(const Flags& flags, const std::string& name) {
-  // As programs write them into tables.
-  const std::string word = flags.contains(name) ? lower_case(flags.at(name)) : "";
-  if (word == "1" || word == "0" || word == "true" || word == "false") return word == "1" || word == "true";
-  const auto choice = parse_choice(flags, name, {"no", "yes", "false", "true"});
-  return choice ? std::optional(*choice % 2 == 1) : std::nullopt;
+  return parse_flag(flags, name, [](const std::string& text) { return parse_truth(text); });
 }
 
 Tile parse_sides(const std::string& text, int64_t most) {

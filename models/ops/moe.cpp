@@ -32,6 +32,10 @@ class Layer {
         experts_(weights("", routing_.slots_a_rank(), query.sizes.at("ffn") / routing_.request().tp)),
         terms_(b.wants_promises() ? x_.rows.end : 0) {
     if (query.experts.shared > 0) shared_ = weights("shared_", 1, query.experts.shared * query.sizes.at("ffn"));
+    // Each batch keeps a count for every pair of ranks.
+    constexpr size_t most_pairs = size_t{1} << 24U;
+    if (cuts.size() * b.ranks() * b.ranks() > most_pairs)
+      throw TooLarge(fmt::format("{} chunks on {} ranks are too many; use fewer --chunks", cuts.size(), b.ranks()));
     for (const Cut& cut : cuts) batches.push_back(&Batch::of(routing_, b.placement(), direct, cut));
   }
 

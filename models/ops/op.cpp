@@ -51,6 +51,24 @@ std::vector<const ScheduleKind*> schedules_to_compare(const Query& query) {
   return kinds;
 }
 
+std::vector<const ScheduleKind*> schedules_asked(const Query& query) {
+  return query.schedule != nullptr ? std::vector{query.schedule} : schedules_to_compare(query);
+}
+
+std::vector<std::string> fusion_options(std::string_view op) {
+  // Of schedules that tie, the earlier is taken.
+  const std::vector<std::string> preferred =
+      op == "gemm-ar" ? std::vector<std::string>{"serial", "chunked", "wave-group"}
+                      : std::vector<std::string>{"serial", "ring", "epilogue", "tile-signal", "comm-sms", "wave-group"};
+  std::vector<std::string> options;
+  for (const ScheduleKind& kind : find_op(op).schedules) {
+    if (!kind.only_on_ascend) options.push_back(kind.name);
+  }
+  std::ranges::stable_sort(
+      options, {}, [&](const std::string& name) { return std::ranges::find(preferred, name) - preferred.begin(); });
+  return options;
+}
+
 Regions embed_op(Builder& b, std::string_view name, Group group, Query part, std::string_view schedule,
                  const Regions& inputs) {
   part.placement = placement_of(group, b.placement());

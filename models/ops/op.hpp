@@ -76,6 +76,12 @@ const ScheduleKind& find_schedule(const Op& op, std::string_view name);
 /// `serial` and the schedule that the query names, or else all that suit its system. A user's own meets all.
 std::vector<const ScheduleKind*> schedules_to_compare(const Query& query);
 
+/// The schedule that the query names alone, or else all that suit its system.
+std::vector<const ScheduleKind*> schedules_asked(const Query& query);
+
+/// The options of a Choice for a fused GEMM op: `serial`, the usual one, and all others that are not only on request.
+std::vector<std::string> fusion_options(std::string_view op);
+
 /// Past this, uneven shares are padded, so that the schedule folds.
 inline constexpr int most_ranks_with_uneven_shares = 512;
 

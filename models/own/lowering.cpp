@@ -8,14 +8,14 @@ namespace fusesim {
 namespace {
 
 /// A tree all-reduce works on the streams above its own. Sharing those would order steps that the user has not.
-int stream_spacing(const std::vector<own::Step>& steps) {
-  constexpr int room_for_a_tree = 16;
-  int highest = 0;
-  for (const own::Step& step : steps) highest = std::max(highest, step.stream);
-  const auto needs_room = [&](const own::Step& step) {
-    return std::holds_alternative<own::AllReduce>(step.work) && step.stream < highest;
-  };
-  return std::ranges::any_of(steps, needs_room) ? room_for_a_tree : 1;
+std::array<Stream, own::most_streams> streams_for(const std::vector<own::Step>& steps) {
+  std::array<bool, own::most_streams> all_reduces{};
+  for (const own::Step& step : steps) all_reduces.at(step.stream) |= std::holds_alternative<own::AllReduce>(step.work);
+  std::array<Stream, own::most_streams> streams{};
+  for (size_t number = 1; number < streams.size(); ++number)
+    streams.at(number) =
+        Stream{static_cast<int>(streams.at(number - 1)) + (all_reduces.at(number - 1) ? most_streams_an_op : 1)};
+  return streams;
 }
 
 }  // namespace
@@ -26,9 +26,9 @@ void OwnLowering::write() {
   for (const Promise& promise : schedule_.operands_[b_.rank()].promises) b_.promise(promise);
   flags_.resize(schedule_.flag_numbers_.size());
   for (Flag& each : flags_) each = b_.shared_flag();
-  stream_spacing_ = stream_spacing(schedule_.steps(b_.rank()));
+  streams_ = streams_for(schedule_.steps(b_.rank()));
   for (const own::Step& step : schedule_.steps(b_.rank())) {
-    stream_ = Stream{step.stream * stream_spacing_};
+    stream_ = streams_.at(step.stream);
     label_ = printable(step.label);
     if (label_.empty()) label_ = step_names()[step.work.index()];
     std::visit(*this, step.work);
@@ -77,7 +77,7 @@ void OwnLowering::operator()(const own::Signal& signal) {
   b_.then(stream_, label_, Signal{signal.to, flag(signal.flag)});
 }
 void OwnLowering::operator()(const own::Wait& wait) { b_.then(stream_, label_, Wait{flag(wait.flag), wait.count}); }
-void OwnLowering::operator()(const own::Follow& follow) { b_.order(Stream{follow.other * stream_spacing_}, stream_); }
+void OwnLowering::operator()(const own::Follow& follow) { b_.order(streams_.at(follow.other), stream_); }
 void OwnLowering::operator()(const own::Barrier& /*unused*/) { b_.barrier(stream_); }
 
 void OwnLowering::collective(const own::Box& data, const std::function<void(const Channel&)>& call) {

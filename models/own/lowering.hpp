@@ -37,7 +37,7 @@ class OwnLowering {
   Builder& b_;
   std::map<std::string, int> buffers_;
   std::vector<Flag> flags_;
-  int stream_spacing_ = 1;
+  std::array<Stream, own::most_streams> streams_{};
   int collectives_ = 0;
   Stream stream_{};  ///< Of the step at hand, as is the label.
   std::string label_;

@@ -65,10 +65,7 @@ struct ReadMember {
   void operator()(int* number) const {
     *number = static_cast<int>(parse_integer(flag_text(value), -largest_count, largest_count));
   }
-  void operator()(bool* truth) const {
-    *truth =
-        index_of_name("value", flag_text(value), std::array<std::string, 4>{"no", "yes", "false", "true"}) % 2 == 1;
-  }
+  void operator()(bool* truth) const { *truth = parse_truth(flag_text(value)); }
   void operator()(std::string* text) const { *text = flag_text(value); }
   void operator()(own::Product* product) const { read_fields(value, fields_of(*product)); }
 

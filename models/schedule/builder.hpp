@@ -10,6 +10,9 @@ namespace fusesim {
 
 inline constexpr size_t most_tasks_a_rank = 1'000'000;
 
+/// No op has more, so work that begins so many streams further up shares none with it.
+inline constexpr int most_streams_an_op = 16;
+
 /// By the names that an op gives its buffers.
 using Regions = std::map<std::string, Region, std::less<>>;
 

@@ -3,12 +3,6 @@
 #include "fusesim/models/schedule/builder.hpp"
 
 namespace fusesim {
-namespace {
-
-/// No op has more streams than this.
-constexpr int first_stream_beside = 16;
-
-}  // namespace
 
 void Builder::enter_stream(Stream stream) {
   Embedding& op = *embedding_;
@@ -33,8 +27,8 @@ Regions Builder::embed(std::string_view name, Group group, const Regions& inputs
 }
 
 void Builder::beside(const std::function<void()>& build) {
-  order(Stream::main, Stream{first_stream_beside});
-  first_stream_ = first_stream_beside;
+  order(Stream::main, Stream{most_streams_an_op});
+  first_stream_ = most_streams_an_op;
   build();
   first_stream_ = 0;
   has_work_beside_ = true;
@@ -42,7 +36,7 @@ void Builder::beside(const std::function<void()>& build) {
 
 void Builder::section(std::string_view name, double repeats, const std::function<void()>& build) {
   with_own_scratch(name, build);
-  if (std::exchange(has_work_beside_, false)) order(Stream{first_stream_beside}, Stream::main);
+  if (std::exchange(has_work_beside_, false)) order(Stream{most_streams_an_op}, Stream::main);
   program_.sections.push_back({std::string(name), program_.tasks.size(), repeats});
 }
 

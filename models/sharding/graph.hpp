@@ -103,6 +103,12 @@ struct Graph {
 /// Fails, naming the tensor and the dimension, if anything does not fit.
 Graph graph_of(const Chain& chain);
 
+using Dimensions = std::vector<int>;
+
+Dimensions counting(size_t begin, size_t end);
+/// Each of so many dimensions in a group of its own.
+std::vector<Dimensions> one_by_one(size_t count);
+
 /// `placement` is that of the output's gradient; if empty, it is placed like the output.
 void add_backward(Graph& graph, const std::string& placement);
 

@@ -11,7 +11,6 @@ namespace fusesim::sharding {
 namespace {
 
 constexpr size_t most_mesh_dimensions = 6;
-constexpr size_t most_tensor_dimensions = 8;
 
 std::string text_of(int placement) {
   return placement == replicate ? "R" : placement == partial ? "P" : fmt::format("S{}", placement);

@@ -7,6 +7,8 @@
 
 namespace fusesim::sharding {
 
+inline constexpr size_t most_tensor_dimensions = 8;  ///< Of an input. A result may have twice as many.
+
 using Shape = std::vector<int64_t>;
 using Box = std::vector<Range>;
 

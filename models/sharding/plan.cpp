@@ -49,7 +49,7 @@ void add_gathers(const ShardedPlan& plan, size_t product, std::vector<Fusion>& o
     Placements before = plan.strategies[product].inputs[exchange.input];
     before[exchange.move.dimension] = side;
     if (plan.graph->mesh.divides(plan.graph->values[node.inputs[exchange.input]].shape, before))
-      options.push_back({product, exchange, {"", {"serial", "ring", "tile-signal", "comm-sms", "chunked"}}});
+      options.push_back({product, exchange, {"", fusion_options("ag-gemm")}});
   }
 }
 
@@ -88,12 +88,7 @@ void add_sum(const ShardedPlan& plan, size_t product, std::vector<Fusion>& optio
     Placements after = plan.placements[value];
     after[exchange.move.dimension] = exchange.move.to;
     if (!graph.mesh.divides(graph.values[value].shape, after)) continue;
-    options.push_back(
-        {product,
-         exchange,
-         {"", exchange.move.to == replicate
-                  ? std::vector<std::string>{"serial", "chunked", "wave-group", "comm-sms"}
-                  : std::vector<std::string>{"serial", "ring", "epilogue", "tile-signal", "wave-group", "chunked"}}});
+    options.push_back({product, exchange, {"", fusion_options(exchange.move.to == replicate ? "gemm-ar" : "gemm-rs")}});
   }
 }
 

@@ -62,6 +62,10 @@ ShardedPlan plan_of(std::shared_ptr<const Graph> graph, const std::vector<int>& 
 Query sharded_query(const Graph& graph, Flags flags, Catalog& catalog);
 Query with_plan(Query query, ShardedPlan plan);
 
+/// The strategies and the fusions, as one word for --plan, and back.
+std::string plan_text(const Query& query);
+Query with_plan_text(const Query& machine, std::shared_ptr<const Graph> graph, const std::string& text);
+
 /// The buffer that holds a rank's part of result number `index`.
 inline std::string result_name(size_t index) { return "result " + std::to_string(index); }
 

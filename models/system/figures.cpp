@@ -225,10 +225,8 @@ const std::vector<std::string>& basis_names() {
 }
 
 size_t parse_choice(std::string_view text, const std::vector<std::string>& choices) {
-  std::string word = lower_case(text);
-  if (word == "true") word = "yes";
-  if (word == "false") word = "no";
-  return index_of_name("value", word, choices);
+  if (choices == std::vector<std::string>{"no", "yes"}) return parse_truth(text) ? 1 : 0;
+  return index_of_name("value", text, choices);
 }
 
 }  // namespace
@@ -237,7 +235,7 @@ double Figure::parse(std::string_view text, double current) const {
   const std::string word = lower_case(trim(text));
   if (!choices.empty()) return static_cast<double>(parse_choice(word, choices));
   if (word == "unlimited" && most == unlimited) return unlimited;
-  const bool is_factor = word.ends_with('x');
+  const bool is_factor = is_a_factor(word);
   const double number = is_factor ? parse_number(word.substr(0, word.size() - 1)) : parse_quantity(text, quantity);
   if (number < 0) fail("{} cannot be negative", key);
   if (number == 0 && least > 0) fail("{} cannot be zero; the least is {}", key, format(least));

@@ -31,6 +31,8 @@ const std::vector<Figure>& all_figures();
 /// Where either may stand: a figure's key has a dot, and a flag has none.
 inline bool is_a_key(std::string_view name) { return name.find('.') != std::string_view::npos; }
 
+inline bool is_a_factor(std::string_view value) { return value.ends_with('x') || value.ends_with('X'); }
+
 /// Fails with the nearest keys if there is no such figure.
 const Figure& find_figure(std::string_view key);
 

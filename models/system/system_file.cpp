@@ -55,8 +55,9 @@ std::shared_ptr<const Correction> read_correction(const std::string& key, const 
   if (correction.axes.size() != dimensions) fail("it needs {} axes", dimensions);
   for (const auto& axis : correction.axes) {
     const bool rises = std::ranges::adjacent_find(axis, std::greater_equal<>()) == axis.end();
-    if (axis.empty() || axis.size() > most_knots_an_axis || axis.front() < 1 || !rises) {
-      fail("an axis must be 1 to {} rising, positive sizes", most_knots_an_axis);
+    if (axis.empty() || axis.size() > most_knots_an_axis || axis.front() < 1 || axis.back() > int64_t{1} << 52 ||
+        !rises) {
+      fail("an axis must be 1 to {} rising sizes, from 1 to 2^52", most_knots_an_axis);
     }
   }
   if (correction.per_mille.size() != correction.knots()) {

@@ -85,7 +85,7 @@ def shard(op: File, /, **flags: object) -> Result:
 
     shard("mm", mesh=(2, 4), shapes=[(8192, 4096), (4096, 16384)], placements=["S0S0", "RS1"], backward=True)
     """
-    return call("shard", op, flags, "ops")
+    return call("shard", op, flags, "ops", in_other_process if flags.get("run") else _core.answer)
 
 
 def check(op: File | Schedule, /, **flags: object) -> Result:

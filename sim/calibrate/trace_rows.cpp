@@ -30,10 +30,7 @@ class Collector {
       std::map<SliceId, std::vector<SliceId>> kernels_of;
       timeline_.for_each_slice(rank, [&](SliceId id, const Slice& slice) {
         if (slice.kind != SliceKind::compute) return;
-        for (const SliceId op : ops_behind(timeline_, id)) {
-          const std::string& name = timeline_.names[timeline_[op].name];
-          if (name == "aten::mm" || name == "aten::addmm") return kernels_of[op].push_back(id);
-        }
+        if (const auto op = product_behind(timeline_, id)) kernels_of[*op].push_back(id);
       });
       for (const auto& [op, kernels] : kernels_of) collect_gemm(op, kernels);
     }
@@ -86,17 +83,16 @@ class Collector {
 
   void collect_gemm(SliceId op, const std::vector<SliceId>& kernels) {
     const std::string place = place_of(kernels.front());
-    const std::vector<OpInput> inputs = inputs_of(timeline_, timeline_[op]);
-    const size_t first = timeline_.names[timeline_[op].name] == "aten::addmm" ? 1 : 0;
-    if (inputs.size() < first + 2 || inputs[first].shape.size() != 2 || inputs[first + 1].shape.size() != 2) {
+    const auto factors = factors_of(timeline_, op);
+    if (!factors) {
       return file_.set_aside("the trace does not give this GEMM's shape; profile with record_shapes=True", place);
     }
-    const std::string type = lower_case(inputs[first].type);
+    const std::string type = lower_case(factors->first.type);
     const char* dtype = type.ends_with("bfloat16") ? "bf16"
                         : type.ends_with("half")   ? "fp16"
                         : type == "float"          ? "fp32"
                                                    : nullptr;
-    if (dtype == nullptr || inputs[first].elements() == 0 || inputs[first + 1].elements() == 0)
+    if (dtype == nullptr || factors->first.elements() == 0 || factors->second.elements() == 0)
       return file_.set_aside("an empty GEMM, or one of another dtype", place);
     int64_t time = 0;
     for (const SliceId id : kernels) {
@@ -109,9 +105,9 @@ class Collector {
     }
     add("gemm",
         {{"dtype", dtype},
-         {"m", std::to_string(inputs[first].shape[0])},
-         {"n", std::to_string(inputs[first + 1].shape[1])},
-         {"k", std::to_string(inputs[first].shape[1])}},
+         {"m", std::to_string(factors->first.shape[0])},
+         {"n", std::to_string(factors->second.shape[1])},
+         {"k", std::to_string(factors->first.shape[1])}},
         place, time);
   }
 

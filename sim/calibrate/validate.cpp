@@ -17,8 +17,7 @@ Compared compare_fastest(const Observation& observation, engine::Worker& worker)
   const Query& query = observation.query;
   Comparison result{observation.source, Seconds(unlimited), observation.time};
   const ScheduleKind* fastest = nullptr;
-  for (const ScheduleKind* kind :
-       query.schedule != nullptr ? std::vector{query.schedule} : schedules_to_compare(query)) {
+  for (const ScheduleKind* kind : schedules_asked(query)) {
     if (const Seconds time = predict_time(query, *kind, worker); time < result.predicted) {
       result.predicted = time;
       fastest = kind;

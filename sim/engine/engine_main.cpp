@@ -46,6 +46,8 @@ int main() {
     std::fputs("fusesim-engine is started by fusesim; run that instead\n", stderr);
     return 2;
   }
+  // A parent that ignores this hands that down, and then no child can be awaited.
+  std::signal(SIGCHLD, SIG_DFL);
   // Loading SimGrid takes as long as a hundred small simulations, so each platform lives in a fork of this process.
   std::signal(SIGTERM, [](int /*unused*/) { server > 0 ? void(kill(server, SIGKILL)) : _exit(0); });
   int status = 0;

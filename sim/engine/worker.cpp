@@ -41,7 +41,7 @@ Worker::~Worker() { stop(); }
 void Worker::start() {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    fail("cannot start the engine: {}", std::generic_category().message(errno));
+    throw EngineFailed(fmt::format("cannot start the engine: {}", std::generic_category().message(errno)));
   }
   socket_ = ends[0];
   // So that an interruption is noticed while the engine works.
@@ -60,8 +60,8 @@ void Worker::start() {
   if (failure == 0) return;
   process_ = 0;
   stop();
-  fail("cannot start the engine {}: {}; keep fusesim-engine beside fusesim", program_,
-       std::generic_category().message(failure));
+  throw EngineFailed(fmt::format("cannot start the engine {}: {}; keep fusesim-engine beside fusesim", program_,
+                                 std::generic_category().message(failure)));
 }
 
 int Worker::stop() {
@@ -70,7 +70,8 @@ int Worker::stop() {
     // It holds nothing worth saving, and may still be loading.
     shutdown(socket_, SHUT_RDWR);
     kill(process_, SIGTERM);
-    waitpid(process_, &status, 0);
+    while (waitpid(process_, &status, 0) < 0 && errno == EINTR) {
+    }
   }
   for (int* descriptor : {&socket_, &messages_}) {
     if (*descriptor >= 0) close(std::exchange(*descriptor, -1));
@@ -99,8 +100,9 @@ std::vector<Span> Worker::exchange(const Plan& plan) {
   if (!send(socket_, plan, check_interruption) || !receive(socket_, reply, check_interruption)) {
     const std::string message = first_message(messages_);
     const int status = stop();
-    fail("the engine {} stopped with {} {}{}", program_, WIFSIGNALED(status) ? "signal" : "status",
-         WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status), message);
+    throw EngineFailed(fmt::format("the engine {} stopped with {} {}{}", program_,
+                                   WIFSIGNALED(status) ? "signal" : "status",
+                                   WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status), message));
   }
   links_ = reply.header.links;
   age_ = reply.header.age;

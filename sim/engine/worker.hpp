@@ -2,12 +2,19 @@
 
 #include <sys/types.h>
 
+#include <stdexcept>
 #include <string>
 
 #include "fusesim/base/programs.hpp"
 #include "fusesim/sim/engine/plan.hpp"
 
 namespace fusesim::engine {
+
+/// The engine could not start, or died. No Error, so that no search takes it for the fault of one trial and goes on.
+class EngineFailed : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
 /// Runs plans in a process of its own, since SimGrid allows a process one platform and one clock, and aborts on errors.
 /// It renews itself when a plan outgrows it or its clock would cost precision. Not for several threads at once.
@@ -20,7 +27,7 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
-  /// Fails with what the process last said if it dies. The next call starts another.
+  /// Throws EngineFailed with what the process last said if it dies. The next call starts another.
   std::vector<Span> run(const Plan& plan);
 
  private:

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "fusesim/models/fit/score.hpp"
+
 namespace fusesim {
 namespace {
 
-/// A gain or loss below this is no verdict.
-constexpr double clear_gain = 0.03;
 /// The chance of a gain below this is not worth a prototype.
 constexpr double worthwhile_gain = 0.1;
 
@@ -57,7 +57,7 @@ std::string advice_on_overlap(const Prediction& prediction, const Losses& losses
     const bool is_sure = best.evidence != Evidence::unvalidated || prediction.query.system->exact;
     return fmt::format("Use {} ({}): it saves {} of {} ({:.2f}x), and is then bound by {}{}.", best.kind->name,
                        best.kind->shipped_by, format_time(serial.time - best.time), format_time(serial.time),
-                       best.speedup, bound_names.at(static_cast<size_t>(best.bound)),
+                       best.speedup, name_of(best.bound),
                        is_sure ? "" : "; no measurement backs this schedule, so time a prototype first");
   }
   if (most < 1 + clear_gain) {
@@ -80,7 +80,7 @@ std::string advice_on_rivals(const Prediction& prediction) {
 
 std::string advice_on_collective(const Prediction& prediction, const CollectiveCall& call) {
   const auto [algorithm, time] = fastest_algorithm(prediction.query, call);
-  const char* bound = bound_names.at(static_cast<size_t>(prediction.schedules.front().bound));
+  const char* bound = name_of(prediction.schedules.front().bound);
   if (algorithm == prediction.query.algorithm)
     return fmt::format("It is bound by {}, and no other algorithm is clearly faster.", bound);
   return fmt::format("It is bound by {}; try --algorithm {}, at about {}.", bound, name_of(algorithm),
@@ -119,12 +119,12 @@ std::string advice_for(const Prediction& prediction) {
     return "It does not fit the device; `fusesim tune model` finds a layout that does.";
   if (prediction.query.step && prediction.schedules.size() > 1 && prediction.choices.empty())
     return fmt::format("This layout has nothing to overlap. It is bound by {}.",
-                       bound_names.at(static_cast<size_t>(prediction.schedules.front().bound)));
+                       name_of(prediction.schedules.front().bound));
   if (prediction.losses) return advice_on_overlap(prediction, *prediction.losses) + advice_on_rivals(prediction);
   if (parts.collective && prediction.query.placement.ranks == 1) return "One rank has nothing to communicate.";
   if (parts.is_composite()) {
     const bool has_others = prediction.query.placement.ranks > 1 && prediction.query.op->schedules.size() > 1;
-    return fmt::format("It is bound by {}.{}", bound_names.at(static_cast<size_t>(prediction.schedules.front().bound)),
+    return fmt::format("It is bound by {}.{}", name_of(prediction.schedules.front().bound),
                        has_others ? " Leave --schedule out to compare the overlapped schedules with this one." : "");
   }
   if (!parts.gemm) return advice_on_collective(prediction, *parts.collective);
@@ -132,7 +132,7 @@ std::string advice_for(const Prediction& prediction) {
   const double reached = parts.gemm->flops() / prediction.gemm.count();
   return fmt::format("It reaches {:.1f} TFLOP/s, {:.0f}% of the peak, and is bound by {}.", reached / 1e12,
                      100 * reached / prediction.query.system->device.peak(prediction.query.dtype),
-                     bound_names.at(static_cast<size_t>(prediction.schedules.front().bound)));
+                     name_of(prediction.schedules.front().bound));
 }
 
 std::vector<std::string> warnings_for(const Prediction& prediction, const AnchorFactors& factors) {

@@ -9,6 +9,8 @@ enum class Evidence : uint8_t { unvalidated, extrapolated, validated };
 
 inline constexpr std::array evidence_names{"unvalidated", "extrapolated", "validated"};
 
+inline const char* name_of(Evidence evidence) { return evidence_names.at(static_cast<size_t>(evidence)); }
+
 struct Support {
   Evidence evidence = Evidence::unvalidated;
   double spread = 0;  ///< The 80% interval is the time times exp(+-spread).

@@ -17,7 +17,6 @@ using protozero::tag_and_type;
 using Wire = protozero::pbf_wire_type;
 
 constexpr size_t largest_file = size_t{256} << 20U;
-constexpr size_t most_nodes = 4'000'000;
 
 void read_attribute(pbf_reader message, ChakraNode& node) {
   std::string name;
@@ -100,7 +99,7 @@ std::vector<ChakraNode> read_chakra(const std::string& path) {
   std::vector<ChakraNode> nodes;
   // The first record is the file's metadata.
   for (size_t record = 1; next != end; ++record) {
-    if (record > most_nodes) fail("{}: it has more than the limit of {} nodes", path, most_nodes);
+    if (record > most_chakra_nodes) fail("{}: it has more than the limit of {} nodes", path, most_chakra_nodes);
     try {
       const uint64_t size = protozero::decode_varint(&next, end);
       if (size > static_cast<uint64_t>(end - next)) fail("it is cut off, or this is no Chakra trace");

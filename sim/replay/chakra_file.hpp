@@ -7,6 +7,8 @@
 
 namespace fusesim::replay {
 
+inline constexpr size_t most_chakra_nodes = 4'000'000;  ///< Over all ranks.
+
 struct ChakraNode {
   enum class Type : uint8_t { invalid, metadata, load, store, compute, send, receive, collective };
 

@@ -35,10 +35,13 @@ class ChakraConverter {
 
   void add_rank(int rank, const std::string& path) {
     workload_.recorded.ranks.push_back({rank, fmt::format("rank {}", rank)});
+    tracks_.clear();
     const size_t first = nodes_.size();
     std::map<uint64_t, size_t> numbers;
     for (ChakraNode& node : read_chakra(path)) {
       if (!numbers.emplace(node.id, nodes_.size()).second) fail("{}: two nodes have the id {}", path, node.id);
+      if (nodes_.size() == most_chakra_nodes)
+        fail("{}: the files have more than the limit of {} nodes", path, most_chakra_nodes);
       nodes_.push_back(std::move(node));
       add_item(nodes_.back());
     }
@@ -93,8 +96,9 @@ class ChakraConverter {
                            : node.type == Type::compute ? SliceKind::compute
                                                         : SliceKind::memory;
     std::vector<Track>& tracks = workload_.recorded.ranks.back().tracks;
-    auto track = std::ranges::find(tracks, lane_of(node), &Track::name);
-    if (track == tracks.end()) track = tracks.insert(track, Track{lane_of(node)});
+    const auto [known, is_new] = tracks_.emplace(lane_of(node), std::ssize(tracks));
+    if (is_new) tracks.push_back({known->first});
+    const auto track = tracks.begin() + known->second;
     track->slices.push_back({.kind = kind, .name = workload_.recorded.names.add(node.name)});
     Item item{{static_cast<int>(workload_.recorded.ranks.size()) - 1, static_cast<int>(track - tracks.begin()),
                static_cast<int>(track->slices.size()) - 1},
@@ -256,7 +260,8 @@ class ChakraConverter {
   Flags machine_;
   System system_;
   Workload workload_;
-  std::vector<ChakraNode> nodes_;  ///< In step with the items.
+  std::vector<ChakraNode> nodes_;                 ///< In step with the items.
+  std::map<std::string, std::ptrdiff_t> tracks_;  ///< Of the last rank.
   std::map<size_t, int> meetings_;
 };
 

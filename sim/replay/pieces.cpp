@@ -70,17 +70,12 @@ class Describer {
     const auto size = [&](const char* key) { return timeline_.details.number(details, key, 0); };
     if (timeline_.is_own && size("m") > 0)
       return TracedGemm{{size("m"), size("n"), size("k")}, std::string(timeline_.details.value(details, "dtype"))};
-    for (const SliceId op : ops_behind(timeline_, kernel)) {
-      if (name_of(op) != "aten::mm" && name_of(op) != "aten::addmm") continue;
-      const std::vector<OpInput> inputs = inputs_of(timeline_, timeline_[op]);
-      const size_t first = name_of(op) == "aten::addmm" ? 1 : 0;
-      if (inputs.size() < first + 2 || inputs[first].shape.size() != 2 || inputs[first + 1].shape.size() != 2) break;
-      const OpInput& left = inputs[first];
-      if (element_bytes(left.type) != 2 || std::max(left.elements(), inputs[first + 1].elements()) > 1LL << 40) break;
-      return TracedGemm{{left.shape[0], inputs[first + 1].shape[1], left.shape[1]},
-                        holds_any(left.type, {"bfloat"}) ? "bf16" : "fp16"};
-    }
-    return std::nullopt;
+    const std::optional<SliceId> product = product_behind(timeline_, kernel);
+    const auto factors = product ? factors_of(timeline_, *product) : std::nullopt;
+    if (!factors || element_bytes(factors->first.type) != 2) return std::nullopt;
+    const auto& [left, right] = *factors;
+    return TracedGemm{{left.shape[0], right.shape[1], left.shape[1]},
+                      holds_any(left.type, {"bfloat"}) ? "bf16" : "fp16"};
   }
 
   void describe_kernel(const Item& item) {

@@ -37,13 +37,13 @@ class Search {
     if (is_a_key(knob_)) {
       const double own = find_figure(knob_).get(*query.system);
       if (own == unlimited) fail("{} has no limit on {}; give one to start from with --set", query.system->name, knob_);
-      first = std::ldexp(own, -doublings_of_a_rate);
+      first = std::max(std::ldexp(own, -doublings_of_a_rate), std::numeric_limits<double>::min());
       last = std::ldexp(own, doublings_of_a_rate);
     } else {
       // Sizes of a GEMM are global, and are shared out evenly.
       first = step_ = op_.parts(query).gemm ? query.placement.ranks : 1;
     }
-    return scan(first, std::max(first, last));
+    return scan(first, std::clamp(last, first, std::numeric_limits<double>::max()));
   }
 
  private:

@@ -25,6 +25,16 @@ struct SweepRow {
   Knobs knobs;
 };
 
+inline constexpr std::array<std::pair<const char*, double SweepRow::*>, 8> row_figures{
+    {{"time_us", &SweepRow::time},
+     {"low_us", &SweepRow::low},
+     {"high_us", &SweepRow::high},
+     {"serial_us", &SweepRow::serial},
+     {"exposed_comm_us", &SweepRow::exposed},
+     {"speedup", &SweepRow::speedup},
+     {"speedup_low", &SweepRow::speedup_low},
+     {"speedup_high", &SweepRow::speedup_high}}};
+
 struct Point {
   size_t number = 0;
   Flags scaled;  ///< The sizes that weak scaling has changed.

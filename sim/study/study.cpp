@@ -86,7 +86,7 @@ void Study::give(const std::string& flag_or_key, const std::vector<std::string>&
   // Curves and break-even points need sizes in order.
   const auto size_of = [&](const StudyAxis::Value& value) { return magnitude_of(name, value.label); };
   const bool mixes_factors = is_key && std::ranges::any_of(axis.values, [&](const auto& each) {
-                               return each.label.ends_with('x') != axis.values[0].label.ends_with('x');
+                               return is_a_factor(each.label) != is_a_factor(axis.values[0].label);
                              });
   if (!mixes_factors && std::ranges::all_of(axis.values, [&](const auto& each) { return size_of(each).has_value(); }))
     std::ranges::stable_sort(axis.values, {}, size_of);

@@ -15,16 +15,6 @@ namespace {
 
 constexpr std::chrono::milliseconds moment{20};
 
-std::vector<int> core_numbers() {
-  cpu_set_t set;
-  std::vector<int> cores;
-  const bool is_known = sched_getaffinity(0, sizeof(set), &set) == 0;
-  for (int core = 0; is_known && core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &set)) cores.push_back(core);
-  }
-  return cores;
-}
-
 /// A thread and its engine take turns, so they share a core: waking another costs more than a small simulation.
 void keep_to_core(int core) {
   cpu_set_t set;
@@ -55,8 +45,6 @@ void serve(const Study& study, int threads, const SweepPeers& peers) {
 }
 
 }  // namespace
-
-int usable_cores() { return std::max(static_cast<int>(core_numbers().size()), 1); }
 
 struct Sweeper::State {
   std::mutex mutex;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fusesim/base/cores.hpp"
 #include "fusesim/sim/study/point.hpp"
 
 namespace fusesim {
@@ -17,16 +18,13 @@ struct PointSet {
   PointSet part(size_t index, size_t count) const { return {(*this)[index], step * count, end}; }
 };
 
-/// The cores that this process may use.
-int usable_cores();
-
 /// Evaluates points on several threads, each with an engine of its own, and hands them out in order.
 class Sweeper {
  public:
   Sweeper(const Study& study, PointSet points, int threads);
   Sweeper(const Sweeper&) = delete;
   Sweeper& operator=(const Sweeper&) = delete;
-  /// Waits for the points that have begun.
+  /// Interrupts the points that have begun.
   ~Sweeper();
 
   /// The next point; none if it takes more than a moment longer.

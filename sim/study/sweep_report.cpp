@@ -229,9 +229,10 @@ std::pair<std::vector<std::vector<std::string>>, std::string> summary_table(cons
                                : best->speedup_low < best->speedup_high
                                    ? fmt::format("{:.2f} - {:.2f}", best->speedup_low, best->speedup_high)
                                    : ""});
-    if (has_steps) cells.insert(cells.end(), {fmt::format("{:.1f}", point.tokens_a_second(*best)), format_bytes(point.memory_bytes)});
-    cells.insert(cells.end(), {bound_names.at(static_cast<size_t>(best->bound)),
-                               evidence_names.at(static_cast<size_t>(best->evidence))});
+    if (has_steps)
+      cells.insert(cells.end(),
+                   {fmt::format("{:.1f}", point.tokens_a_second(*best)), format_bytes(point.memory_bytes)});
+    cells.insert(cells.end(), {name_of(best->bound), name_of(best->evidence)});
   }
   return {rows, std::string(axes.size(), '>') + (compares ? "><" : "") + (has_steps ? ">>>>><<" : ">>><<")};
 }

@@ -45,9 +45,7 @@ class Tuner {
         factors_(find_anchor_factors(asked_, worker)) {}
 
   Tuning run(bool exhaustive) && {
-    for (const ScheduleKind* kind :
-         asked_.schedule != nullptr ? std::vector{asked_.schedule} : schedules_to_compare(asked_))
-      add_trials(*kind);
+    for (const ScheduleKind* kind : schedules_asked(asked_)) add_trials(*kind);
     if (trials_.empty()) fail("{}", first_fault_);
     Tuning tuning{std::move(trials_)};
     std::ranges::stable_sort(tuning.trials, {}, &Trial::bound);

@@ -11,8 +11,6 @@
 namespace fusesim {
 namespace {
 
-bool is_a_factor(const std::string& text) { return text.ends_with('x') || text.ends_with('X'); }
-
 Quantity quantity_of(const std::string& name) {
   if (is_a_key(name)) return find_figure(name).quantity;
   return name == "bytes" || name == "buffer-size" ? Quantity::size : Quantity::number;

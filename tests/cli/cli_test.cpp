@@ -76,6 +76,7 @@ TEST(Cli, ExitsWithTwoAndOnlyAMessageOnBadInput) {
       {"predict all-reduce --bytes 1 --trace no/folder/t.json", "--trace: no/folder/t.json: cannot be written"},
       {"predict all-reduce --bytes 1 --system absent.json", "absent.json: cannot be read"},
       {"check all-reduce --bytes 1 --ranks 1000", "the limit is 256"},
+      {"sweep all-reduce --bytes 1,2 --csv - --json", "standard output holds only that"},
       {"validate absent.csv", "absent.csv: cannot be read"},
       {"systems h100-smx", "Did you mean h100-sxm"},
   };
@@ -139,6 +140,15 @@ TEST(Cli, OpensATraceOfVersionOne) {
   // A shard takes 500 us to come, beside the first of two GEMMs of 125 us.
   EXPECT_EQ(rank["span_us"], 625);
   EXPECT_EQ(rank["exposed_comm_us"], 375);
+}
+
+TEST(Cli, ReadsTheCopiesOfItsOwnReplay) {
+  const Scratch scratch;
+  scratch.write("t.json", R"([{"ph": "X", "cat": "kernel", "name": "a", "pid": 0, "tid": 7, "ts": 0, "dur": 10},
+      {"ph": "X", "cat": "gpu_memcpy", "name": "b", "pid": 0, "tid": 7, "ts": 10, "dur": 5}])");
+  const auto run =
+      scratch.run("fusesim replay t.json --trace again.json > /dev/null && fusesim trace again.json --json");
+  EXPECT_EQ(Json::parse(run.out)["ranks"][0]["span_us"], 15);
 }
 
 TEST(Cli, WorksWhenCopiedElsewhere) {

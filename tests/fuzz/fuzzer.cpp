@@ -5,11 +5,29 @@
 
 #include <cstdint>
 #include <cstdlib>
+#include <random>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/text.hpp"
 #include "fusesim/tests/fuzz/readers.hpp"
 
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's.
+// NOLINTBEGIN(readability-identifier-naming): libFuzzer's.
+extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);
+
+/// Every other time, a number becomes one at an edge. That keeps the syntax, which mutating bytes seldom does.
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
+  static const std::vector<std::string> edges = fusesim::split(
+      "0 1 2 3 7 -1 0.5 64 1000 65536 131072 2147483647 2147483648 4294967296 9007199254740993 9223372036854775807 "
+      "-9223372036854775808 18446744073709551615 1e15 1e18 1e308 1e-308 -1e18 nan null [] {}",
+      " ");
+  std::minstd_rand random(seed);
+  std::string text(data, data + size);
+  const size_t begin = text.find_first_of("0123456789", random() % (size + 1));
+  if (random() % 2 == 0 || begin == std::string::npos) return LLVMFuzzerMutate(data, size, most);
+  text.replace(begin, text.find_first_not_of("0123456789.", begin) - begin, edges[random() % edges.size()]);
+  return text.copy(reinterpret_cast<char*>(data), most);
+}
+
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const char* const name = std::getenv("FUSESIM_READER");
   static const auto& reader = fusesim::test::file_readers().at(name != nullptr ? name : "");
@@ -22,3 +40,4 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   }
   return 0;
 }
+// NOLINTEND(readability-identifier-naming)

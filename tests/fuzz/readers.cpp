@@ -1,5 +1,9 @@
 #include "fusesim/tests/fuzz/readers.hpp"
 
+#include <unistd.h>
+
+#include <filesystem>
+
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/files.hpp"
 #include "fusesim/base/text.hpp"
@@ -59,7 +63,16 @@ void fuzz_trace(const std::string& path) {
 void fuzz_chakra(const std::string& path) {
   static engine::Worker worker;
   replay::Costs costs(built_in_systems(), worker);
-  time_moments(replay::chakra_workload({path, path}, "ideal", costs).graph);
+  // Two ranks, which their names tell apart.
+  namespace fs = std::filesystem;
+  const std::string stem = fs::temp_directory_path() / fmt::format("fusesim-fuzz-p{}", getpid());
+  std::vector<std::string> links{stem + ".0.et", stem + ".1.et"};
+  const auto remove_links = [&](void* /*unused*/) {
+    for (const std::string& link : links) fs::remove(link);
+  };
+  const std::unique_ptr<void, decltype(remove_links)> cleanup(&links, remove_links);
+  for (const std::string& link : links) fs::create_symlink(path, link);
+  time_moments(replay::chakra_workload(links, "ideal", costs).graph);
 }
 
 void fuzz_study(const std::string& path) {

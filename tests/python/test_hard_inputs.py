@@ -74,6 +74,7 @@ def test_every_reader_refuses_within_a_gibibyte(kind):
         "predict ag-gemm --m 2000000000 --n 8 --k 8 --schedule row-tile",
         "predict moe --ranks 1024 --tokens 2000000000 --hidden 64 --ffn 64 --experts 8192 --top-k 256",
         "predict model --config llama-3.1-8b --batch 1000000000 --seq 1000000000",
+        "predict moe --ranks 512 --tokens 256 --hidden 8 --ffn 8 --experts 512 --top-k 1 --schedule chunked --chunks 256",
         "check all-reduce --bytes 1 --ranks 100000",
         "sweep all-reduce --bytes 1:1000000000000",
         "sweep gemm --m 1:100000 --n 1:100000 --k 1:100000",
@@ -84,6 +85,25 @@ def test_every_reader_refuses_within_a_gibibyte(kind):
 )
 def test_absurd_sizes_are_refused(arguments):
     assert_refused(arguments)
+
+
+def test_small_files_that_ask_for_much_are_refused():
+    schedule = fusesim.Schedule("doubling", "gemm-ar", ranks=2, m=2, n=2, k=2)
+    x, main, sum_so_far = schedule.buffers(0), schedule.stream(0), schedule.scratch("sum", 2, 2)
+    main.gemm(x["input"], x["weight"], x["out"])
+    for _ in range(40):
+        main.sum([x["out"], x["out"]], sum_so_far)
+        main.sum([sum_so_far, sum_so_far], x["out"])
+    schedule.save("doubling.json")
+    assert_refused("check doubling.json")
+
+    ops = [{"op": "tensordot", "dims": 0, "inputs": [f"t{n}", f"t{n}"], "output": f"t{n + 1}"} for n in range(32)]
+    Path("chain.json").write_text(json.dumps({"mesh": 2, "tensors": {"t0": {"shape": [1], "placement": "R"}}, "ops": ops}))
+    assert_refused("shard chain.json")
+
+    log = {"config": {"ngpus": 64, "devices": [{}] * 100_000}, "results": [{"size": 8, "out_of_place": {"time": 1}}]}
+    Path("all_reduce.json").write_text(json.dumps(log))
+    assert_refused("validate all_reduce.json")
 
 
 WRITERS = [

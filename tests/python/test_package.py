@@ -148,6 +148,24 @@ except KeyboardInterrupt:
     assert done.stdout == "20.0\nno children\n", done.stderr
 
 
+@pytest.mark.parametrize(
+    "program",
+    [
+        # The engine is renewed for more ranks, and must then await its child.
+        "signal.signal(signal.SIGCHLD, signal.SIG_IGN)\n"
+        'assert "error" not in str(fusesim.sweep("all-reduce", ranks=[2, 64], bytes=64, no_fold=True).rows)',
+        # Python exits slowly, while a call is under way.
+        'flags = {"ranks": 131072, "algorithm": "ring", "bytes": "1GiB"}\n'
+        'threading.Thread(target=fusesim.predict, args=["all-reduce"], kwargs=flags, daemon=True).start()\n'
+        'slow = type("Slow", (), {"__del__": lambda self, sleep=time.sleep: sleep(0.3)})()\n'
+        "time.sleep(0.2)",
+    ],
+)
+def test_lives_in_an_unusual_host(program):
+    done = subprocess.run([sys.executable, "-c", f"import fusesim, signal, threading, time\n{program}"], timeout=120)
+    assert done.returncode == 0
+
+
 def test_ships_its_types_and_version():
     folder = Path(fusesim.__file__).parent
     assert (folder / "py.typed").exists()

@@ -163,8 +163,9 @@ TEST(Worker, ThatAbortsIsAnOrdinaryError) {
         "", {1, 1}, [](Builder& b) { b.launch(Stream::main, "kernel", kernel(1)); }, {}, broken);
   };
   for (int attempt = 0; attempt < 2; ++attempt)
-    EXPECT_THAT(error_of(run), HasSubstr("stopped with signal 6: no route"));
-  EXPECT_THAT(error_of([&] { engine::Worker{scratch.path("absent")}; }), HasSubstr("cannot start the engine"));
+    EXPECT_THAT(run, testing::ThrowsMessage<engine::EngineFailed>(HasSubstr("stopped with signal 6: no route")));
+  EXPECT_THAT([&] { engine::Worker{scratch.path("absent")}; },
+              testing::ThrowsMessage<engine::EngineFailed>(HasSubstr("cannot start the engine")));
 }
 
 }  // namespace

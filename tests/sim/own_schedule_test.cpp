@@ -53,9 +53,9 @@ TEST_F(OwnSchedules, MeetAllBuiltInOnesAndAreTheAnswer) {
 
 TEST_F(OwnSchedules, AreNotTimedWithARace) {
   const Query query = fetch_beside(false).unproven_query({}, catalog);
-  const Finding first = check(make_schedule(query, *query.schedule)).findings.at(0);
-  EXPECT_EQ(first.kind, Finding::Kind::race);
-  EXPECT_THAT(first.message, AllOf(HasSubstr("(fetch)"), HasSubstr("fetched[0:5000, 0:10000]")));
+  EXPECT_THAT(check(make_schedule(query, *query.schedule)).findings,
+              testing::Contains(testing::FieldsAre(
+                  Finding::Kind::race, AllOf(HasSubstr("(fetch)"), HasSubstr("fetched[0:5000, 0:10000]")))));
   EXPECT_THROW(fetch_beside(false).query({}, catalog), CheckFailed);
 }
 

@@ -62,6 +62,24 @@ std::vector<OpInput> inputs_of(const Timeline& timeline, const Slice& op) {
   return inputs;
 }
 
+std::optional<SliceId> product_behind(const Timeline& timeline, SliceId kernel) {
+  for (const SliceId op : ops_behind(timeline, kernel)) {
+    const std::string& name = timeline.names[timeline[op].name];
+    if (name == "aten::mm" || name == "aten::addmm") return op;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::pair<OpInput, OpInput>> factors_of(const Timeline& timeline, SliceId product) {
+  const std::vector<OpInput> inputs = inputs_of(timeline, timeline[product]);
+  const size_t first = timeline.names[timeline[product].name] == "aten::addmm" ? 1 : 0;
+  const auto is_matrix = [&](size_t at) {
+    return at < inputs.size() && inputs[at].shape.size() == 2 && inputs[at].elements() <= int64_t{1} << 40;
+  };
+  if (!is_matrix(first) || !is_matrix(first + 1)) return std::nullopt;
+  return std::pair{inputs[first], inputs[first + 1]};
+}
+
 int element_bytes(std::string_view type) {
   // In this order, since "bfloat16" holds "float".
   constexpr std::array<std::pair<std::string_view, int>, 16> sizes{{{"float8", 1},

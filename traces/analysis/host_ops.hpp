@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "fusesim/traces/timeline.hpp"
@@ -24,6 +25,11 @@ struct OpInput {
 
 /// Empty unless the profiler recorded shapes.
 std::vector<OpInput> inputs_of(const Timeline& timeline, const Slice& op);
+
+/// The aten::mm or aten::addmm behind a kernel.
+std::optional<SliceId> product_behind(const Timeline& timeline, SliceId kernel);
+/// Its two matrices, if the profiler recorded them.
+std::optional<std::pair<OpInput, OpInput>> factors_of(const Timeline& timeline, SliceId product);
 
 /// Of a type as PyTorch or HCCL names it; 0 for an unknown one.
 int element_bytes(std::string_view type);

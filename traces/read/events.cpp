@@ -52,6 +52,8 @@ std::optional<SliceKind> kind_of_category(const std::string& category) {
                                                                    {"communication", communication},
                                                                    {"wait", wait},
                                                                    {"host", host},
+                                                                   {"memory", memory},
+                                                                   {"annotation", annotation},
                                                                    {"gpu_memcpy", memory},
                                                                    {"gpu_memset", memory},
                                                                    {"memcpy", memory},

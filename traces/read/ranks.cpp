@@ -56,8 +56,9 @@ std::vector<Part> named_parts(const TraceFile& file, size_t number) {
 std::vector<Part> parts_of(TraceFile& file, size_t number) {
   std::vector<Part> parts = named_parts(file, number);
   std::vector<std::string> working;
+  std::set<std::string_view> seen;
   for (const TraceThread& thread : file.threads) {
-    if (has_work(thread) && std::ranges::count(working, thread.process) == 0) working.push_back(thread.process);
+    if (has_work(thread) && seen.insert(thread.process).second) working.push_back(thread.process);
   }
   // One process that drives several GPUs, or a framework's own trace of several ranks.
   const bool is_ascend =

@@ -116,7 +116,6 @@ void plot_curve(const std::vector<CurvePoint>& curve, double present) {
 }
 
 void plot_traffic(const Run& run) {
-  if (run.traffic.empty()) return text("No traffic is mapped, as past 512 folded ranks.", colours::faint_ink);
   int ranks = 1;
   for (const auto& [pair, bytes] : run.traffic) ranks = std::max({ranks, pair.first + 1, pair.second + 1});
   const auto bin = static_cast<int>(divide_up(ranks, most_cells_a_side));
