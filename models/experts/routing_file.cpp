@@ -151,7 +151,8 @@ std::vector<std::string> cells_of(std::string_view line, char separator) {
 CountMatrix table_of(const std::string& text, const std::string& path) {
   constexpr int most_lines = 100'000;
   constexpr size_t longest_row = size_t{1} << 20U;
-  if (std::ranges::count(text, '\n') > most_lines) fail("{}: it has more than {} lines, and a rank takes one", path, most_lines);
+  if (std::ranges::count(text, '\n') > most_lines)
+    fail("{}: it has more than {} lines, and a rank takes one", path, most_lines);
   const std::vector<std::string> lines = split(text, "\n");
   if (std::ranges::any_of(lines, [](const std::string& line) { return line.size() > longest_row; }))
     fail("{}: it has a line of more than 1 MiB", path);

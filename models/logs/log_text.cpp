@@ -66,6 +66,11 @@ std::string before_host(std::string start, const std::set<std::string>& hosts) {
   return start;
 }
 
+size_t at_most_limit(size_t words) {
+  if (words > most_log_words) fail("it holds more than {} words; cut it into several", most_log_words);
+  return words;
+}
+
 }  // namespace
 
 std::string LogLine::after(std::string_view word) const {
@@ -99,8 +104,7 @@ LogLines lines_of_log(std::string_view text) {
     if (open.words.empty() || (trim(line).empty() && !text.empty())) continue;
     open.text = join(open.words, " ");
     if (open.has("rank ") && open.has(" pid ")) hosts.insert(open.after("on"));
-    words += open.words.size();
-    if (words > most_log_words) fail("it holds more than {} words; cut it into several", most_log_words);
+    words = at_most_limit(words + open.words.size());
     lines.push_back(std::exchange(open, {}));
   }
   return lines;

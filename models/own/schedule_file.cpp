@@ -113,7 +113,7 @@ void read_fields(const Json& object, const Fields& fields) {
 Json write_fields(const Fields& fields, Json object) {
   for (const Field& field : fields) {
     Json value = std::visit(WriteMember{}, field.member);
-    if (!field.is_optional || (value != 0 && value != false && value != "")) object[field.key] = std::move(value);
+    if (!field.is_optional || (value != 0 && value != false && value != Json(""))) object[field.key] = std::move(value);
   }
   return object;
 }

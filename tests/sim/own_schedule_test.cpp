@@ -29,7 +29,7 @@ class OwnSchedules : public testing::Test {
     return schedule;
   }
 
-  double time_us(const Query& query) { return in_microseconds(predict_time(query, *query.schedule, worker())); }
+  static double time_us(const Query& query) { return in_microseconds(predict_time(query, *query.schedule, worker())); }
 
   Catalog catalog;
   Scratch scratch;
