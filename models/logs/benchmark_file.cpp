@@ -29,8 +29,9 @@ void read_entry(const Json& entry, MeasurementFile& file, std::set<std::string>&
   const std::string name = entry.at("name");
   const std::vector<std::string> parts = split(name, "/");
   Measurement row{.place = fmt::format("{}: {}", file.path, printable(name)), .op = parts.empty() ? "" : parts.front()};
-  // Stored files of `bench` may hold an attention whose sizes are not those of the op.
-  if (name.find("/positions:") != std::string::npos) row.op += " in an older form";
+  // `bench` has kernels that are named as ops are, but whose sizes are not those of the op.
+  if (name.starts_with("grouped-gemm/groups:") || name.find("/positions:") != std::string::npos)
+    row.op += " as a bare kernel";
   const bool is_op = std::ranges::count(all_ops(), row.op, &Op::name) > 0;
   if (!is_op && std::ranges::count(probe_names, row.op) == 0) {
     foreign.insert(printable(row.op));

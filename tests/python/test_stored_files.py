@@ -33,6 +33,11 @@ def test_a_chain_of_version_1():
     assert (result.output, result.collectives) == ("R", ["ar0"])
 
 
+def test_a_benchmark_file_whose_kernels_are_named_as_ops():
+    [read] = fusesim.calibrate("stored/bench-v1-kernels.json", base="cpu", output="fit.json")
+    assert (read["rows"], read["used"]) == (3, 1)
+
+
 def test_a_measurement_table():
     score = fusesim.validate("stored/table-v1.csv").tables[0]
     assert (score["rows"], score["time_error"]["worst_percent"]) == (4, 0)
