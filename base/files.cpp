@@ -186,7 +186,10 @@ std::string read_text_file(const std::string& path, size_t most_bytes) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) text = from_utf16(text, text[0] == '\xfe');
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   if (text.starts_with("PK\x03\x04")) fail("{}: this is a workbook or a zip archive; save it as CSV", path);
-  if (text.find('\0') != std::string::npos) fail("{}: not a text file; save it as UTF-8", path);
+  // A job that dies on a network file system leaves zeros in its log. Other files have them from the start.
+  constexpr size_t start = 128;
+  if (text.find('\0') < start) fail("{}: not a text file; save it as UTF-8", path);
+  std::erase(text, '\0');
   unify_line_ends(text);
   return text;
 }

@@ -4,6 +4,7 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/base/units.hpp"
 
 namespace fusesim {
 
@@ -76,17 +77,33 @@ void read_json(std::string_view text, const std::function<void(const Json&)>& re
   }
 }
 
+void require_format(const Json& document, std::string_view format, int version) {
+  for (const auto& member : document.items()) {
+    const std::string key = canonical_name(member.key());
+    if (key == "format" && canonical_name(flag_text(member.value())) != format) fail("its format is not {}", format);
+    if (key != "version") continue;
+    const int64_t given = at_place(key, [&] { return parse_integer(flag_text(member.value()), 1, INT32_MAX); });
+    if (given > version) fail("version {} is newer than this fusesim reads ({}); upgrade fusesim", given, version);
+  }
+}
+
 Json with_known_keys(const Json& object, const std::vector<std::string>& known) {
   if (!object.is_object()) fail("it must be an object with the keys {}", join(known));
   Json result = Json::object();
-  for (const auto& [key, value] : object.items()) result[known[index_of_name("key", key, known)]] = value;
+  for (const auto& [key, value] : object.items()) {
+    const std::string& name = known[index_of_name("key", key, known)];
+    if (!value.is_null()) result[name] = value;
+  }
   return result;
 }
 
 std::string flag_text(const Json& value) {
   if (value.is_boolean()) return value.get<bool>() ? "yes" : "no";
   if (!value.is_string() && !value.is_number()) fail("a value is a number or a text");
-  return value.is_string() ? value.get<std::string>() : value.dump();
+  if (value.is_string()) return value.get<std::string>();
+  // Tools that have only floats write 8 as 8.0.
+  const std::string number = value.dump();
+  return number.ends_with(".0") ? number.substr(0, number.size() - 2) : number;
 }
 
 }  // namespace fusesim

@@ -87,7 +87,7 @@ double parse_quantity(std::string_view text, Quantity quantity) {
   const auto [value, unit] = leading_number(text);
   if (!unit.empty()) return value * unit_factor(unit, quantity);
   if (quantity == Quantity::size || value == 0) return value;
-  fail("'{0}' needs a unit, as in {0}{1}", trim(text), units_of(quantity).front().name);
+  fail("'{}' needs a unit, such as {}", printable(trim(text)), units_of(quantity).front().name);
 }
 
 int64_t parse_bytes(std::string_view text, int64_t most) {

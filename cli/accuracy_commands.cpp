@@ -50,10 +50,14 @@ void add_rows(const Validation& validation, Rows& rows, Json& table) {
   for (size_t index = 0; index < validation.comparisons.size(); ++index) {
     const Comparison& row = validation.comparisons[index];
     const std::string& place = validation.measurements[index].place;
+    std::string query = validation.measurements[index].op;
+    for (const auto& [flag, value] : validation.measurements[index].flags)
+      query += fmt::format(" --{} {}", flag, value);
     rows.push_back({printable(place), format_time(row.measured), format_time(row.predicted),
                     fmt::format("{:.1f}%", 100 * row.time_error()), speedup(row.measured_speedup),
-                    speedup(row.predicted_speedup)});
+                    speedup(row.predicted_speedup), printable(query)});
     Json entry{{"place", place},
+               {"query", query},
                {"measured_us", json_microseconds(row.measured)},
                {"time_us", json_microseconds(row.predicted)}};
     if (row.measured_speedup)
@@ -67,7 +71,8 @@ int run_validate(const Arguments& arguments) {
   Catalog catalog;
   Json document = json_document("validation");
   Rows summary = score_header();
-  Rows each_row{{"row", "measured", "predicted", "error", "measured speed-up", "predicted"}};
+  Rows slowness{{"measured over predicted time", "short rows (latency)", "long rows (rate)"}};
+  Rows each_row{{"row", "measured", "predicted", "error", "measured speed-up", "predicted", "query"}};
   std::vector<std::string> warnings;
   const auto unread =
       read_inputs_and_traces(arguments.operands, parse_log_hints(arguments.options), [&](MeasurementFile file) {
@@ -78,6 +83,9 @@ int run_validate(const Arguments& arguments) {
         warnings.insert(warnings.end(), of_file.begin(), of_file.end());
         add_scores(summary, name, validation.scores);
         table.update(json_of(validation.scores));
+        table["measured_over_predicted"] = {{"short", validation.slowness(false)}, {"long", validation.slowness(true)}};
+        slowness.push_back({name, fmt::format("{:.2f}x", validation.slowness(false)),
+                            fmt::format("{:.2f}x", validation.slowness(true))});
         if (arguments.has("rows")) add_rows(validation, each_row, table);
         document["tables"].push_back(std::move(table));
       });
@@ -87,8 +95,8 @@ int run_validate(const Arguments& arguments) {
   if (arguments.has("json")) {
     print_json(document);
   } else {
-    fmt::print("{}{}", arguments.has("rows") ? format_table(each_row, "<>>>>>") + "\n" : "",
-               format_table(summary, "<>>>>>>"));
+    fmt::print("{}{}\n{}", arguments.has("rows") ? format_table(each_row, "<>>>>><") + "\n" : "",
+               format_table(summary, "<>>>>>>"), format_table(slowness, "<>>"));
     print_warnings(warnings);
   }
   return exit_done;
@@ -107,7 +115,8 @@ Json json_of(const Calibration& result, const std::string& output) {
     if (file.left_out) document["files"].back()["left_out_error"] = json_of(*file.left_out);
   }
   for (const Change& change : result.changes)
-    document["changed"][change.key] = {{"base", change.before}, {"fitted", change.after}};
+    document["changed"][change.key] = {
+        {"base", change.before}, {"fitted", change.after}, {"factor", change.factor ? Json(*change.factor) : Json()}};
   for (const ModelReport& model : result.models) {
     Json entry{{"name", model.name},
                {"base", json_of(model.before)},
@@ -159,7 +168,7 @@ int run_calibrate(const Arguments& arguments) {
     return exit_done;
   }
   const std::array<std::pair<Rows, const char*>, 4> tables{{{files_table(result), "<<>>>"},
-                                                            {changes_table(result), "<>>"},
+                                                            {changes_table(result), "<>>>"},
                                                             {scores_table(result), "<>>>>>"},
                                                             {next_table(result), "<><"}}};
   for (const auto& [rows, alignment] : tables) {

@@ -45,6 +45,7 @@ int run_check(const Arguments& arguments) {
       text += fmt::format("  {}: {}\n", name_of(finding.kind), finding.message);
       findings.push_back({{"kind", name_of(finding.kind)}, {"message", finding.message}});
     }
+    if (result.findings.size() == most_findings) text += "  There may be more.\n";
     document["schedules"].push_back(
         {{"name", kind->name}, {"ok", proven}, {"tasks", result.tasks}, {"findings", findings}});
   }

@@ -4,6 +4,8 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/models/llm/step.hpp"
+#include "fusesim/models/sharding/graph.hpp"
 #include "fusesim/models/system/figures.hpp"
 
 namespace fusesim::cli {
@@ -23,6 +25,7 @@ constexpr const char* zsh_script = R"zsh(_fusesim() {
   local -a found=(${(f)"$(FUSESIM_COMPLETE=1 "${(@)words[1,CURRENT]}" 2> /dev/null)"})
   if (( ! $#found )); then _files; elif [[ $found[1] == *= ]]; then compadd -S '' -a found; else compadd -a found; fi
 }
+(( $+functions[compdef] )) || { autoload -Uz compinit && compinit }
 compdef _fusesim fusesim
 )zsh";
 
@@ -55,8 +58,12 @@ Words values_of(const FlagInfo& flag, const Op* op) {
   if (flag.name == "schedule" && op != nullptr) return names_of(op->schedules);
   if (flag.name == "algorithm") return algorithm_names();
   if (flag.name == "dispatch") return dispatch_names();
+  if (flag.name == "phase") return {step_phase_names.begin(), step_phase_names.end()};
+  if (flag.name == "routing") return {"uniform", "balanced", "zipf:0.5"};
   Words values;
-  if (flag.name == "set") {
+  if (flag.name == "config") {
+    for (const auto& [name, config] : known_models()) values.push_back(name);
+  } else if (flag.name == "set") {
     for (const Figure& figure : all_figures()) values.push_back(figure.key + "=");
   } else if (flag.value == "DTYPE") {
     for (const DType dtype : all_dtypes) values.push_back(name_of(dtype));
@@ -81,6 +88,7 @@ Words candidates(const std::vector<Command>& commands, const Words& words) {
   }
   if (words.back().starts_with('-')) return found;
   if (words.size() > 2) return {};
+  if (command->name == "shard") return sharding::sharded_op_names();
   if (command->name == "systems") return Catalog::names();
   if (command->name == "completion") return {"bash", "zsh", "fish"};
   const bool takes_op = command->query_flags == Command::QueryFlags::all || command->name == "ops";

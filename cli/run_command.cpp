@@ -164,6 +164,11 @@ Json print_runs(const RunRequest& request, const std::vector<ScheduleRun>& runs,
       document["ok"] = false;
       entry["first_wrong"] = verdict.first_wrong;
       faults += fmt::format("{}: {} wrong; {}\n", run.kind->name, verdict.wrong, verdict.first_wrong);
+      if (query.asks_for_own_schedule() && run.kind == query.schedule) {
+        document["advice"] =
+            "Its check passed, so it may round more often than serial does; keep partial results in fp32.";
+        faults += document["advice"].get<std::string>() + "\n";
+      }
     }
     document["schedules"].push_back(std::move(entry));
   }

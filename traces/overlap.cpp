@@ -4,6 +4,8 @@
 #include <limits>
 #include <optional>
 
+#include "fusesim/base/interrupt.hpp"
+
 namespace fusesim {
 namespace {
 
@@ -11,6 +13,7 @@ namespace {
 using Running = std::array<int, slice_kind_names.size()>;
 
 std::optional<State> state_of(const Running& running) {
+  check_interruption();
   const auto count = [&](SliceKind kind) { return running.at(static_cast<size_t>(kind)); };
   const int communicating = count(SliceKind::communication);
   if (count(SliceKind::compute) > 0) return communicating > 0 ? State::overlapped : State::compute;

@@ -27,7 +27,7 @@ constexpr std::array<std::pair<DType, int64_t>, 9> codes{{{DType::int8, 1},
 
 /// Files made from spreadsheets have numbers as text.
 std::string text_of(const Json& value) {
-  return value.is_string() ? std::string(trim(value.get<std::string>())) : value.is_null() ? "" : value.dump();
+  return value.is_null() ? "" : value.is_structured() ? value.dump() : std::string(trim(flag_text(value)));
 }
 
 std::string text_at(const Json& object, const char* key) { return object.contains(key) ? text_of(object.at(key)) : ""; }

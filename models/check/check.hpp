@@ -9,6 +9,8 @@ namespace fusesim {
 
 inline constexpr int most_ranks_to_check = 256;
 
+inline constexpr size_t most_findings = 10;
+
 struct Finding {
   enum class Kind : uint8_t { malformed, deadlock, race, unready_read, missing_output, wrong_output };
 

@@ -9,7 +9,6 @@ namespace {
 
 constexpr int64_t most_tasks = 1'000'000;
 constexpr int64_t most_gathered_rows = 4'000'000;
-constexpr size_t most_findings = 10;
 
 bool same_shape(const Region& a, const Region& b) {
   return a.rows.size() == b.rows.size() && a.columns.size() == b.columns.size();

@@ -307,7 +307,10 @@ std::string Dataflow::describe(const std::vector<Term>& terms, const Box& box) c
         "{}{}{}", term.factor == 1 ? "" : fmt::format("{:g} x ", term.factor),
         functions.at(static_cast<size_t>(term.function)),
         context_.describe(Place{term.rank, {term.buffer, source.rows, term.is_plain() ? source.columns : depth}})));
-    if (term.function == RowFunction::norm) names.back() += fmt::format(" with epsilon {:g}", term.epsilon);
+    if (term.function == RowFunction::norm) {
+      names.back() += fmt::format(" times {} with epsilon {:g}",
+                                  context_.program(term.weight_rank).buffers[term.weight_buffer].name, term.epsilon);
+    }
     if (term.is_plain() || term.function != RowFunction::none) continue;
     names.back() += " x " + context_.describe(Place{term.weight_rank,
                                                     {term.weight_buffer, source.columns, depth.shifted(term.skew)}});

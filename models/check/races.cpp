@@ -4,6 +4,9 @@
 
 #include <array>
 
+#include "fusesim/base/error.hpp"
+#include "fusesim/base/interrupt.hpp"
+
 namespace fusesim::checking {
 namespace {
 
@@ -29,7 +32,10 @@ void Races::access(TaskId id, const Place& place, Use use) {
                     fmt::format("{} {} {} before that rank is known to have begun", context_.describe(id), verb(use),
                                 context_.describe(place)));
   }
+  pieces_left_ += pieces_an_access;
   history_[place.rank][region.buffer].change({region.rows, region.columns}, [&](const Box& box, auto& accesses) {
+    check_interruption();
+    if (--pieces_left_ < 0) fail("{} meets too many pieces to check; use larger boxes", context_.describe(id));
     for (const Access& earlier : accesses) {
       // Reads commute with reads, and atomic additions with each other.
       const bool commute = use == earlier.use && use != Use::write;

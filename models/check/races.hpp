@@ -23,6 +23,10 @@ class Races {
     Use use;
   };
 
+  // Rows that cross columns cut a buffer into as many pieces as their product.
+  static constexpr int64_t pieces_an_access = 64;
+  int64_t pieces_left_ = 500'000;
+
   Context& context_;
   const Ordering& ordering_;
   std::vector<std::vector<BoxMap<std::vector<Access>>>>

@@ -43,7 +43,7 @@ class Config {
 
   std::string text(Keys keys) const {
     const Json* value = find(keys);
-    return value == nullptr ? "" : lower_case(value->is_string() ? value->get<std::string>() : value->dump());
+    return value == nullptr ? "" : lower_case(trim(value->is_string() ? value->get<std::string>() : value->dump()));
   }
 
   bool is(const char* key, bool otherwise = false) const {

@@ -49,7 +49,9 @@ bool read_nccl_json(const Json& document, const LogHints& hints, MeasurementFile
   }
   const Json config = document.value("config", Json::object());
   for (const Json& device : config.value("devices", Json::array())) {
-    const auto number = [&](const char* key) { return std::clamp(device.value(key, 0), 0, most_ranks - 1); };
+    const auto number = [&](const char* key) {
+      return static_cast<int>(std::clamp(device.value(key, 0.0), 0.0, most_ranks - 1.0));
+    };
     run.devices.push_back({number("rank"), number("group"), device.value("hostname", ""), number("device"),
                            device.value("device_hex", "")});
   }

@@ -33,7 +33,8 @@ const std::vector<Op>& all_ops() {
 
 const Op& find_op(std::string_view name) {
   if (name.ends_with(".json"))
-    fail("{}: this needs an op by its name; predict, check, run and view take a schedule file", printable(name));
+    fail("{}: this needs an op by its name; a schedule file goes with predict (but not --least), check, run and view",
+         printable(name));
   return find_named("op", name, all_ops());
 }
 

@@ -18,6 +18,12 @@ std::array<Stream, own::most_streams> streams_for(const std::vector<own::Step>& 
   return streams;
 }
 
+std::string usual_label(const own::Step& step) {
+  if (const auto* wait = std::get_if<own::Wait>(&step.work)) return "wait for " + wait->flag;
+  if (const auto* signal = std::get_if<own::Signal>(&step.work)) return "signal " + signal->flag;
+  return step_names()[step.work.index()];
+}
+
 }  // namespace
 
 void OwnLowering::write() {
@@ -30,7 +36,7 @@ void OwnLowering::write() {
   for (const own::Step& step : schedule_.steps(b_.rank())) {
     stream_ = streams_.at(step.stream);
     label_ = printable(step.label);
-    if (label_.empty()) label_ = step_names()[step.work.index()];
+    if (label_.empty()) label_ = usual_label(step);
     std::visit(*this, step.work);
   }
 }
@@ -59,8 +65,12 @@ void OwnLowering::operator()(const own::Quantise& quantise) {
 }
 
 void OwnLowering::operator()(const own::Copy& copy) {
-  // A machine with fewer SMs, such as the CPU, keeps one to compute.
-  const int sms = std::min(copy.sms, b_.system().device.sms - 1);
+  const Device& device = b_.system().device;
+  if (device.tiles && copy.sms >= device.sms)
+    fail("{} takes {} SMs, which leaves none of the {} of {} to compute", label_, copy.sms, device.sms,
+         b_.system().name);
+  // The CPU has cores in their place, and keeps one to compute.
+  const int sms = std::min(copy.sms, device.sms - 1);
   b_.launch(stream_, label_,
             Transfer{.from = copy.from,
                      .to = copy.to,

@@ -102,7 +102,7 @@ own::Box OwnSchedule::scratch(const std::string& name, int64_t rows, int64_t col
   if (std::min(rows, columns) < 1 || std::max(rows, columns) > largest_dimension ||
       real(rows) * real(columns) > most_elements)
     fail("buffer '{}': {} x {} is empty or too large; a matrix may have 2^48 elements at most", name, rows, columns);
-  const DType type = dtype.value_or(shape_.multiplies() ? shape_.out_dtype : shape_.dtype);
+  const DType type = dtype.value_or(result_dtype());
   if (!is_wide_float(type) && std::ranges::count(known, type, &Buffer::dtype) == 0)
     fail("buffer '{}': it may be fp32, fp16, bf16 or of an operand's dtype, and not {}", name, name_of(type));
   scratch_.push_back({name, rows, columns, type});
@@ -149,7 +149,7 @@ Query OwnSchedule::query(const Flags& machine, Catalog& catalog) const {
   Query query = unproven_query(machine, catalog);
   const std::vector<Finding> findings = check(make_schedule(query, query.op->schedules.back())).findings;
   if (!findings.empty()) {
-    throw CheckFailed(fmt::format("{} fails its check, which lists all findings. The first is: {}: {}", name_,
+    throw CheckFailed(fmt::format("{} fails its check. The first finding is: {}: {}", name_,
                                   name_of(findings.front().kind), findings.front().message));
   }
   return query;

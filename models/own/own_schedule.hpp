@@ -40,6 +40,7 @@ class OwnSchedule {
   friend class OwnLowering;
   friend class StepForm;
 
+  DType result_dtype() const { return shape_.multiplies() ? shape_.out_dtype : shape_.dtype; }
   void require_rank(int rank) const;
   const Buffer& find(const std::string& name, int rank) const;
 

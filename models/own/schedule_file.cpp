@@ -102,7 +102,7 @@ void read_fields(const Json& object, const Fields& fields) {
   std::ranges::transform(fields, keys.begin(), &Field::key);
   const Json known = with_known_keys(object, keys);
   for (const Field& field : fields) {
-    if (known.contains(field.key) && !known[field.key].is_null()) {
+    if (known.contains(field.key)) {
       at_place(field.key, [&] { std::visit(ReadMember{known[field.key]}, field.member); });
     } else if (!field.is_optional) {
       fail(R"("{}" is missing)", field.key);
@@ -147,14 +147,12 @@ void read_scratch(const Json& entry, OwnSchedule& schedule) {
 }
 
 OwnSchedule schedule_of(const Json& file) {
-  if (file.is_object() && flag_text(file.value("version", Json(1))) != "1")
-    fail("this release reads schedules of version 1");
+  require_format(file, schedule_format, 1);
   const Json document =
       with_known_keys(file, {"format", "version", "name", "description", "op", "flags", "scratch", "programs"});
   for (const char* key : {"format", "version", "name", "op", "flags", "programs"}) {
     if (!document.contains(key)) fail(R"("{}" is missing)", key);
   }
-  if (lower_case(flag_text(document["format"])) != schedule_format) fail("its format is not {}", schedule_format);
   Flags flags;
   for (const auto& flag : document["flags"].items()) flags[canonical_name(flag.key())] = flag_text(flag.value());
   OwnSchedule schedule(flag_text(document["name"]), flag_text(document["op"]), flags);

@@ -13,6 +13,21 @@ void require_same_shape(const own::Box& a, const own::Box& b) {
     fail("{} and {} differ in shape", text_of(a), text_of(b));
 }
 
+bool overlap(const own::Box& a, const own::Box& b) {
+  return a.buffer == b.buffer && !a.rows.overlap(b.rows).empty() && !a.columns.overlap(b.columns).empty();
+}
+
+/// `check` orders steps, and cannot see a race among the threads of one.
+void require_apart(const own::Box& written, const own::Box& other) {
+  if (overlap(written, other))
+    fail("it writes {} while it uses {}, which races within the step", text_of(written), text_of(other));
+}
+
+/// Work that goes element by element may also be done in place.
+void require_apart_or_same(const own::Box& written, const own::Box& other) {
+  if (written != other) require_apart(written, other);
+}
+
 void require_stream(int stream) {
   if (stream < 0 || stream >= own::most_streams)
     fail("there is no stream {}; the streams are 0 to {}", stream, own::most_streams - 1);
@@ -100,6 +115,19 @@ DType StepForm::written(const own::Box& box, int rank) const {
   return read(box, rank);
 }
 
+void StepForm::passes(const own::Box& source, int from, const own::Box& target, int to) const {
+  const DType before = read(source, from);
+  const DType after = written(target, to);
+  require_same_shape(source, target);
+  if (from == to) require_apart_or_same(target, source);
+  // `check` follows symbols, and would not notice digits that are lost.
+  const DType usual = schedule_.result_dtype();
+  if (after != before && after != usual && (after != DType::fp32 || before == DType::int32)) {
+    fail("{} is {}, and {} is {}; data may change only to {} or widen to fp32", source.buffer, name_of(before),
+         target.buffer, name_of(after), name_of(usual));
+  }
+}
+
 void StepForm::blocks(const std::vector<own::Box>& boxes) const {
   if (std::ssize(boxes) != schedule_.ranks()) fail("it lists {} boxes for {} ranks", boxes.size(), schedule_.ranks());
   for (const own::Box& box : boxes) {
@@ -120,7 +148,15 @@ void StepForm::require(const own::Step& step) const {
 void StepForm::operator()(const own::Gemm& gemm) const {
   const Query& shape = schedule_.shape_;
   if (!shape.multiplies()) fail("{} has nothing to multiply", shape.op->name);
-  if (gemm.products.empty()) fail("it has no products");
+  constexpr size_t most_products = 512;
+  if (gemm.products.empty() || gemm.products.size() > most_products) fail("it takes 1 to {} products", most_products);
+  for (const own::Product& product : gemm.products) {
+    for (const own::Product& other : gemm.products) {
+      require_apart(product.out, other.input);
+      require_apart(product.out, other.weight);
+      if (&other != &product) require_apart(product.out, other.out);
+    }
+  }
   for (const auto& [input, weight, out] : gemm.products) {
     if (read(input, rank_) != shape.dtype || read(weight, rank_) != shape.dtype)
       fail("{} and {} must both be {}", input.buffer, weight.buffer, name_of(shape.dtype));
@@ -135,17 +171,17 @@ void StepForm::operator()(const own::Gemm& gemm) const {
 void StepForm::operator()(const own::Sum& sum) const {
   const DType dtype = written(sum.out, rank_);
   if (sum.terms.size() > 1) require_summable(sum.out, dtype);
-  for (const own::Box& term : sum.terms) {
-    read(term, rank_);
-    require_same_shape(term, sum.out);
-  }
+  for (const own::Box& term : sum.terms) passes(term, rank_, sum.out, rank_);
 }
 
 void StepForm::operator()(const own::Norm& norm) const {
-  for (const own::Box* box : {&norm.input, &norm.residual, &norm.residual_out, &norm.out}) {
-    require_summable(*box, box == &norm.input || box == &norm.residual ? read(*box, rank_) : written(*box, rank_));
-    require_same_shape(*box, norm.input);
+  for (const own::Box* out : {&norm.residual_out, &norm.out}) {
+    require_summable(*out, written(*out, rank_));
+    passes(norm.input, rank_, *out, rank_);
+    passes(norm.residual, rank_, *out, rank_);
+    require_apart(*out, norm.weight);
   }
+  require_apart(norm.out, norm.residual_out);
   read(norm.weight, rank_);
   require_same_shape(norm.weight, norm.input.with_rows({0, 1}));
 }
@@ -154,20 +190,19 @@ void StepForm::operator()(const own::Quantise& quantise) const {
   require_summable(quantise.input, read(quantise.input, rank_));
   if (written(quantise.out, rank_) != schedule_.shape_.norm.quantised || written(quantise.scales, rank_) != DType::fp32)
     fail("{} must be of the dtype of --quant, and {} fp32", quantise.out.buffer, quantise.scales.buffer);
+  require_apart(quantise.scales, quantise.input);
   require_same_shape(quantise.input, quantise.out);
   require_same_shape(quantise.scales, quantise.out.with_columns({0, 1}));
 }
 
 void StepForm::operator()(const own::Copy& copy) const {
-  read(copy.source, copy.from);
-  const DType dtype = written(copy.target, copy.to);
-  require_same_shape(copy.source, copy.target);
+  passes(copy.source, copy.from, copy.target, copy.to);
   if (copy.from != rank_ && copy.to != rank_)
     fail("rank {} cannot copy from rank {} to rank {}", rank_, copy.from, copy.to);
   if (!copy.notify.empty()) require_plain_name("flag", copy.notify);
   if (copy.sms < 0) fail("it cannot take {} SMs", copy.sms);
   if (copy.accumulate && copy.sms == 0) fail("a copy engine cannot add; give the copy some SMs");
-  if (copy.accumulate) require_summable(copy.target, dtype);
+  if (copy.accumulate) require_summable(copy.target, read(copy.target, copy.to));
 }
 
 void StepForm::operator()(const own::Signal& signal) const {
@@ -183,22 +218,19 @@ void StepForm::operator()(const own::Wait& wait) const {
 void StepForm::operator()(const own::Follow& follow) const { require_stream(follow.other); }
 
 void StepForm::operator()(const own::AllGather& gather) const {
-  read(gather.source, rank_);
   blocks(gather.targets);
-  written(gather.targets[rank_], rank_);
-  require_same_shape(gather.source, gather.targets[rank_]);
+  passes(gather.source, rank_, gather.targets[rank_], rank_);
 }
 
 void StepForm::operator()(const own::ReduceScatter& scatter) const {
   require_summable(scatter.target, written(scatter.target, rank_));
   blocks(scatter.sources);
-  require_same_shape(scatter.sources[rank_], scatter.target);
+  passes(scatter.sources[rank_], rank_, scatter.target, rank_);
 }
 
 void StepForm::operator()(const own::AllReduce& reduce) const {
-  read(reduce.source, rank_);
   require_summable(reduce.target, written(reduce.target, rank_));
-  require_same_shape(reduce.source, reduce.target);
+  passes(reduce.source, rank_, reduce.target, rank_);
 }
 
 }  // namespace fusesim

@@ -28,6 +28,7 @@ class StepForm {
   /// These return the buffer's dtype.
   DType read(const own::Box& box, int rank) const;
   DType written(const own::Box& box, int rank) const;
+  void passes(const own::Box& source, int from, const own::Box& target, int to) const;
   void blocks(const std::vector<own::Box>& boxes) const;
 
   const OwnSchedule& schedule_;

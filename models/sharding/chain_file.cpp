@@ -17,9 +17,7 @@ Flags members_of(const Json& object, const std::vector<std::string>& known) {
   Flags members;
   const Json named = with_known_keys(object, known);
   for (const auto& [key, value] : named.items()) {
-    members[key] = value.is_boolean()  ? (value == true ? "yes" : "no")
-                   : value.is_string() ? value.get<std::string>()
-                                       : value.dump();
+    members[key] = value.is_structured() ? value.dump() : flag_text(value);
     std::erase(members[key], '"');
   }
   return members;
@@ -33,11 +31,9 @@ std::string take(Flags& members, const std::string& key) {
 Chain read_document(const Json& file) {
   const std::vector<std::string> keys{"format",   "version",  "description", "mesh", "dtype",
                                       "backward", "gradient", "tensors",     "ops"};
+  require_format(file, "fusesim-chain", 1);
   const Json document = with_known_keys(file, keys);
   Chain chain{.options = members_of(document, keys)};
-  if (chain.options.emplace("format", "fusesim-chain").first->second != "fusesim-chain")
-    fail("this is no chain: its format is not fusesim-chain");
-  if (chain.options.emplace("version", "1").first->second != "1") fail("this release reads chains of version 1");
   take(chain.options, "tensors");
   take(chain.options, "ops");
   for (const auto& tensor : document.at("tensors").items()) {

@@ -18,12 +18,8 @@ void check_format(const Json& file) {
   if (!file.is_object() || !file.contains("format") || file["format"] != format_name) {
     fail(R"(not a system file: it lacks "format": "{}")", format_name);
   }
-  if (!file.contains("version") || !file["version"].is_number() || file["version"] < 1) {
-    fail(R"(it needs "version": {}, as a number)", format_version);
-  }
-  if (file["version"] > format_version) {
-    fail("version {} is newer than this fusesim reads ({}); upgrade fusesim", file["version"].dump(), format_version);
-  }
+  if (!file.contains("version")) fail(R"(it needs "version": {})", format_version);
+  require_format(file, format_name, format_version);
 }
 
 /// A figure is a value, or an object with "value" and "basis". Any other object is a group: its name leads the keys
@@ -44,10 +40,20 @@ void read_figures(const std::string& key, const Json& node, Basis basis, System&
   });
 }
 
+/// The library casts any number to the integer that is asked for, which past its range is undefined.
+void require_within(const Json& node, double most) {
+  if (node.is_number() && std::abs(node.get<double>()) > most) fail("{} is too large", node.dump());
+  if (node.is_structured()) {
+    for (const Json& item : node) require_within(item, most);
+  }
+}
+
 std::shared_ptr<const Correction> read_correction(const std::string& key, const Json& node) {
   constexpr size_t most_knots_an_axis = 1000;
   constexpr int largest_value = 5000;
   Correction correction;
+  require_within(node.at("axes"), 0x1p52);
+  require_within(node.at("per_mille"), INT32_MAX);
   node.at("axes").get_to(correction.axes);
   node.at("per_mille").get_to(correction.per_mille);
   const size_t dimensions =
@@ -55,9 +61,8 @@ std::shared_ptr<const Correction> read_correction(const std::string& key, const 
   if (correction.axes.size() != dimensions) fail("it needs {} axes", dimensions);
   for (const auto& axis : correction.axes) {
     const bool rises = std::ranges::adjacent_find(axis, std::greater_equal<>()) == axis.end();
-    if (axis.empty() || axis.size() > most_knots_an_axis || axis.front() < 1 || axis.back() > int64_t{1} << 52 ||
-        !rises) {
-      fail("an axis must be 1 to {} rising sizes, from 1 to 2^52", most_knots_an_axis);
+    if (axis.empty() || axis.size() > most_knots_an_axis || axis.front() < 1 || !rises) {
+      fail("an axis must be 1 to {} rising, positive sizes", most_knots_an_axis);
     }
   }
   if (correction.per_mille.size() != correction.knots()) {
@@ -71,6 +76,9 @@ std::shared_ptr<const Correction> read_correction(const std::string& key, const 
 }
 
 Coverage read_coverage(const Json& node) {
+  require_within(node.at("ranges"), 0x1p62);
+  require_within(node.at("rows"), INT32_MAX);
+  require_within(node.value("rank_counts", Json()), INT32_MAX);
   Coverage coverage{.op = node.at("op"),
                     .schedule = node.at("schedule"),
                     .algorithm = node.at("algorithm"),
@@ -114,8 +122,8 @@ System read_system(const Json& file, const std::function<System(const std::strin
   check_format(file);
   const System base = file.contains("base") ? load_base(file["base"].get<std::string>()) : System{};
   System system = base;
-  system.name = printable(file.value("name", ""));
-  system.description = printable(file.value("description", ""));
+  for (const auto& [key, text] : {std::pair{"name", &system.name}, {"description", &system.description}})
+    *text = file.contains(key) && !file[key].is_null() ? printable(flag_text(file[key])) : "";
   const std::vector<std::string> other_keys{"format", "version", "base", "name", "description"};
   for (const auto& item : file.items()) {
     if (item.key() == "corrections") {

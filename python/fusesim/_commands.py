@@ -9,11 +9,12 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import Union
 
 from . import _core
 from ._errors import CheckFailed, Error, ResultWarning
-from ._flags import flag_texts
+from ._flags import flag_text, flag_texts
 from ._result import Result
 from ._schedule import Schedule
 
@@ -26,10 +27,15 @@ _core.look_for_programs_in(os.fsencode(PROGRAMS))
 
 def in_other_process(words: list[bytes]) -> bytes:
     """For the commands that bring MPI, CUDA or a window with them."""
-    done = subprocess.run([PROGRAMS / "fusesim", *words], capture_output=True, stdin=subprocess.DEVNULL, check=False)
-    if done.stdout and done.returncode in (0, 1):
-        return done.stdout
-    message = done.stderr.decode(errors="replace").strip().removeprefix("fusesim: ")
+    done = subprocess.Popen([PROGRAMS / "fusesim", *words], stdin=DEVNULL, stdout=PIPE, stderr=PIPE)
+    try:
+        printed, said = done.communicate()
+    finally:
+        done.kill()
+        done.wait()
+    if printed and done.returncode in (0, 1):
+        return printed
+    message = said.decode(errors="replace").strip().removeprefix("fusesim: ")
     raise (CheckFailed if done.returncode == 1 else Error)(message or f"it ended with status {done.returncode}")
 
 
@@ -50,7 +56,7 @@ def call(
             operands.save(path)
             printed = answer([os.fsencode(word) for word in [*words, path]])
     else:
-        names = [os.fsdecode(name) for name in ([operands] if isinstance(operands, (str, os.PathLike)) else operands)]
+        names = [flag_text("", name) for name in ([operands] if isinstance(operands, (str, os.PathLike)) else operands)]
         # A name must not be taken for a flag.
         printed = answer([os.fsencode(word) for word in words + [f"./{n}" if n.startswith("-") else n for n in names]])
     document = json.loads(printed)

@@ -19,10 +19,16 @@ def flag_name(keyword: str) -> str:
 
 
 def flag_text(name: str, value: object) -> str:
+    if getattr(value, "ndim", None) == 0 and not isinstance(value, type):
+        value = value.item()  # type: ignore[attr-defined]
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, type):
+        return value.__name__
     if isinstance(value, (str, bytes, os.PathLike)):
-        return os.fsdecode(value)
+        return os.path.expanduser(os.fsdecode(value))
     if isinstance(value, Mapping):
         between = {"set": " ", "fusions": "+"}.get(name, ",")
         return between.join(f"{key}={flag_text('', each)}" for key, each in value.items())
@@ -30,7 +36,7 @@ def flag_text(name: str, value: object) -> str:
         return str(value)
     items = list(value)
     is_one_value = isinstance(value, tuple) or (
-        name in ("mesh", "shapes", "shape") and all(isinstance(item, Integral) for item in items)
+        JOINERS.get(name) == "x" and all(isinstance(item, Integral) for item in items)
     )
     if name in JOINERS and is_one_value and not any(isinstance(item, (tuple, list)) for item in items):
         return JOINERS[name].join(map(str, items)) or "scalar"
@@ -38,8 +44,13 @@ def flag_text(name: str, value: object) -> str:
 
 
 def flag_texts(keywords: Mapping[str, object]) -> dict[str, str]:
-    """None leaves a flag out."""
-    texts = {flag_name(key): flag_text(flag_name(key), value) for key, value in keywords.items() if value is not None}
+    """None leaves a flag out, as does an empty dictionary."""
+    given = {
+        key: value
+        for key, value in keywords.items()
+        if not (value is None or (isinstance(value, Mapping) and not value))
+    }
+    texts = {flag_name(key): flag_text(flag_name(key), value) for key, value in given.items()}
     for name, text in texts.items():
         if not text or "\0" in text:
             raise Error(f"--{name}: {'it is empty' if not text else 'it holds a null character'}")

@@ -20,7 +20,8 @@ def flattened(row: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         if isinstance(value, dict):
             flat.update(flattened(value, f"{prefix}{key}."))
         else:
-            flat[prefix + key] = value
+            is_count = prefix in ("knobs.", "flags.") and isinstance(value, str) and value.isdecimal()
+            flat[prefix + key] = int(value) if is_count else value
     return flat
 
 
@@ -58,12 +59,21 @@ class Result:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return iter(self.table())
 
+    def __len__(self) -> int:
+        return len(self.document.get(self._table, []))
+
+    def __bool__(self) -> bool:
+        """False only for a check or a run that failed."""
+        return bool(self.document.get("ok", True))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Result) and self.document == other.document
 
     def table(self, key: str | None = None) -> list[dict[str, Any]]:
         """The main list, or that under `key`, as flat rows: a nested key becomes "knobs.chunks"."""
-        return [flattened(row) for row in (self.document[key] if key else self.document.get(self._table, []))]
+        rows = self.document[key] if key else self.document.get(self._table, [])
+        rows = rows if isinstance(rows, list) else [rows]
+        return [flattened(row if isinstance(row, dict) else {key or self._table: row}) for row in rows]
 
     def to_pandas(self, key: str | None = None) -> pandas.DataFrame:
         """The same as a data frame."""

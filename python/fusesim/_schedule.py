@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import operator
 import os
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from . import _core
 from ._errors import Error
@@ -160,6 +162,16 @@ class Schedule:
     def save(self, path: str | os.PathLike[str]) -> None:
         """As a file that the command line takes in place of an op."""
         self._core.save(os.fsencode(path))
+
+    def __getstate__(self) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(Path(folder, "schedule.json"))
+            return Path(folder, "schedule.json").read_bytes()
+
+    def __setstate__(self, text: bytes) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "schedule.json").write_bytes(text)
+            self._core = self.load(Path(folder, "schedule.json"))._core
 
     @property
     def name(self) -> str:

@@ -284,8 +284,10 @@ class Calibrator {
     for (const Figure& figure : all_figures()) {
       const double before = figure.get(result_.base);
       const double after = figure.get(system_);
-      if (figure.format(before) != figure.format(after))
-        result_.changes.push_back({figure.key, figure.format(before), figure.format(after)});
+      if (figure.format(before) == figure.format(after)) continue;
+      const bool has_factor = figure.choices.empty() && std::isfinite(after / before) && after / before > 0;
+      result_.changes.push_back({figure.key, figure.format(before), figure.format(after),
+                                 has_factor ? std::optional(after / before) : std::nullopt});
     }
     warn_of_wires();
   }

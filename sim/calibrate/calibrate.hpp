@@ -48,6 +48,7 @@ struct Change {
   std::string key;
   std::string before;
   std::string after;
+  std::optional<double> factor;  ///< None where the base has 0, no limit, or a choice.
 };
 
 struct Calibration {

@@ -134,8 +134,10 @@ Table files_table(const Calibration& calibration) {
 }
 
 Table changes_table(const Calibration& calibration) {
-  Table table{{"figure", "base", "fitted"}};
-  for (const Change& change : calibration.changes) table.push_back({change.key, change.before, change.after});
+  Table table{{"figure", "base", "fitted", "factor"}};
+  for (const Change& change : calibration.changes)
+    table.push_back(
+        {change.key, change.before, change.after, change.factor ? fmt::format("{:.2f}x", *change.factor) : ""});
   return table;
 }
 
@@ -189,7 +191,7 @@ std::string to_html(const Calibration& calibration) {
   page.table(files_table(calibration), "<<>>>");
   page.list(calibration.warnings);
   page.heading("What changed");
-  page.table(changes_table(calibration), "<>>");
+  page.table(changes_table(calibration), "<>>>");
   return page.text();
 }
 

@@ -51,6 +51,19 @@ Comparison compare(const Observation& observation, engine::Worker& worker) {
   return compare_fastest(observation, worker).comparison;
 }
 
+double Validation::slowness(bool of_longest) const {
+  std::vector<std::pair<Seconds, double>> rows;
+  for (const Comparison& row : comparisons) {
+    if (row.predicted > Seconds{})
+      rows.emplace_back(of_longest ? -row.predicted : row.predicted, row.measured / row.predicted);
+  }
+  if (rows.empty()) return 1;
+  std::ranges::sort(rows);
+  rows.resize((rows.size() + 2) / 3);
+  std::ranges::sort(rows, {}, &std::pair<Seconds, double>::second);
+  return (rows[(rows.size() - 1) / 2].second + rows[rows.size() / 2].second) / 2;
+}
+
 Scores scores_of(std::span<const Comparison> comparisons) {
   std::map<std::string, std::vector<Comparison>> by_source;
   for (const Comparison& comparison : comparisons) by_source[comparison.source].push_back(comparison);

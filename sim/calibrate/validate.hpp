@@ -21,6 +21,10 @@ struct Validation {
   std::vector<Measurement> measurements;
   std::vector<Comparison> comparisons;  ///< One for each measurement.
   Scores scores;
+
+  /// Measured over predicted time, as the median of the third of the rows that are predicted to be the shortest, or the
+  /// longest. The first tells of latencies, and the second of rates.
+  double slowness(bool of_longest) const;
 };
 
 /// With a `system`, every row is predicted on that one.

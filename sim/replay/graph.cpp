@@ -24,6 +24,7 @@ std::vector<int> cycle_behind(int moment, const Graph& graph, const std::vector<
 }  // namespace
 
 int Graph::add_moment(int64_t ns) {
+  check_interruption();
   recorded_ns.push_back(static_cast<double>(ns));
   return static_cast<int>(recorded_ns.size()) - 1;
 }

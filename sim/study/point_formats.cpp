@@ -7,6 +7,7 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/sim/study/point.hpp"
+#include "fusesim/sim/study/values.hpp"
 
 // A point as a line of the journal, and as rows of CSV and JSON.
 
@@ -120,6 +121,17 @@ std::vector<Json> json_rows(const Study& study, const Point& point) {
     const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), count);
     std::ranges::replace(name, '-', '_');
     query[name] = failure == std::errc{} && end == text.data() + text.size() ? Json(count) : Json(text);
+  }
+  for (const StudyAxis* axis : study.varied()) {
+    std::string name = axis->name;
+    std::ranges::replace(name, '-', '_');
+    const std::string& label = axis->values[study.place_on(*axis, point.number)].label;
+    const auto is_text = [](const StudyAxis::Value& value) {
+      return value.label.find_first_not_of("0123456789") != std::string::npos;
+    };
+    // Both ends, so that all rows have the same columns without a search through the axis for each.
+    if (name == "variant" || (!is_text(axis->values.front()) && !is_text(axis->values.back()))) continue;
+    if (const auto size = magnitude_of(axis->name, label)) query[name + "_value"] = *size;
   }
   std::vector<Json> rows;
   for (const SweepRow& row : point.rows) {

@@ -26,12 +26,9 @@ class StudyReader {
   explicit StudyReader(const std::string& path) : folder_(fs::path(path).parent_path()) {}
 
   Study read(const Json& file) const {
+    require_format(file, "fusesim-study", 1);
     const Json document =
         with_known_keys(file, {"format", "version", "title", "description", "op", "flags", "set", "variants", "weak"});
-    if (document.value("format", "fusesim-study") != "fusesim-study")
-      fail("this is no study: its format is not fusesim-study");
-    if (const Json version = document.value("version", Json(1)); version != 1 && version != "1")
-      fail("this release reads studies of version 1");
     if (!document.contains("op")) fail(R"(it needs an "op", as in "op": "ag-gemm")");
     Study study(flag_text(document.at("op")));
     study.title = flag_text(document.value("title", Json("")));

@@ -21,7 +21,7 @@ TEST(Units, TellDecimalFromBinaryAndBitsFromBytes) {
 
 TEST(Units, RefuseWhatWouldBeAGuess) {
   EXPECT_THAT(error_of([] { parse_quantity("400gb/s", Quantity::bandwidth); }), HasSubstr("bytes or bits"));
-  EXPECT_THAT(error_of([] { parse_quantity("400", Quantity::bandwidth); }), HasSubstr("needs a unit, as in 400GB/s"));
+  EXPECT_THAT(error_of([] { parse_quantity("400", Quantity::bandwidth); }), HasSubstr("needs a unit, such as GB/s"));
   EXPECT_THAT(error_of([] { parse_quantity("400GB/x", Quantity::bandwidth); }), HasSubstr("Did you mean GB/s"));
   EXPECT_THAT(error_of([] { parse_bytes("64M", 1 << 30); }), AllOf(HasSubstr("MB"), HasSubstr("MiB")));
 }

@@ -16,6 +16,8 @@ from conftest import shell
         ("predict moe --to", ["--tokens", "--top-k"]),
         ("sweep all-reduce --set link.ban", ["link.bandwidth="]),
         ("run gemm --device ''", ["cpu", "cuda"]),
+        ("shard ad", ["addmm"]),
+        ("predict model --config deep", ["deepseek-v3"]),
         ("trace ''", []),
     ],
 )

@@ -44,7 +44,9 @@ HOSTILE = {
     "bomb of zeros": lambda: bomb(b"", b"\0"),
     "bomb of blanks": lambda: bomb(b'{"traceEvents":[', b" "),
     "bomb in a name": lambda: bomb(b'{"traceEvents":[{"name":"', b"a"),
-    "bomb of events": lambda: bomb(b'{"traceEvents":[', b'{"ph":"X","cat":"kernel","name":"k","pid":0,"tid":7,"ts":1,"dur":1},'),
+    "bomb of events": lambda: bomb(
+        b'{"traceEvents":[', b'{"ph":"X","cat":"kernel","name":"k","pid":0,"tid":7,"ts":1,"dur":1},'
+    ),
 }
 
 
@@ -74,7 +76,8 @@ def test_every_reader_refuses_within_a_gibibyte(kind):
         "predict ag-gemm --m 2000000000 --n 8 --k 8 --schedule row-tile",
         "predict moe --ranks 1024 --tokens 2000000000 --hidden 64 --ffn 64 --experts 8192 --top-k 256",
         "predict model --config llama-3.1-8b --batch 1000000000 --seq 1000000000",
-        "predict moe --ranks 512 --tokens 256 --hidden 8 --ffn 8 --experts 512 --top-k 1 --schedule chunked --chunks 256",
+        "predict moe --ranks 512 --tokens 256 --hidden 8 --ffn 8 --experts 512 --top-k 1 --schedule chunked"
+        " --chunks 256",
         "check all-reduce --bytes 1 --ranks 100000",
         "sweep all-reduce --bytes 1:1000000000000",
         "sweep gemm --m 1:100000 --n 1:100000 --k 1:100000",
@@ -97,8 +100,19 @@ def test_small_files_that_ask_for_much_are_refused():
     schedule.save("doubling.json")
     assert_refused("check doubling.json")
 
+    schedule = fusesim.Schedule("grid", "gemm-ar", ranks=2, m=1024, n=1024, k=2)
+    main, grid, out = schedule.stream(0), schedule.scratch("grid", 1024, 1024), schedule.buffers(0)["out"]
+    for line in range(1024):
+        main.sum([], grid[line : line + 1])
+    for line in range(1024):
+        main.sum([grid[:, line : line + 1]], out[:, line : line + 1])
+    schedule.save("grid.json")
+    assert_refused("check grid.json")
+
     ops = [{"op": "tensordot", "dims": 0, "inputs": [f"t{n}", f"t{n}"], "output": f"t{n + 1}"} for n in range(32)]
-    Path("chain.json").write_text(json.dumps({"mesh": 2, "tensors": {"t0": {"shape": [1], "placement": "R"}}, "ops": ops}))
+    Path("chain.json").write_text(
+        json.dumps({"mesh": 2, "tensors": {"t0": {"shape": [1], "placement": "R"}}, "ops": ops})
+    )
     assert_refused("shard chain.json")
 
     log = {"config": {"ngpus": 64, "devices": [{}] * 100_000}, "results": [{"size": 8, "out_of_place": {"time": 1}}]}
@@ -129,18 +143,18 @@ def test_a_full_disk_leaves_the_old_file(arguments):
 
 
 def test_a_killed_sweep_leaves_the_old_file_and_goes_on():
-    command = "fusesim sweep gemm-rs --m 64:64000:64 --n 512 --k 512 --threads 1 --csv".split()
+    command = "fusesim sweep gemm-rs --m 64:64000:64 --n 512 --k 512 --threads 1 --csv"
     Path("real.csv").write_text("old")
     Path("real.csv").chmod(0o640)
     Path("kept.csv").symlink_to("real.csv")
-    with subprocess.Popen([*command, "kept.csv"]) as sweep:
+    with subprocess.Popen([*command.split(), "kept.csv"]) as sweep:
         partial = Path("real.csv.partial")
         while sweep.poll() is None and (not partial.exists() or partial.stat().st_size < 1000):
             time.sleep(0.002)
         sweep.send_signal(signal.SIGKILL)
     assert Path("kept.csv").read_text() == "old"
-    assert "Going on after" in shell(" ".join([*command, "kept.csv"])).stderr
-    shell(" ".join([*command, "whole.csv"]))
+    assert "Going on after" in shell(f"{command} kept.csv").stderr
+    shell(f"{command} whole.csv")
     assert Path("real.csv").read_text() == Path("whole.csv").read_text()
     assert os.stat("real.csv").st_mode & 0o777 == 0o640
     assert not partial.exists()

@@ -31,7 +31,9 @@ def test_answers_as_the_command_line_does():
     flags = "--m 2048 --n 4096 --k 4096"
     pairs = [
         (
-            fusesim.predict("gemm-rs", **sizes, tile=(128, 128), wave_groups=(1, 2), explain=True, trace=Path("t.json")),
+            fusesim.predict(
+                "gemm-rs", **sizes, tile=(128, 128), wave_groups=(1, 2), explain=True, trace=Path("t.json")
+            ),
             f"predict gemm-rs {flags} --tile 128x128 --wave-groups 1+2 --explain",
         ),
         (
@@ -72,6 +74,27 @@ def test_a_sweep_is_a_frame_of_numbers():
     assert frame.set_index("bytes").time_us.to_dict() == {1_000_000: 10, 2_000_000: 20, 3_000_000: 30}
 
 
+def test_swept_values_are_numbers():
+    flags = {"system": "ideal", "ranks": numpy.array([2.0, 4.0]), "set": {}}
+    frame = fusesim.sweep("all-gather", **flags, bytes=["1KiB", "1MB"]).to_pandas()
+    assert list(frame.ranks) == [2, 2, 4, 4]
+    assert list(frame.bytes_value) == [1024, 1e6, 1024, 1e6]
+
+
+def test_validate_says_whether_latency_or_rate_is_off():
+    # The model takes 1 us for 50 kB. These take 3 us more.
+    rows = "".join(f"send-recv,ideal,{50_000 * time},{time + 3}\n" for time in (1, 10, 100))
+    Path("t.csv").write_text(f"op,system,bytes,time_us\n{rows}")
+    assert fusesim.validate("t.csv").tables[0]["measured_over_predicted"] == pytest.approx({"short": 4, "long": 1.03})
+
+
+def test_a_log_is_read_past_the_zeros_of_a_crash():
+    log = Path("examples/logs/all_reduce_8.log")
+    whole = fusesim.validate(log, system="h100-sxm")
+    log.write_bytes(log.read_bytes() + bytes(4096))
+    assert fusesim.validate(log, system="h100-sxm") == whole
+
+
 def test_a_sweep_of_steps_gives_throughput_and_memory():
     flags = {"config": "llama-3.1-8b", "tp": 2, "phase": "decode", "batch": 16, "seq": 512, "schedule": "serial"}
     [row] = fusesim.sweep("model", **flags)
@@ -94,7 +117,9 @@ def test_holds_any_number_of_systems_on_any_number_of_threads():
 
 def test_reads_a_changed_system_again():
     for rate, time_us in (("50GB/s", 20), ("100GB/s", 10)):
-        Path("s.json").write_text(json.dumps({"format": "fusesim-system", "version": 1, "base": "ideal", "link": {"bandwidth": rate}}))
+        Path("s.json").write_text(
+            json.dumps({"format": "fusesim-system", "version": 1, "base": "ideal", "link": {"bandwidth": rate}})
+        )
         assert fusesim.predict("send-recv", system="s.json", bytes=10**6).time_us == pytest.approx(time_us)
 
 

@@ -1,4 +1,5 @@
 import json
+import pickle
 from pathlib import Path
 
 import pytest
@@ -59,7 +60,9 @@ def test_a_norm_runs_beside_the_next_all_reduce(algorithm):
                 wire.all_reduce(x["input"][rows], x["summed"][rows])
                 if follows:
                     kernels.follow(wire)
-                kernels.norm(x["summed"][rows], x["residual"][rows], x["weight"], x["residual_out"][rows], x["normed"][rows])
+                kernels.norm(
+                    x["summed"][rows], x["residual"][rows], x["weight"], x["residual_out"][rows], x["normed"][rows]
+                )
                 kernels.quantise(x["normed"][rows], x["out"][rows], x["scales"][rows])
         return schedule
 
@@ -90,7 +93,7 @@ def test_only_check_takes_a_wrong_schedule():
     schedule = fusesim.Schedule("idle", "gemm-rs", ranks=2, m=8, n=8, k=8)
     assert fusesim.check(schedule).schedules[0]["findings"][0]["kind"] == "missing output"
     schedule.stream(0).wait("never")
-    assert "deadlock" in repr(fusesim.check(schedule))
+    assert "deadlock: rank 0 task 0 (wait for never)" in repr(fusesim.check(schedule))
     for command in (fusesim.predict, fusesim.run):
         with pytest.raises(fusesim.CheckFailed, match="deadlock"):
             command(schedule)
@@ -110,6 +113,29 @@ def test_a_file_is_checked_run_and_viewed():
     state = fusesim.view("push.json", screenshot="push.png")
     assert "push" in json.dumps(state.runs[0])
     assert Path("push.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_step_may_not_race_with_itself_or_lose_digits():
+    schedule = fusesim.Schedule("mine", "gemm-ar", ranks=2, m=16, n=16, k=32, dtype="fp32")
+    x, main = schedule.buffers(0), schedule.stream(0)
+    wide, narrow = schedule.scratch("wide", 17, 16), schedule.scratch("narrow", 16, 16, "bf16")
+    for step, cause in [
+        (lambda: main.gemm(wide[:16], x["weight"], wide[:16]), "within the step"),
+        (lambda: main.gemm(x["input"].split(2), x["weight"], [wide[:8], wide[:8]]), "within the step"),
+        (lambda: main.sum([wide[:16]], wide[1:]), "within the step"),
+        (lambda: main.put(wide[:16], 0, wide[1:]), "within the step"),
+        (lambda: main.sum([wide[:16]], narrow), "may change only to fp32"),
+        (lambda: main.all_reduce(wide[:16], narrow), "may change only to fp32"),
+    ]:
+        with pytest.raises(fusesim.Error, match=cause):
+            step()
+    main.sum([wide, wide], wide)
+    main.put(wide[:16], 1, wide[1:])
+
+
+def test_a_schedule_can_be_pickled():
+    schedule = chunked("gemm-rs", 2, m=8, n=8, k=8)
+    assert fusesim.predict(pickle.loads(pickle.dumps(schedule))) == fusesim.predict(schedule)
 
 
 def test_boxes_count_from_their_own_corner():

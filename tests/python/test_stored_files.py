@@ -50,7 +50,9 @@ def test_a_sweep_that_was_cut_short_at_version_1():
     assert Path("rows.csv").read_text() == Path("stored/table-v1.csv").read_text()
 
 
-@pytest.mark.parametrize(("command", "name"), [("predict", "schedule"), ("sweep", "study"), ("shard", "chain"), ("systems", "system")])
+@pytest.mark.parametrize(
+    ("command", "name"), [("predict", "schedule"), ("sweep", "study"), ("shard", "chain"), ("systems", "system")]
+)
 def test_a_later_version_is_named(command, name):
     Path("later.json").write_text(Path(f"stored/{name}-v1.json").read_text().replace('"version": 1', '"version": 2'))
     done = shell(f"fusesim {command} later.json")

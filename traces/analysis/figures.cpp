@@ -6,6 +6,7 @@
 #include <set>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/traces/analysis/host_ops.hpp"
 #include "fusesim/traces/read/kernel_names.hpp"
@@ -28,6 +29,7 @@ void extend(std::optional<Range>& span, Range time) {
 
 /// Older profilers write many kernels with no duration.
 bool lies_in(const Slice& slice, Range window) {
+  check_interruption();
   return slice.duration_ns() == 0 ? slice.start_ns >= window.begin && slice.start_ns <= window.end
                                   : !slice.time().overlap(window).empty();
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/base/text.hpp"
 
 namespace fusesim {
@@ -27,6 +28,7 @@ std::vector<std::string> items_of(std::string_view list) {
 }  // namespace
 
 std::span<const Link> links_to(const Timeline& timeline, SliceId id) {
+  check_interruption();
   return {std::ranges::lower_bound(timeline.links, id, {}, &Link::to),
           std::ranges::upper_bound(timeline.links, id, {}, &Link::to)};
 }

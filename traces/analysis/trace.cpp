@@ -4,6 +4,7 @@
 #include <limits>
 #include <optional>
 
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/traces/analysis/host_ops.hpp"
 
 namespace fusesim {
@@ -13,7 +14,10 @@ namespace {
 constexpr int64_t stream_wake_ns = 20'000;
 constexpr int64_t host_wake_ns = 200'000;
 
-void sort_links(Timeline& timeline) { std::ranges::stable_sort(timeline.links, {}, &Link::to); }
+void sort_links(Timeline& timeline) {
+  check_interruption();
+  std::ranges::stable_sort(timeline.links, {}, &Link::to);
+}
 
 /// A copy's call blocks too, unless it returns as quickly as any launch.
 bool blocks_the_host(const Timeline& timeline, const Slice& slice) {
@@ -108,9 +112,12 @@ Trace analyse(Timeline recorded) {
 
   trace.work = {std::numeric_limits<int64_t>::max(), 0};
   for (int rank = 0; rank < std::ssize(timeline.ranks); ++rank) {
+    check_interruption();
     infer_waits(timeline, rank, further);
+    check_interruption();
     trace.phases.push_back(with_causes(phases_of(timeline.ranks[rank], waiting[rank]), launches_of(timeline, rank)));
     timeline.for_each_slice(rank, [&](SliceId /*unused*/, const Slice& slice) {
+      check_interruption();
       trace.time.end = std::max(trace.time.end, slice.end_ns);
       if (is_work(slice.kind) || timeline.is_own)
         trace.work = {std::min(trace.work.begin, slice.start_ns), std::max(trace.work.end, slice.end_ns)};
