@@ -14,6 +14,12 @@ target_link_libraries(fusesim_test_support PUBLIC fusesim_models fusesim_traces 
 target_compile_definitions(fusesim_test_support PRIVATE FUSESIM_SOURCE="${PROJECT_SOURCE_DIR}"
                            FUSESIM_PROGRAMS="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" FUSESIM_MEASUREMENTS="${FUSESIM_MEASUREMENTS}")
 
+# Sanitizers slow some tests tenfold.
+set(seconds_a_test 600)
+if(CMAKE_CXX_FLAGS_DEBUG MATCHES fsanitize)
+  set(seconds_a_test 3000)
+endif()
+
 foreach(folder ${FUSESIM_FOLDERS})
   if(folder STREQUAL cli AND NOT FUSESIM_SIMULATOR)
     continue()
@@ -31,7 +37,7 @@ foreach(folder ${FUSESIM_FOLDERS})
   if(FUSESIM_SIMULATOR)
     add_dependencies(test-${folder} fusesim)
   endif()
-  gtest_discover_tests(test-${folder} TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600)
+  gtest_discover_tests(test-${folder} TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT ${seconds_a_test})
 endforeach()
 
 if(FUSESIM_SIMULATOR)
