@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import subprocess
@@ -10,7 +11,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
-from typing import Union
+from typing import Any, Union
 
 from . import _core
 from ._errors import CheckFailed, Error, ResultWarning
@@ -39,6 +40,17 @@ def in_other_process(words: list[bytes]) -> bytes:
     raise (CheckFailed if done.returncode == 1 else Error)(message or f"it ended with status {done.returncode}")
 
 
+def parsed(printed: bytes) -> Any:
+    """The collector would search a sweep's rows for cycles again and again, though they have none."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        return json.loads(printed)
+    finally:
+        if collects:
+            gc.enable()
+
+
 def call(
     command: str,
     operands: Files | Schedule,
@@ -59,7 +71,7 @@ def call(
         names = [flag_text("", name) for name in ([operands] if isinstance(operands, (str, os.PathLike)) else operands)]
         # A name must not be taken for a flag.
         printed = answer([os.fsencode(word) for word in words + [f"./{n}" if n.startswith("-") else n for n in names]])
-    document = json.loads(printed)
+    document = parsed(printed)
     for warning in document.get("warnings", []):
         warnings.warn(warning, ResultWarning, stacklevel=3)
     return Result(document, "cases" if "cases" in document else table)

@@ -15,13 +15,13 @@ LEFT_TO_TABLES = ("slowest_rank", "simulated_ranks", "speedup_low", "speedup_hig
 
 
 def flattened(row: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in row.items():
-        if isinstance(value, dict):
-            flat.update(flattened(value, f"{prefix}{key}."))
-        else:
-            is_count = prefix in ("knobs.", "flags.") and isinstance(value, str) and value.isdecimal()
-            flat[prefix + key] = int(value) if is_count else value
+    flat = {prefix + key: value for key, value in row.items()} if prefix else dict(row)
+    for key in [key for key, value in flat.items() if type(value) is dict]:
+        inner = flat.pop(key)
+        if key in ("knobs", "flags"):
+            inner = {name: int(text) if str(text).isdecimal() else text for name, text in inner.items()}
+        if inner:
+            flat.update(flattened(inner, f"{key}."))
     return flat
 
 
