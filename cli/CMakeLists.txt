@@ -4,12 +4,12 @@ target_link_libraries(fusesim_cli PUBLIC fusesim_models fusesim_traces nlohmann_
 set_property(SOURCE command_line.cpp PROPERTY COMPILE_DEFINITIONS FUSESIM_VERSION="${PROJECT_VERSION}")
 
 add_executable(fusesim-bench bench_main.cpp bench_command.cpp run_command.cpp shard_run_command.cpp)
-target_link_libraries(fusesim-bench PRIVATE fusesim_cli fusesim_kernels)
+target_link_libraries(fusesim-bench PRIVATE fusesim_cli fusesim_kernels fusesim_logs)
 
 if(FUSESIM_SIMULATOR)
   add_library(fusesim_commands STATIC accuracy_commands.cpp check_command.cpp list_commands.cpp predict_command.cpp
               prediction_output.cpp replay_command.cpp shard_command.cpp sweep_command.cpp trace_command.cpp tune_command.cpp)
-  target_link_libraries(fusesim_commands PUBLIC fusesim_cli fusesim_sim)
+  target_link_libraries(fusesim_commands PUBLIC fusesim_cli fusesim_calibration)
   add_executable(fusesim main.cpp)
   target_link_libraries(fusesim PRIVATE fusesim_commands)
   add_dependencies(fusesim fusesim-engine fusesim-bench)

@@ -11,10 +11,10 @@
 #include "fusesim/cli/commands.hpp"
 #include "fusesim/cli/output.hpp"
 
+#include "fusesim/calibration/report.hpp"
+#include "fusesim/calibration/trace_rows.hpp"
 #include "fusesim/models/system/devices.hpp"
 #include "fusesim/models/system/system_file.hpp"
-#include "fusesim/sim/calibrate/report.hpp"
-#include "fusesim/sim/calibrate/trace_rows.hpp"
 
 // `validate` and `calibrate`, which both report scores.
 

@@ -6,11 +6,13 @@
 #include "fusesim/base/cores.hpp"
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/calibration/logs/measurement_table.hpp"
+#include "fusesim/calibration/logs/measurements.hpp"
 #include "fusesim/cli/commands.hpp"
 #include "fusesim/cli/output.hpp"
 #include "fusesim/kernels/bench/bench.hpp"
-#include "fusesim/models/fit/measurements.hpp"
-#include "fusesim/models/logs/measurement_table.hpp"
+#include "fusesim/kernels/device/host_memory.hpp"
+#include "fusesim/kernels/open_backend.hpp"
 
 namespace fusesim::cli {
 namespace {

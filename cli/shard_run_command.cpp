@@ -4,6 +4,7 @@
 #include "fusesim/cli/commands.hpp"
 #include "fusesim/cli/output.hpp"
 #include "fusesim/cli/shard_options.hpp"
+#include "fusesim/kernels/open_backend.hpp"
 #include "fusesim/kernels/run/sharded_run.hpp"
 
 namespace fusesim::cli {

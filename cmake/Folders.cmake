@@ -8,16 +8,18 @@ function(fusesim_expose_headers target scope)
   target_include_directories(${target} ${scope} $<BUILD_INTERFACE:${root}>)
 endfunction()
 
-# With CMAKE_UNITY_BUILD, each subfolder of `target`'s sources is compiled as one file, since most of the time goes into
-# the standard headers. So the files of a subfolder must not share private names. clang's analyser looks into such a
-# file only if its name holds "UnifiedSource".
+# With CMAKE_UNITY_BUILD, each subfolder of `target`'s sources, with the folders in it, is compiled as one file, since
+# most of the time goes into the standard headers. So its files must not share private names. clang's analyser looks
+# into such a file only if its name holds "UnifiedSource".
 function(fusesim_compile_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")
   foreach(source ${sources})
-    cmake_path(GET source PARENT_PATH subfolder)
-    cmake_path(GET subfolder FILENAME subfolder)
+    cmake_path(ABSOLUTE_PATH source OUTPUT_VARIABLE path)
+    cmake_path(RELATIVE_PATH path)
+    string(REGEX MATCH "^[a-z_]+/" subfolder ${path})
+    string(REPLACE / "" subfolder "${subfolder}")
     set_property(SOURCE ${source} PROPERTY UNITY_GROUP UnifiedSource_${subfolder})
   endforeach()
 endfunction()

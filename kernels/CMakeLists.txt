@@ -11,7 +11,7 @@ set_property(SOURCE cpu/vector_kernels.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION O
 
 if(TARGET MPI::MPI_CXX)
   target_link_libraries(fusesim_kernels PRIVATE MPI::MPI_CXX)
-  set_property(SOURCE run/postbox.cpp PROPERTY COMPILE_DEFINITIONS FUSESIM_WITH_MPI)
+  set_property(SOURCE cpu/postbox.cpp PROPERTY COMPILE_DEFINITIONS FUSESIM_WITH_MPI)
 endif()
 
 if(CMAKE_CUDA_COMPILER_LOADED)
@@ -20,7 +20,7 @@ if(CMAKE_CUDA_COMPILER_LOADED)
   target_sources(fusesim_kernels PRIVATE ${cuda_hosts} ${cuda_kernels})
   fusesim_compile_by_folder(fusesim_kernels)
   target_link_libraries(fusesim_kernels PUBLIC CUDA::cudart_static PRIVATE CUDA::cublasLt)
-  set_property(SOURCE backend.cpp PROPERTY COMPILE_DEFINITIONS FUSESIM_WITH_CUDA)
+  set_property(SOURCE open_backend.cpp PROPERTY COMPILE_DEFINITIONS FUSESIM_WITH_CUDA)
 
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})

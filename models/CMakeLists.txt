@@ -1,5 +1,5 @@
 fusesim_add_folder()
-target_link_libraries(fusesim_models PUBLIC fusesim_base PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+target_link_libraries(fusesim_models PUBLIC fusesim_base PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 # The built-in systems are compiled in, so that the program finds them wherever it is.
 file(GLOB systems CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/systems/*.json)

@@ -12,5 +12,5 @@ target_link_libraries(fusesim-engine PRIVATE PkgConfig::SimGrid)
 
 fusesim_add_folder(EXCEPT ${engine_sources})
 target_link_libraries(fusesim_sim PUBLIC fusesim_models fusesim_traces Threads::Threads
-                      PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+                      PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_include_directories(fusesim_sim SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -11,6 +11,7 @@
 #include "fusesim/base/text.hpp"
 #include "fusesim/base/writing.hpp"
 #include "fusesim/kernels/bench/kernel_cases.hpp"
+#include "fusesim/kernels/device/host_memory.hpp"
 
 namespace fusesim::kernels {
 namespace {

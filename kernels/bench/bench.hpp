@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "fusesim/kernels/backend.hpp"
+#include "fusesim/kernels/device/backend.hpp"
 
 namespace fusesim::kernels {
 

@@ -1,7 +1,9 @@
+#include "fusesim/kernels/cpu/cpu_backend.hpp"
+
 #include <benchmark/benchmark.h>
 
 #include "fusesim/kernels/cpu/cpu_cases.hpp"
-#include "fusesim/kernels/run/cpu_executor.hpp"
+#include "fusesim/kernels/cpu/cpu_executor.hpp"
 
 namespace fusesim::kernels {
 namespace {

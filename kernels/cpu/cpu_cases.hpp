@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fusesim/kernels/backend.hpp"
+#include "fusesim/kernels/device/backend.hpp"
 
 namespace fusesim::kernels {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "fusesim/kernels/kernels.hpp"
+#include "fusesim/kernels/device/kernels.hpp"
 
 namespace fusesim::kernels {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "fusesim/kernels/kernels.hpp"
+#include "fusesim/kernels/device/kernels.hpp"
 
 // The CPU's memory-bound kernels, each in the best instruction set that the processor has. kernels.hpp says what they
 // do.

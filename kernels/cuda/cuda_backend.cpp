@@ -1,3 +1,5 @@
+#include "fusesim/kernels/cuda/cuda_backend.hpp"
+
 #include "fusesim/base/launcher.hpp"
 #include "fusesim/kernels/cuda/cuda_cases.hpp"
 #include "fusesim/kernels/cuda/cuda_executor.hpp"

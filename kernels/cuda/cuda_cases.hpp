@@ -1,7 +1,7 @@
 #pragma once
 
-#include "fusesim/kernels/backend.hpp"
 #include "fusesim/kernels/cuda/cuda_kernels.hpp"
+#include "fusesim/kernels/device/backend.hpp"
 
 namespace fusesim::kernels::cuda {
 

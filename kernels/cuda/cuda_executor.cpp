@@ -4,8 +4,8 @@
 #include <map>
 
 #include "fusesim/kernels/cuda/cuda_kernels.hpp"
-#include "fusesim/kernels/run/local_work.hpp"
-#include "fusesim/kernels/run/queue_order.hpp"
+#include "fusesim/kernels/device/local_work.hpp"
+#include "fusesim/kernels/device/queue_order.hpp"
 
 namespace fusesim::kernels::cuda {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fusesim/kernels/run/executor.hpp"
+#include "fusesim/kernels/device/executor.hpp"
 
 namespace fusesim::kernels::cuda {
 

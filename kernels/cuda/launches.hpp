@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "fusesim/kernels/kernels.hpp"
+#include "fusesim/kernels/device/kernels.hpp"
 
 // Our own device kernels. Each function queues one on a stream of the current GPU, and trusts its arguments.
 

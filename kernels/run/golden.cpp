@@ -7,7 +7,7 @@
 #include "fusesim/base/text.hpp"
 #include "fusesim/base/writing.hpp"
 #include "fusesim/kernels/run/golden_files.hpp"
-#include "fusesim/models/experts/expert_flags.hpp"
+#include "fusesim/models/ops/moe/routed_op.hpp"
 
 namespace fusesim::kernels {
 namespace {

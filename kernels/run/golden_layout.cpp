@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "fusesim/models/experts/batch.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/routing/batch.hpp"
 
 namespace fusesim::kernels {
 namespace {

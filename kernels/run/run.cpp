@@ -5,6 +5,7 @@
 
 #include "fusesim/base/command_files.hpp"
 #include "fusesim/base/writing.hpp"
+#include "fusesim/kernels/device/host_memory.hpp"
 #include "fusesim/kernels/numbers/npy.hpp"
 
 namespace fusesim::kernels {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "fusesim/kernels/backend.hpp"
-#include "fusesim/kernels/run/reference.hpp"
+#include "fusesim/kernels/device/backend.hpp"
+#include "fusesim/kernels/verify/reference.hpp"
 #include "fusesim/models/ops/query.hpp"
 #include "fusesim/traces/timeline.hpp"
 

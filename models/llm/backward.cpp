@@ -1,5 +1,5 @@
-#include "fusesim/models/experts/routing.hpp"
 #include "fusesim/models/llm/layer.hpp"
+#include "fusesim/models/routing/routing.hpp"
 
 namespace fusesim {
 namespace {

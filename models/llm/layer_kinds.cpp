@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
-#include "fusesim/models/experts/logged_steps.hpp"
-#include "fusesim/models/experts/routing_file.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/routing/logged_steps.hpp"
+#include "fusesim/models/routing/routing_file.hpp"
 
 namespace fusesim {
 namespace {

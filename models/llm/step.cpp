@@ -2,11 +2,11 @@
 
 #include <numeric>
 
-#include "fusesim/models/cost/kernel_cost.hpp"
-#include "fusesim/models/experts/expert_flags.hpp"
+#include "fusesim/models/kernel_kinds/kernel_cost.hpp"
 #include "fusesim/models/llm/layer_kinds.hpp"
 #include "fusesim/models/llm/step_dtypes.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/ops/moe/routed_op.hpp"
 
 namespace fusesim {
 namespace {

@@ -1,6 +1,6 @@
 #include "fusesim/models/llm/step_figures.hpp"
 
-#include "fusesim/models/experts/routing.hpp"
+#include "fusesim/models/routing/routing.hpp"
 
 namespace fusesim {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "fusesim/models/experts/routing.hpp"
+#include "fusesim/models/routing/routing.hpp"
 
 namespace fusesim {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "fusesim/models/cost/method_choice.hpp"
+#include "fusesim/models/collectives/method_choice.hpp"
 #include "fusesim/models/schedule/builder.hpp"
 
 namespace fusesim {

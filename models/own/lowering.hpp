@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fusesim/models/ops/collectives.hpp"
+#include "fusesim/models/collectives/collectives.hpp"
 #include "fusesim/models/own/own_schedule.hpp"
 
 namespace fusesim {

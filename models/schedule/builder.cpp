@@ -6,7 +6,7 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/interrupt.hpp"
-#include "fusesim/models/cost/network.hpp"
+#include "fusesim/models/hardware/network.hpp"
 
 namespace fusesim {
 

@@ -11,7 +11,7 @@
 #include "fusesim/base/dtype.hpp"
 #include "fusesim/base/range.hpp"
 #include "fusesim/base/units.hpp"
-#include "fusesim/models/system/system.hpp"
+#include "fusesim/models/hardware/system.hpp"
 
 // A schedule is the one description of an op that the checker, the simulator and an executor all read.
 
@@ -249,10 +249,6 @@ enum class Flag : int {};
 
 /// Peers raise even flags, and only the rank itself odd ones. So ranks may differ in how many of the latter they take.
 constexpr bool is_shared(Flag flag) { return static_cast<int>(flag) % 2 == 0; }
-
-/// How many wires one message may use at once, as a library's parallel rings and trees do. With `rails`, each of them
-/// leaves the node from another rank, so the bytes need no link to reach the NICs.
-enum class Spread : uint8_t { none, nics, nics_and_links, rails };
 
 /// Moves `source` on rank `from` to `target` on rank `to`. One of the two is the task's own rank, or both are
 /// `everyone`. From everyone, it moves the sum of all ranks' sources.

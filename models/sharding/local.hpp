@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fusesim/models/ops/collectives.hpp"
+#include "fusesim/models/collectives/collectives.hpp"
 #include "fusesim/models/sharding/graph.hpp"
 
 // What a rank does with its own part of a tensor. Only what is launched takes time: the rest is a view, or a GEMM's

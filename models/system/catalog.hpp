@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "fusesim/models/system/system.hpp"
+#include "fusesim/models/hardware/system.hpp"
 
 namespace fusesim {
 

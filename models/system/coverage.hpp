@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fusesim/models/system/system.hpp"
+#include "fusesim/models/hardware/system.hpp"
 
 namespace fusesim {
 

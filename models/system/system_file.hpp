@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "fusesim/models/system/system.hpp"
+#include "fusesim/models/hardware/system.hpp"
 
 namespace fusesim {
 

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <utility>
 
-#include "fusesim/models/cost/power.hpp"
+#include "fusesim/models/hardware/power.hpp"
 
 namespace fusesim::engine {
 namespace {

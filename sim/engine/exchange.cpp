@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "fusesim/models/cost/transfer_cost.hpp"
+#include "fusesim/models/hardware/transfer_cost.hpp"
 
 namespace fusesim::engine {
 namespace {

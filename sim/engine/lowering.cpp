@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "fusesim/base/error.hpp"
-#include "fusesim/models/cost/layer_cost.hpp"
-#include "fusesim/models/cost/network.hpp"
-#include "fusesim/models/cost/transfer_cost.hpp"
+#include "fusesim/models/hardware/network.hpp"
+#include "fusesim/models/hardware/transfer_cost.hpp"
+#include "fusesim/models/kernel_kinds/layer_cost.hpp"
 #include "fusesim/sim/engine/exchange.hpp"
 
 namespace fusesim::engine {

@@ -1,7 +1,7 @@
 #include "fusesim/sim/engine/routes.hpp"
 
 #include "fusesim/base/error.hpp"
-#include "fusesim/models/cost/transfer_cost.hpp"
+#include "fusesim/models/hardware/transfer_cost.hpp"
 #include "fusesim/models/schedule/builder.hpp"
 
 namespace fusesim::engine {

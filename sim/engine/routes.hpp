@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
-#include "fusesim/models/cost/kernel_cost.hpp"
-#include "fusesim/models/cost/network.hpp"
+#include "fusesim/models/hardware/network.hpp"
+#include "fusesim/models/kernel_kinds/kernel_cost.hpp"
 #include "fusesim/sim/engine/lowering.hpp"
 
 namespace fusesim::engine {

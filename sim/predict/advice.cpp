@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "fusesim/models/fit/score.hpp"
 #include "fusesim/sim/predict/kernel_anchors.hpp"
 
 namespace fusesim {

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "fusesim/base/error.hpp"
-#include "fusesim/models/experts/expert_flags.hpp"
 #include "fusesim/models/llm/step.hpp"
+#include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/sim/predict/anchors.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 

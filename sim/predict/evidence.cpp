@@ -6,11 +6,11 @@
 #include <cmath>
 
 #include "fusesim/base/text.hpp"
-#include "fusesim/models/cost/aiter.hpp"
-#include "fusesim/models/cost/layer_cost.hpp"
-#include "fusesim/models/experts/expert_flags.hpp"
-#include "fusesim/models/experts/token_exchange.hpp"
+#include "fusesim/models/collectives/aiter.hpp"
+#include "fusesim/models/kernel_kinds/layer_cost.hpp"
 #include "fusesim/models/llm/step.hpp"
+#include "fusesim/models/ops/moe/routed_op.hpp"
+#include "fusesim/models/ops/moe/token_exchange.hpp"
 #include "fusesim/sim/predict/kernel_anchors.hpp"
 #include "fusesim/sim/predict/sources.hpp"
 

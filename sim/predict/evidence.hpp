@@ -11,6 +11,9 @@ inline constexpr std::array evidence_names{"unvalidated", "extrapolated", "valid
 
 inline const char* name_of(Evidence evidence) { return evidence_names.at(static_cast<size_t>(evidence)); }
 
+/// A gain or loss below this is no verdict.
+inline constexpr double clear_gain = 0.03;
+
 /// Fewer rows than this say little of their own spread.
 inline constexpr int fewest_rows_for_a_spread = 8;
 

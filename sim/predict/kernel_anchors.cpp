@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "fusesim/models/cost/kernel_cost.hpp"
+#include "fusesim/models/kernel_kinds/kernel_cost.hpp"
 
 namespace fusesim {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/models/experts/expert_flags.hpp"
+#include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/sim/engine/simulated_timeline.hpp"
 #include "fusesim/sim/engine/simulation.hpp"
 #include "fusesim/sim/predict/advice.hpp"

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "fusesim/models/experts/routing.hpp"
 #include "fusesim/models/ops/query.hpp"
+#include "fusesim/models/routing/routing.hpp"
 #include "fusesim/sim/engine/simulation.hpp"
 #include "fusesim/sim/predict/choices.hpp"
 #include "fusesim/sim/predict/evidence.hpp"

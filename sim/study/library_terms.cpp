@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "fusesim/base/text.hpp"
-#include "fusesim/models/experts/routing.hpp"
+#include "fusesim/models/routing/routing.hpp"
 
 namespace fusesim {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "fusesim/base/error.hpp"
-#include "fusesim/models/experts/expert_flags.hpp"
+#include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/sim/engine/lower_bound.hpp"
 #include "fusesim/sim/predict/anchors.hpp"
 #include "fusesim/sim/predict/kernel_anchors.hpp"

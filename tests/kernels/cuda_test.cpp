@@ -1,5 +1,5 @@
 #include "fusesim/kernels/cuda/peer_group.hpp"
-#include "fusesim/kernels/run/reference.hpp"
+#include "fusesim/kernels/verify/reference.hpp"
 #include "fusesim/tests/support/support.hpp"
 
 namespace fusesim::test {

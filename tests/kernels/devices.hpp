@@ -1,6 +1,7 @@
 #pragma once
 
-#include "fusesim/kernels/backend.hpp"
+#include "fusesim/kernels/device/backend.hpp"
+#include "fusesim/kernels/open_backend.hpp"
 #include "fusesim/tests/support/support.hpp"
 
 namespace fusesim::test {

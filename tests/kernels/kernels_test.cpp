@@ -1,5 +1,5 @@
 #include "fusesim/kernels/cpu/vector_kernels.hpp"
-#include "fusesim/kernels/run/reference.hpp"
+#include "fusesim/kernels/verify/reference.hpp"
 #include "fusesim/tests/kernels/devices.hpp"
 
 // Every kernel against its formula in doubles. Sizes are no multiple of any vector.

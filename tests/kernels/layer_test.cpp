@@ -3,10 +3,11 @@
 #include <cmath>
 #include <numeric>
 
-#include "fusesim/kernels/run/plain_attention.hpp"
+#include "fusesim/kernels/open_backend.hpp"
 #include "fusesim/kernels/run/run.hpp"
-#include "fusesim/models/experts/routing.hpp"
+#include "fusesim/kernels/verify/plain_attention.hpp"
 #include "fusesim/models/llm/step.hpp"
+#include "fusesim/models/routing/routing.hpp"
 #include "fusesim/tests/support/random_queries.hpp"
 #include "fusesim/tests/support/support.hpp"
 

@@ -1,8 +1,9 @@
 #include <numeric>
 
+#include "fusesim/kernels/open_backend.hpp"
 #include "fusesim/kernels/run/run.hpp"
 #include "fusesim/models/cases/case_file.hpp"
-#include "fusesim/models/experts/routing.hpp"
+#include "fusesim/models/routing/routing.hpp"
 #include "fusesim/tests/support/support.hpp"
 
 // Faults that the libraries whose operators these are have had. Values are worked out here, apart from the promises.

@@ -1,7 +1,7 @@
 #include "fusesim/kernels/run/run.hpp"
 
-#include "fusesim/kernels/run/cpu_executor.hpp"
-#include "fusesim/kernels/run/queue_order.hpp"
+#include "fusesim/kernels/cpu/cpu_executor.hpp"
+#include "fusesim/kernels/device/queue_order.hpp"
 #include "fusesim/models/check/check.hpp"
 #include "fusesim/tests/kernels/devices.hpp"
 #include "fusesim/tests/support/random_queries.hpp"

@@ -1,3 +1,4 @@
+#include "fusesim/kernels/open_backend.hpp"
 #include "fusesim/kernels/run/sharded_run.hpp"
 #include "fusesim/models/check/check.hpp"
 #include "fusesim/models/sharding/plan.hpp"

@@ -2,9 +2,9 @@
 
 #include <set>
 
-#include "fusesim/models/cost/aiter.hpp"
-#include "fusesim/models/experts/routing.hpp"
-#include "fusesim/models/experts/routing_file.hpp"
+#include "fusesim/models/collectives/aiter.hpp"
+#include "fusesim/models/routing/routing.hpp"
+#include "fusesim/models/routing/routing_file.hpp"
 #include "fusesim/tests/support/support.hpp"
 
 namespace fusesim::test {

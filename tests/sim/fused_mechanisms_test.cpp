@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "fusesim/models/cost/transfer_cost.hpp"
+#include "fusesim/models/hardware/transfer_cost.hpp"
 #include "fusesim/tests/support/support.hpp"
 #include "fusesim/tests/support/worker.hpp"
 

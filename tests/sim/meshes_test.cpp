@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
-#include "fusesim/models/cost/method_choice.hpp"
-#include "fusesim/models/experts/routing.hpp"
+#include "fusesim/models/collectives/method_choice.hpp"
+#include "fusesim/models/routing/routing.hpp"
 #include "fusesim/models/system/devices.hpp"
 #include "fusesim/tests/support/support.hpp"
 #include "fusesim/tests/support/worker.hpp"

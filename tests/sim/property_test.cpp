@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "fusesim/models/cost/transfer_cost.hpp"
+#include "fusesim/models/hardware/transfer_cost.hpp"
 #include "fusesim/models/system/figures.hpp"
 #include "fusesim/sim/engine/simulation.hpp"
 #include "fusesim/tests/support/random_queries.hpp"

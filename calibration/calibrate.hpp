@@ -1,0 +1,67 @@
+#pragma once
+
+#include "fusesim/calibration/fit/validate.hpp"
+#include "fusesim/calibration/next_benchmark.hpp"
+
+namespace fusesim {
+
+struct CalibrationRequest {
+  std::vector<std::string> inputs;    ///< Files and folders.
+  std::string base;                   ///< Without one, the inputs' device chooses it.
+  std::string name;                   ///< Of the result.
+  std::vector<std::string> settings;  ///< Applied to the base first.
+  std::function<void(const std::string&)> progress;
+  LogHints hints;
+};
+
+/// A measurement beside its predictions.
+struct FittedRow {
+  Locus locus;
+  size_t file = 0;
+  bool is_outlier = false;
+  Comparison before;
+  Comparison after;
+  std::optional<Comparison> left_out;
+};
+
+/// How one model fared. Outliers count in every score.
+struct ModelReport {
+  std::string name;
+  Scores before;
+  Scores after;  ///< On the rows that it was fitted on.
+  /// By what was held back: "sizes", "sources". Empty if the rows are too few to hold any back.
+  std::map<std::string, Scores> left_out;
+  std::string size_name;
+  bool has_curves = false;
+  std::vector<FittedRow> rows;
+};
+
+struct FileReport {
+  std::string path;
+  std::string format;
+  int rows = 0;
+  int used = 0;
+  std::optional<Errors> left_out;
+};
+
+struct Change {
+  std::string key;
+  std::string before;
+  std::string after;
+  std::optional<double> factor;  ///< None where the base has 0, no limit, or a choice.
+};
+
+struct Calibration {
+  System base;  ///< With the settings.
+  System system;
+  std::vector<FileReport> files;
+  std::vector<Change> changes;
+  std::vector<ModelReport> models;
+  std::vector<NextBenchmark> next;    ///< The most helpful first.
+  std::vector<std::string> warnings;  ///< Files and rows that were set aside, and why.
+};
+
+/// Fits each model that the inputs have rows for, and cross-validates it. All else keeps the base's value and basis.
+Calibration calibrate(const CalibrationRequest& request, Catalog& catalog, engine::Worker& worker);
+
+}  // namespace fusesim

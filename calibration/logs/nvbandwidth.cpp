@@ -1,0 +1,69 @@
+#include <nlohmann/json.hpp>
+
+#include "fusesim/base/error.hpp"
+#include "fusesim/base/statistics.hpp"
+#include "fusesim/base/text.hpp"
+#include "fusesim/calibration/logs/readers.hpp"
+
+// nvbandwidth, as text or with --json. Each test case prints a matrix in GB/s.
+
+namespace fusesim {
+namespace {
+
+void add_test_case(const std::string& name, const std::vector<std::string>& cells, const std::string& place,
+                   MeasurementFile& file) {
+  file.formats.insert("nvbandwidth");
+  file.device = "cuda";
+  const bool is_local = name == "device_local_copy";
+  if (!is_local && name != "device_to_device_memcpy_read_ce" && name != "device_to_device_memcpy_write_ce")
+    return file.set_aside("only the copy engine's copies within a GPU, and one way between two, are used", place);
+  std::vector<Sample> rates;
+  for (const std::string& cell : cells) {
+    if (const double rate = number_in(cell).value_or(0); rate > 0 && rate < 1e6) rates.push_back({rate * 1e9});
+  }
+  if (rates.empty()) return file.set_aside("the test case was waived, or its matrix is cut off", place);
+  file.probes.push_back(
+      {place, is_local ? "local-copy" : "pair-bandwidth", {{"value", fmt::format("{}", quantile(rates, 0.5))}}});
+}
+
+/// Of "NVIDIA H100 80GB HBM3 (00000000:1b:00)".
+std::string without_address(const std::string& device) { return std::string(trim(device.substr(0, device.find('(')))); }
+
+}  // namespace
+
+void read_nvbandwidth_log(const LogLines& lines, MeasurementFile& file) {
+  std::vector<std::string> devices;
+  for (size_t at = 0; at < lines.size(); ++at) {
+    const std::vector<std::string>& words = lines[at].words;
+    if (words.size() > 2 && words[0] == "device" && words[1].ends_with(':'))
+      devices.push_back(without_address(join(std::span(words).subspan(2), " ")));
+    if (words.size() != 2 || words[0] != "running" || at + 1 == lines.size() || !lines[at + 1].has("(gb/s)")) continue;
+    // After the title come the columns' numbers, and each row begins with its own.
+    std::vector<std::string> cells;
+    for (size_t row = at + 3; row < lines.size() && count_in(lines[row].words.front()); ++row)
+      cells.insert(cells.end(), lines[row].words.begin() + 1, lines[row].words.end());
+    add_test_case(words[1].substr(0, words[1].find('.')), cells, fmt::format("{}:{}", file.path, lines[at].number),
+                  file);
+    for (const std::string& device : devices) file.name_hardware(device);
+  }
+}
+
+bool read_nvbandwidth_json(const Json& document, MeasurementFile& file) {
+  if (!document.contains("nvbandwidth")) return false;
+  const Json& run = document["nvbandwidth"];
+  for (const Json& device : run.value("GPU Device list", Json::array())) {
+    const std::string text = flag_text(device);
+    file.name_hardware(without_address(text.substr(text.find(": ") + 1)));
+  }
+  for (const Json& test : run.at("testcases")) {
+    std::vector<std::string> cells;
+    for (const Json& row : test.value("bandwidth_matrix", Json::array())) {
+      for (const Json& cell : row) cells.push_back(flag_text(cell));
+    }
+    const std::string name = test.at("name");
+    add_test_case(name, cells, fmt::format("{}: {}", file.path, printable(name)), file);
+  }
+  return true;
+}
+
+}  // namespace fusesim

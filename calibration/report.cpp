@@ -1,0 +1,201 @@
+#include "fusesim/calibration/report.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <filesystem>
+
+#include "fusesim/base/html.hpp"
+#include "fusesim/base/plot.hpp"
+#include "fusesim/base/text.hpp"
+
+namespace fusesim {
+namespace {
+
+constexpr size_t most_curves_a_plot = 8;
+constexpr size_t most_residuals_a_plot = 3000;
+
+std::string text_of(const Errors& errors) {
+  return fmt::format("{:.1f} / {:.1f}%", 100 * errors.median, 100 * errors.p90);
+}
+
+std::vector<std::string> score_row(const std::string& name, const Score& score) {
+  std::string held = score.times_held ? fmt::format("{:.0f}%", 100 * *score.times_held) : "";
+  if (score.speedups_held) held += fmt::format(", {:.0f}% of speed-ups", 100 * *score.speedups_held);
+  if (score.speedup_width) held += fmt::format(" ({:.2f}x wide)", *score.speedup_width);
+  return {name,
+          std::to_string(score.rows),
+          text_of(score.time),
+          fmt::format("{:.1f}%", 100 * score.time.worst),
+          score.speedup ? text_of(*score.speedup) : "",
+          score.speedup ? fmt::format("{} of {}", score.right_verdicts, score.verdicts) : "",
+          held};
+}
+
+using Curve = std::vector<const FittedRow*>;
+/// By plot, then by the curve's name.
+using Curves = std::map<std::string, std::map<std::string, Curve>>;
+
+Curves curves_of(const Calibration& calibration, const ModelReport& model) {
+  std::map<std::pair<std::string, std::string>, std::set<size_t>> files;
+  for (const FittedRow& row : model.rows) files[{row.locus.plot, row.locus.curve}].insert(row.file);
+  Curves curves;
+  for (const FittedRow& row : model.rows) {
+    std::string name = row.locus.curve;
+    if (files[{row.locus.plot, name}].size() > 1)
+      name += ", " + std::filesystem::path(calibration.files[row.file].path).stem().string();
+    curves[row.locus.plot][name].push_back(&row);
+  }
+  for (auto& [plot, of_plot] : curves) {
+    for (auto& [name, curve] : of_plot)
+      std::ranges::stable_sort(curve, {}, [](const FittedRow* row) { return row->locus.size; });
+  }
+  return curves;
+}
+
+Axis size_axis(const ModelReport& model) {
+  if (model.size_name == "bytes") return {"message", format_bytes, 2};
+  return {model.size_name, [](double size) { return fmt::format("{:.0f}", size); }, 2};
+}
+
+std::string round_time(double seconds) {
+  const int unit = seconds < 0.999e-3 ? 0 : seconds < 0.999 ? 1 : 2;
+  return fmt::format("{:g} {}", seconds * std::pow(1e3, 2 - unit), std::array{"us", "ms", "s"}.at(unit));
+}
+
+/// Of too many curves, a few from the fastest to the slowest.
+Plot plot_of_times(const ModelReport& model, const std::string& title, const std::map<std::string, Curve>& curves) {
+  std::vector<const std::pair<const std::string, Curve>*> shown;
+  shown.reserve(curves.size());
+  for (const auto& entry : curves) shown.push_back(&entry);
+  const bool is_sample = shown.size() > most_curves_a_plot;
+  if (is_sample)
+    std::ranges::stable_sort(shown, {}, [](const auto* entry) { return entry->second.front()->after.measured; });
+  const size_t count = std::min(shown.size(), most_curves_a_plot);
+  Plot plot{is_sample ? fmt::format("{}: {} of {} curves", title, count, shown.size()) : title,
+            size_axis(model),
+            {"time", round_time}};
+  for (size_t colour = 0; colour < count; ++colour) {
+    const auto& [name, curve] = *shown[is_sample ? colour * (shown.size() - 1) / (count - 1) : colour];
+    std::array series{Series{"", Series::Style::dashes, colour}, Series{"", Series::Style::line, colour},
+                      Series{name, Series::Style::dots, colour}, Series{"", Series::Style::crosses, colour}};
+    for (const FittedRow* row : curve) {
+      series[0].points.emplace_back(row->locus.size, row->before.predicted.count());
+      series[1].points.emplace_back(row->locus.size, row->after.predicted.count());
+      series.at(row->is_outlier ? 3 : 2).points.emplace_back(row->locus.size, row->after.measured.count());
+    }
+    plot.series.insert(plot.series.end(), series.begin(), series.end());
+  }
+  return plot;
+}
+
+Plot plot_of_residuals(const ModelReport& model, const std::string& title, const std::map<std::string, Curve>& curves) {
+  const bool is_left_out = model.rows.front().left_out.has_value();
+  Plot plot{fmt::format("{}: residuals {}", title, is_left_out ? "of rows left out" : "of the fit"),
+            size_axis(model),
+            {"predicted over measured",
+             [](double ratio) { return fmt::format("{:+.0f}%", 100 * (ratio - 1)); },
+             2,
+             {0.5, 0.7, 0.9, 1, 1.1, 1.4, 2}}};
+  const size_t stride = curves.size() > most_curves_a_plot ? model.rows.size() / most_residuals_a_plot + 1 : 1;
+  size_t seen = 0;
+  for (const auto& [name, curve] : curves) {
+    if (plot.series.empty() || curves.size() <= most_curves_a_plot) {
+      plot.series.push_back({model.has_curves ? "" : name, Series::Style::dots, plot.series.size()});
+    }
+    for (const FittedRow* row : curve) {
+      const Comparison result = row->left_out.value_or(row->after);
+      if (seen++ % stride == 0)
+        plot.series.back().points.emplace_back(row->locus.size, result.predicted / result.measured);
+    }
+  }
+  return plot;
+}
+
+}  // namespace
+
+Table score_header() {
+  return {{"median / p90", "rows", "time error", "worst", "speed-up error", "verdicts", "in 80% interval"}};
+}
+
+void add_scores(Table& table, const std::string& name, const Scores& scores) {
+  table.push_back(score_row(name, scores.all));
+  const std::string indent(name.find_first_not_of(' ') + 2, ' ');
+  for (const auto& [source, score] : scores.by_source)
+    table.push_back(score_row(indent + (source.empty() ? "(no source)" : source), score));
+}
+
+Table files_table(const Calibration& calibration) {
+  Table table{{"file", "format", "rows", "used", "error when left out"}};
+  for (const FileReport& file : calibration.files) {
+    table.push_back({printable(file.path), file.format, std::to_string(file.rows), std::to_string(file.used),
+                     file.left_out ? text_of(*file.left_out) : ""});
+  }
+  return table;
+}
+
+Table changes_table(const Calibration& calibration) {
+  Table table{{"figure", "base", "fitted", "factor"}};
+  for (const Change& change : calibration.changes)
+    table.push_back(
+        {change.key, change.before, change.after, change.factor ? fmt::format("{:.2f}x", *change.factor) : ""});
+  return table;
+}
+
+Table scores_table(const Calibration& calibration) {
+  Table table = score_header();
+  for (const ModelReport& model : calibration.models) {
+    table.insert(table.end(), {{model.name}, score_row("  base", model.before.all)});
+    add_scores(table, "  fitted", model.after);
+    for (const auto& [what, left_out] : model.left_out) add_scores(table, "  " + what + " left out", left_out);
+    if (model.left_out.empty()) table.push_back({"  too few rows to leave any out"});
+  }
+  // Intervals are judged only on sources that were left out of them too.
+  const bool has_intervals = std::ranges::any_of(table.begin() + 1, table.end(),
+                                                 [](const auto& row) { return row.size() > 6 && !row[6].empty(); });
+  const bool has_speedups = std::ranges::any_of(
+      calibration.models, [](const ModelReport& model) { return model.after.all.speedup.has_value(); });
+  for (auto& row : table) row.resize(has_intervals ? 7 : has_speedups ? 6 : 4);
+  return table;
+}
+
+Table next_table(const Calibration& calibration) {
+  Table table{{"measure next", "now within", "with"}};
+  for (const NextBenchmark& next : calibration.next) {
+    table.push_back({next.subject, fmt::format("{:.0f}%", 100 * std::expm1(next.spread)), next.command});
+  }
+  return table;
+}
+
+std::string to_html(const Calibration& calibration) {
+  HtmlPage page("Calibration of " + calibration.system.name);
+  page.paragraph(fmt::format("Fitted from the base {}. Whatever these files do not cover keeps the base's value.",
+                             calibration.base.name));
+  if (!calibration.models.empty()) {
+    page.heading("How far to trust it");
+    page.paragraph(
+        "Errors are |predicted / measured - 1|, as median / 90th percentile. Trust those of rows that were left out of "
+        "the fit.");
+    page.table(scores_table(calibration), "<>>>>>");
+  }
+  if (!calibration.next.empty()) page.table(next_table(calibration), "<>$");
+  for (const ModelReport& model : calibration.models) {
+    page.heading(model.name);
+    if (model.has_curves)
+      page.paragraph("Dots are measured, and crosses are outliers. Lines are the fit, and dashes the base.");
+    std::vector<std::string> svgs;
+    for (const auto& [title, curves] : curves_of(calibration, model)) {
+      if (model.has_curves) svgs.push_back(to_svg(plot_of_times(model, title, curves)));
+      svgs.push_back(to_svg(plot_of_residuals(model, title, curves)));
+    }
+    page.figures(svgs);
+  }
+  page.heading("Files");
+  page.table(files_table(calibration), "<<>>>");
+  page.list(calibration.warnings);
+  page.heading("What changed");
+  page.table(changes_table(calibration), "<>>>");
+  return page.text();
+}
+
+}  // namespace fusesim

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "fusesim/calibration/calibrate.hpp"
+
+// A calibration for people: the tables that the terminal and the page share, and the page.
+
+namespace fusesim {
+
+using Table = std::vector<std::vector<std::string>>;
+
+Table score_header();
+/// Adds a row for the score, and one for each source.
+void add_scores(Table& table, const std::string& name, const Scores& scores);
+
+Table files_table(const Calibration& calibration);
+Table changes_table(const Calibration& calibration);
+Table scores_table(const Calibration& calibration);
+Table next_table(const Calibration& calibration);
+
+std::string to_html(const Calibration& calibration);
+
+}  // namespace fusesim

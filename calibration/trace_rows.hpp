@@ -1,0 +1,12 @@
+#pragma once
+
+#include "fusesim/calibration/logs/inputs.hpp"
+
+namespace fusesim {
+
+/// As read_inputs, but it takes profiler traces too. Those in one folder, or in its ranks' own, count as the ranks of
+/// one run, and give a row for each shape of GEMM and collective.
+std::vector<std::string> read_inputs_and_traces(const std::vector<std::string>& paths, const LogHints& hints,
+                                                const std::function<void(MeasurementFile)>& take);
+
+}  // namespace fusesim

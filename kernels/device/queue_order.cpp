@@ -1,0 +1,84 @@
+#include "fusesim/kernels/device/queue_order.hpp"
+
+#include <map>
+
+namespace fusesim::kernels {
+namespace {
+
+class Walk {
+ public:
+  explicit Walk(const Programs& programs) : programs_(programs), ranks_(static_cast<int>(programs.size())) {
+    for (int rank = 0; rank < ranks_; ++rank) {
+      for (int stream = 0; stream < programs[rank].streams; ++stream) lanes_.push_back({rank, Stream{stream}});
+    }
+  }
+
+  std::vector<Step> run() && {
+    // A task of each stream in turn, so that the order follows the schedule's own pace.
+    for (bool moved = true; moved;) {
+      moved = false;
+      for (Lane& lane : lanes_) moved |= advance(lane);
+    }
+    for (const Lane& lane : lanes_) {
+      const auto& tasks = programs_[lane.rank].tasks;
+      if (lane.next == std::ssize(tasks)) continue;
+      throw CheckFailed(
+          fmt::format("rank {} would wait for ever in task {} ({})", lane.rank, lane.next, tasks[lane.next].label));
+    }
+    return std::move(steps_);
+  }
+
+ private:
+  struct Lane {
+    int rank = 0;
+    Stream stream{};
+    int next = 0;
+    std::map<Flag, int> awaited;  // How many signals of each flag it already follows.
+  };
+
+  bool advance(Lane& lane) {
+    const auto& tasks = programs_[lane.rank].tasks;
+    while (lane.next < std::ssize(tasks) && tasks[lane.next].stream != lane.stream) ++lane.next;
+    if (lane.next == std::ssize(tasks)) return false;
+    const Task& task = tasks[lane.next];
+    Step step{lane.rank, lane.next};
+
+    if (const auto* wait = std::get_if<Wait>(&task.work)) {
+      const std::vector<size_t>& signals = signals_[{lane.rank, wait->flag}];
+      if (std::ssize(signals) < wait->count) return false;
+      for (int& known = lane.awaited[wait->flag]; known < wait->count; ++known) step.after.push_back(signals[known]);
+    }
+    if (const auto* transfer = std::get_if<Transfer>(&task.work); transfer != nullptr && transfer->accumulate) {
+      chain_additions(*transfer, step);
+    }
+    if (const auto signal = signal_of(task)) {
+      for (const int to : ranks_in(signal->to, signal->group, ranks_))
+        signals_[{to, signal->flag}].push_back(steps_.size());
+    }
+    for (const size_t earlier : step.after) steps_[earlier].is_awaited = true;
+    steps_.push_back(std::move(step));
+    ++lane.next;
+    return true;
+  }
+
+  void chain_additions(const Transfer& transfer, Step& step) {
+    for (const int to : ranks_in(transfer.to, transfer.group, ranks_)) {
+      const auto [last, is_first] = last_addition_.try_emplace({to, transfer.target.buffer}, steps_.size());
+      if (!is_first) step.after.push_back(last->second);
+      last->second = steps_.size();
+    }
+  }
+
+  const Programs& programs_;
+  int ranks_;
+  std::vector<Lane> lanes_;
+  std::vector<Step> steps_;
+  std::map<std::pair<int, Flag>, std::vector<size_t>> signals_;
+  std::map<std::pair<int, int>, size_t> last_addition_;
+};
+
+}  // namespace
+
+std::vector<Step> queue_order(const Programs& programs) { return Walk(programs).run(); }
+
+}  // namespace fusesim::kernels

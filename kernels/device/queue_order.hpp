@@ -1,0 +1,20 @@
+#pragma once
+
+#include "fusesim/kernels/device/executor.hpp"
+
+namespace fusesim::kernels {
+
+/// A task, and the earlier steps of other streams that must end before it begins.
+struct Step {
+  int rank = 0;
+  int task = 0;
+  std::vector<size_t> after;
+  bool is_awaited = false;  ///< Some later step lists it.
+};
+
+/// All tasks in an order in which one host thread can queue them on in-order streams. Flags become edges, so nothing
+/// spins, and ranks can share a device. Additions into one buffer are chained, so that they need no atomics.
+/// Throws CheckFailed if the schedule deadlocks.
+std::vector<Step> queue_order(const Programs& programs);
+
+}  // namespace fusesim::kernels

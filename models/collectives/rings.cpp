@@ -1,0 +1,88 @@
+#include "fusesim/models/collectives/collective_call.hpp"
+
+// The ring over all ranks, and the hierarchy of a ring inside each node and rings across the nodes.
+
+namespace fusesim {
+namespace {
+
+struct Ring {
+  int size = 0;
+  int place = 0;  ///< Of this rank.
+  int next = 0;   ///< The rank that it sends to.
+  Spread spread = Spread::none;
+  std::function<Boxes(int place)> owned;
+
+  Boxes behind(int steps) const { return owned((place + size - steps) % size); }
+};
+
+/// Passes blocks round the ring, starting with the rank's own.
+void gather(Call& call, const Ring& ring) {
+  const Flag arrived = call.builder().shared_flag();
+  for (int step = 0; step + 1 < ring.size; ++step) {
+    call.send("gather step", {.to = ring.next, .boxes = ring.behind(step), .arrived = arrived, .spread = ring.spread});
+    call.wait({arrived, step + 1});
+  }
+}
+
+/// Each block goes round the ring, takes on every rank's part, and ends at its owner. `addends` gains where it lands.
+void reduce(Call& call, const Ring& ring, std::string_view landing, std::vector<Region>& addends) {
+  if (ring.size == 1) return;
+  const Flag arrived = call.builder().shared_flag();
+  const Region received = call.builder().scratch_like(landing, ring.behind(0).front());
+  for (int step = 0; step + 1 < ring.size; ++step) {
+    call.send("reduce step", {ring.next, ring.behind(step + 1), received, addends, arrived, ring.spread});
+    call.wait({arrived, step + 1});
+    if (step == 0) addends.push_back(received);
+  }
+}
+
+Ring of_all(const Call& call, const Blocks& blocks) {
+  const Builder& b = call.builder();
+  return {b.ranks(), b.rank(), b.peer(1), call.method().spread, [&blocks](int owner) { return Boxes{blocks(owner)}; }};
+}
+
+/// A rank owns the blocks of all ranks that have its place in their node.
+Ring inside_node(const Call& call, const Blocks& blocks) {
+  const Builder& b = call.builder();
+  const Placement levels = call.hierarchy();
+  const int on_node = levels.ranks_on(0);
+  const int place = b.rank() % on_node;
+  return {on_node, place, b.rank() - place + (place + 1) % on_node, call.method().spread,
+          [&blocks, on_node, nodes = levels.nodes()](int owner) { return boxes_of(blocks, owner, nodes, on_node); }};
+}
+
+/// Of the ranks that have this one's place in their node, each over its own NIC.
+Ring across_nodes(const Call& call, const Blocks& blocks) {
+  const Builder& b = call.builder();
+  const int on_node = call.hierarchy().ranks_on(0);
+  return {call.hierarchy().nodes(), b.rank() / on_node, b.peer(on_node), Spread::none,
+          [&blocks, on_node, place = b.rank() % on_node](int node) { return Boxes{blocks(node * on_node + place)}; }};
+}
+
+}  // namespace
+
+std::vector<Region> ring_reduce(Call& call, const Blocks& in) {
+  std::vector<Region> addends;
+  reduce(call, of_all(call, in), "received", addends);
+  return addends;
+}
+
+void ring_gather(Call& call, const Blocks& out) { gather(call, of_all(call, out)); }
+
+int hierarchical_block(Placement placement, int rank) {
+  return rank % placement.ranks_per_node * placement.nodes() + placement.node_of(rank);
+}
+
+std::vector<Region> hierarchical_reduce(Call& call, const Blocks& in) {
+  std::vector<Region> addends;
+  reduce(call, inside_node(call, in), "received", addends);
+  reduce(call, across_nodes(call, in), "received from nodes", addends);
+  return addends;
+}
+
+void hierarchical_gather(Call& call, const Blocks& out) {
+  gather(call, across_nodes(call, out));
+  gather(call, inside_node(call, out));
+}
+
+}  // namespace fusesim

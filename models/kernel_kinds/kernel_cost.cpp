@@ -1,0 +1,357 @@
+#include "fusesim/models/kernel_kinds/kernel_cost.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace fusesim {
+namespace {
+
+// Shapes that cuBLAS and CUTLASS ship. Either side may lie along M.
+constexpr std::array<Tile, 9> library_tiles{
+    {{128, 256}, {128, 192}, {128, 128}, {64, 256}, {64, 128}, {64, 64}, {32, 128}, {32, 64}, {16, 64}}};
+constexpr std::array<int64_t, 5> k_splits{1, 2, 4, 8, 16};
+constexpr int64_t k_step = 64;
+
+const GemmModel& model_of(const System& system, DType input) {
+  return system.gemm_models.at(static_cast<size_t>(gemm_family(input)));
+}
+
+PowerBudget power_of(const System& system, GemmShape whole, DType input, int sms) {
+  // A measured `sm_scaling` holds the power that idle SMs leave to the others.
+  const double share = system.overlap.sm_scaling == 1 ? real(sms) / system.device.sms : 1;
+  return power_budget(system.device, Seconds(whole.flops() / system.device.peak(input)), share);
+}
+
+/// One SM's time for one tile: each step along K waits for the tensor cores or for its operands, then it is stored.
+Seconds tile_time(const System& system, Tile tile, int64_t k, GemmTypes types) {
+  const Device& device = system.device;
+  const GemmModel& model = model_of(system, types.input);
+  const double area = real(tile.rows * tile.columns);
+  const double multiply = 2 * area / (device.peak(types.input) * model.efficiency);
+  const double operands = real(tile.rows) * size_of(types.input) + real(tile.columns) * types.weight_bytes();
+  const double feed = operands * model.feed_cost / device.flops;
+  const double store = area * size_of(types.output) * model.store_cost / device.flops;
+  const double steps = real(divide_up(k, k_step) * k_step);
+  return model.tile_latency + Seconds((steps * std::max(multiply, feed) + store) * device.sms);
+}
+
+struct Tiling {
+  Seconds time{unlimited};
+  double occupancy = 1;
+};
+
+Tiling best_tiling(const System& system, GemmShape shape, GemmTypes types) {
+  const GemmModel& model = model_of(system, types.input);
+  if (!system.device.tiles) return {Seconds(shape.flops() / (system.device.peak(types.input) * model.efficiency))};
+  Tiling best;
+  for (const Tile tile : library_tiles) {
+    const double tiles = real(std::min(divide_up(shape.m, tile.rows) * divide_up(shape.n, tile.columns),
+                                       divide_up(shape.n, tile.rows) * divide_up(shape.m, tile.columns)));
+    for (const int64_t splits : k_splits) {
+      const double filled = tiles * real(splits) / system.device.sms;
+      // With many shapes to choose from, the library avoids most of a partly filled last wave.
+      const double waves = filled <= 1 ? 1 : std::lerp(filled, std::ceil(filled), model.tail_weight);
+      const Seconds time = waves * tile_time(system, tile, divide_up(shape.k, splits), types) +
+                           (splits > 1 ? model.split_latency : Seconds{});
+      if (time < best.time) best = {time, filled / waves};
+      if (filled >= 1) break;
+    }
+  }
+  return best;
+}
+
+/// No kernel beats the peak of the SMs that it holds, or draws more than memory delivers: the rest came from the cache.
+KernelCost within_limits(KernelCost cost, const Device& device, double flops, DType input) {
+  const Seconds at_peak(flops / device.peak(input));
+  cost.busy = std::max(cost.busy, at_peak);
+  cost.sms = std::min<double>(std::max(cost.sms, device.sms * (at_peak / cost.busy)), device.sms);
+  cost.memory_bytes = std::min(cost.memory_bytes, cost.busy.count() * device.memory_rate());
+  return cost;
+}
+
+double correction_for(const System& system, GemmShape shape, DType input) {
+  return system.correction(gemm_correction_key(input), std::array{real(shape.m), real(shape.n), real(shape.k)});
+}
+
+/// The products of a task as one shape, stacked along M.
+GemmShape stacked(const Gemm& gemm) {
+  GemmShape shape;
+  for (const Product& product : gemm.products) {
+    shape = {shape.m + product.out.rows.size(), std::max(shape.n, product.out.columns.size()),
+             product.input.columns.size()};
+  }
+  return shape;
+}
+
+double flops_of(const Gemm& gemm) {
+  double flops = 0;
+  for (const Product& product : gemm.products) flops += 2 * product.out.elements() * real(product.input.columns.size());
+  return flops;
+}
+
+/// The memory traffic of passing over the weights `passes` times. Those that outgrow the cache come from memory.
+double reread_bytes(const System& system, GemmShape whole, GemmTypes types, double passes) {
+  const double weights = real(whole.n) * real(whole.k) * types.weight_bytes();
+  const double cache = system.device.cache_size * system.overlap.cache_share;
+  const double missed = std::clamp(weights / std::max(cache, 1.0) - 1, 0.0, 1.0);
+  return passes * weights * missed;
+}
+
+/// Where the cache is large, small operands outlast the other work between two runs of a GEMM.
+double bytes_from_memory(const Device& device, double bytes) {
+  if (device.kept_bytes == 0) return bytes;
+  // The share that is lost rises from none to all over 30% around that size.
+  return bytes * std::clamp(0.5 + (bytes / device.kept_bytes - 1) / 0.3, 0.0, 1.0);
+}
+
+/// A device without tiles, such as a CPU, calls its library for each product.
+KernelCost one_by_one(const System& system, const Gemm& gemm, GemmTypes types) {
+  KernelCost all{.sms = real(system.device.sms)};
+  for (const auto& [input, weight, out, scale] : gemm.products) {
+    const KernelCost one = gemm_cost(system, {out.rows.size(), out.columns.size(), input.columns.size()}, types);
+    all.busy += one.busy + std::exchange(all.startup, one.startup);
+    all.memory_bytes += one.memory_bytes;
+    all.bound = one.bound;
+  }
+  return all;
+}
+
+KernelCost chunk_cost(const System& system, const Gemm& gemm, GemmTypes types) {
+  const GemmShape shape = stacked(gemm);
+  KernelCost cost = system.device.tiles ? gemm_cost(system, shape, types) : one_by_one(system, gemm, types);
+  const double reread = reread_bytes(system, gemm.whole, types, real(shape.n) / real(gemm.whole.n));
+  // Tables time one GEMM again and again. Short kernels that each start cold get less of the memory's bandwidth.
+  cost.memory_bytes = std::max(cost.memory_bytes, reread / system.overlap.reread_efficiency);
+  return cost;
+}
+
+/// The time of an SM that has only the others of `waves` beside it, over its time on a full device.
+double relief(const System& system, const Waves& waves) {
+  return std::pow(real(waves.sms) / system.device.sms, 1 - system.overlap.sm_scaling);
+}
+
+KernelCost waves_cost(const System& system, const Gemm& gemm, const Waves& waves, GemmTypes types) {
+  // Tiles are ordered in groups that share operands. This many rows or columns of a group stay in the cache.
+  constexpr int64_t widest_group = 2048;
+  const GemmShape whole = gemm.whole;
+  const double outputs = flops_of(gemm) / (2 * real(whole.k));
+  const double weight_passes = outputs / real(whole.n) / real(std::min(waves.band_rows, widest_group));
+  const double input_bytes = outputs / real(std::min(whole.n, widest_group)) * real(whole.k) * size_of(types.input);
+  const Seconds one_wave = tile_time(system, waves.tile, whole.k, types) * system.overlap.fixed_tile_slowdown *
+                           correction_for(system, whole, types.input) * relief(system, waves) /
+                           power_of(system, whole, types.input, waves.sms).clock();
+  return {.startup = model_of(system, types.input).startup,
+          .busy = real(waves.count) * one_wave,
+          .sms = real(waves.sms),
+          .memory_bytes =
+              reread_bytes(system, whole, types, weight_passes) + input_bytes + outputs * size_of(types.output)};
+}
+
+KernelCost experts_cost(const System& system, const Gemm& gemm, GemmTypes types) {
+  const GroupedShape shape = grouped_shape(gemm);
+  const KernelCost own = grouped_gemm_cost(system, shape, types);
+  if (!gemm.may_widen || size_of(types.input) > 1 || system.device.peak(DType::bf16) == 0) return own;
+  const KernelCost widened = grouped_gemm_cost(system, shape, {DType::bf16, types.output});
+  return widened.total() < own.total() ? widened : own;
+}
+
+}  // namespace
+
+GemmTypes types_of(const Program& program, const Gemm& gemm) {
+  const Product& first = gemm.products.front();
+  GemmTypes types{program.buffers[first.input.buffer].dtype, program.buffers[first.out.buffer].dtype, gemm.quantises};
+  if (const auto& format = program.buffers[first.weight.buffer].format) {
+    types.input = format->math;
+    // The figures of a dtype's own GEMM hold the reading of its scales.
+    if (format->is_widened()) types.narrow_weight = format->stored_bytes();
+  }
+  return types;
+}
+
+std::string gemm_correction_key(DType input) { return "gemm." + name_of(gemm_family(input)); }
+
+KernelCost modelled_gemm_cost(const System& system, GemmShape shape, GemmTypes types) {
+  const Device& device = system.device;
+  const GemmModel& model = model_of(system, types.input);
+  const double m = real(shape.m);
+  const double n = real(shape.n);
+  const double k = real(shape.k);
+  const double bytes = (m * size_of(types.input) + n * types.weight_bytes()) * k + m * n * size_of(types.output);
+  if (m * n == 0) return {};
+  if (k == 0) return streaming_cost(system, bytes);
+
+  const PowerBudget power = power_of(system, shape, types.input, device.sms);
+  Tiling tiling = best_tiling(system, shape, types);
+  tiling.time /= power.clock();
+  const double memory_rate = device.memory_bandwidth * model.memory_efficiency;
+  const Seconds memory(bytes_from_memory(device, bytes) / memory_rate);
+  const double quantised_bytes = types.quantises ? m * k * model.input_passes : 0;
+  const KernelCost cost{.startup = model.startup,
+                        .busy = blended({tiling.time, memory}, model.blend) + Seconds(quantised_bytes / memory_rate),
+                        .sms = device.sms * tiling.occupancy,
+                        .memory_bytes = bytes + quantised_bytes,
+                        .bound = memory > tiling.time ? Bound::memory : Bound::compute,
+                        .power = power};
+  return within_limits(cost, device, shape.flops(), types.input);
+}
+
+KernelCost gemm_cost(const System& system, GemmShape shape, GemmTypes types) {
+  KernelCost cost = modelled_gemm_cost(system, shape, types);
+  if (shape.flops() == 0) return cost;
+  const double factor = correction_for(system, shape, types.input);
+  cost.startup *= factor;
+  cost.busy *= factor;
+  return within_limits(cost, system.device, shape.flops(), types.input);
+}
+
+KernelCost gemm_share_cost(const System& system, const Gemm& gemm, GemmTypes types) {
+  if (gemm.grouped) return experts_cost(system, gemm, types);
+  if (flops_of(gemm) == 0) return gemm_cost(system, stacked(gemm), types);
+  KernelCost cost = gemm_cost(system, gemm.whole, types);
+  const double share = flops_of(gemm) / gemm.whole.flops();
+  cost.busy *= share;
+  cost.memory_bytes *= share;
+  if (gemm.waves && gemm.waves->sms < cost.sms) {
+    const PowerBudget power = power_of(system, gemm.whole, types.input, gemm.waves->sms);
+    cost.busy *= std::pow(cost.sms / gemm.waves->sms, system.overlap.sm_scaling) * cost.power.clock() / power.clock();
+    cost.power = power;
+    cost.sms = gemm.waves->sms;
+  }
+  return cost;
+}
+
+KernelCost gemm_cost(const System& system, const Gemm& gemm, GemmTypes types) {
+  const double flops = flops_of(gemm);
+  const KernelCost share = gemm_share_cost(system, gemm, types);
+  if (flops == 0 || gemm.grouped || (!gemm.waves && flops == gemm.whole.flops())) return share;
+
+  KernelCost cost = gemm.waves && system.device.tiles ? waves_cost(system, gemm, *gemm.waves, types)
+                                                      : chunk_cost(system, gemm, types);
+  cost.sms = std::min(cost.sms, real(gemm.waves ? gemm.waves->sms : system.device.sms));
+  if (const Seconds memory(cost.memory_bytes / system.device.memory_rate()); memory > cost.busy) {
+    cost.busy = memory;
+    cost.bound = Bound::memory;
+  }
+  // A short kernel timed alone runs at a higher clock than a long one, but pieces run back to back: they cannot beat
+  // their share of the whole.
+  cost.busy = std::max(cost.busy, share.busy);
+  cost.power = share.power;
+  cost.sms = std::max(cost.sms, share.sms * (share.busy / cost.busy));
+  return within_limits(cost, system.device, flops, types.input);
+}
+
+std::span<const Tile> fused_tiles(const Device& device) {
+  static constexpr std::array<Tile, 2> of_nvidia{{{128, 256}, {128, 128}}};
+  // Those of Triton-distributed, Iris and Composable Kernel.
+  static constexpr std::array<Tile, 8> of_amd{
+      {{256, 256}, {128, 256}, {256, 128}, {128, 128}, {256, 64}, {64, 128}, {32, 128}, {16, 128}}};
+  // The accumulator of a cube core holds 128 x 256, and CANN cuts that down to 16 rows where there are few.
+  static constexpr std::array<Tile, 6> of_ascend{{{128, 256}, {256, 128}, {128, 128}, {64, 256}, {32, 256}, {16, 256}}};
+  if (device.ascend) return of_ascend;
+  return device.is_amd() ? std::span<const Tile>(of_amd) : of_nvidia;
+}
+
+Tile tuned_tile(const System& system, GemmShape shape, GemmTypes types, int sms) {
+  const auto time_with = [&](Tile tile) {
+    const int64_t waves = divide_up(divide_up(shape.m, tile.rows) * divide_up(shape.n, tile.columns), sms);
+    return real(waves) * tile_time(system, tile, shape.k, types);
+  };
+  const std::span<const Tile> tiles = fused_tiles(system.device);
+  Tile best = tiles.front();
+  // A larger tile reads less, so a later one must be clearly faster.
+  for (const Tile tile : tiles) best = time_with(tile) < 0.98 * time_with(best) ? tile : best;
+  return best;
+}
+
+Seconds blended(std::initializer_list<Seconds> parts, double power) {
+  const Seconds longest = std::max(parts);
+  double powers = 0;
+  for (const Seconds part : parts) powers += std::pow(part / longest, power);
+  return longest * std::pow(powers, 1 / power);
+}
+
+std::string grouped_prefix(ExpertKernel kernel, DType input) {
+  return (kernel == ExpertKernel::engine ? "engine_experts." : "grouped.") + name_of(gemm_family(input)) + ".";
+}
+
+GroupedShape grouped_shape(const Gemm& gemm) {
+  GroupedShape shape{.alignment = gemm.alignment, .kernel = gemm.kernel};
+  const Region* last = nullptr;
+  for (const Product& product : gemm.products) {
+    if (product.out.empty()) continue;
+    shape.n = product.out.columns.size();
+    shape.k = product.input.columns.size();
+    if (last == nullptr || last->buffer != product.weight.buffer || last->rows != product.weight.rows)
+      shape.rows.push_back(0);
+    shape.rows.back() += product.out.rows.size();
+    last = &product.weight;
+  }
+  return shape;
+}
+
+KernelCost grouped_gemm_cost(const System& system, const GroupedShape& shape, GemmTypes types) {
+  constexpr int64_t tile_side = 128;
+  const Device& device = system.device;
+  const GemmModel& dense = model_of(system, types.input);
+  const auto& models = shape.kernel == ExpertKernel::engine ? system.engine_expert_models : system.grouped_models;
+  const GroupedModel& model = models.at(static_cast<size_t>(gemm_family(types.input)));
+  // A layer's grouped GEMMs follow each other, so none of them is a short burst.
+  KernelCost cost{.startup = dense.startup + model.startup, .sms = real(device.sms), .power = power_budget(device)};
+  int64_t rows = 0;
+  int64_t padded_rows = 0;
+  int64_t bands = 0;
+  for (const int64_t of_group : shape.rows) {
+    rows += of_group;
+    padded_rows += divide_up(of_group, shape.alignment) * shape.alignment;
+    bands += divide_up(of_group, tile_side);
+    if (!device.tiles) cost.busy += gemm_cost(system, {of_group, shape.n, shape.k}, types).busy;
+  }
+  if (rows == 0) return cost;
+  const double n = real(shape.n);
+  const double k = real(shape.k);
+  cost.memory_bytes =
+      (real(std::ssize(shape.rows)) * n * types.weight_bytes() + real(rows) * size_of(types.input)) * k +
+      real(rows) * n * size_of(types.output);
+  const Seconds memory(cost.memory_bytes /
+                       (device.memory_bandwidth * std::min(dense.memory_efficiency * model.memory_efficiency, 1.0)));
+  const double paid_rows = real(rows) + model.padding * real(padded_rows - rows);
+  const double efficiency = std::min(dense.efficiency * model.efficiency * cost.power.clock(), 1.0);
+  const Seconds compute = Seconds(2 * paid_rows * n * k / (device.peak(types.input) * efficiency)) +
+                          model.tile_latency * real(bands * divide_up(shape.n, tile_side)) / device.sms;
+  const Seconds one_tile = model.step_latency * real(divide_up(shape.k, k_step));
+  const Seconds longest = std::max({memory, compute, one_tile});
+  if (device.tiles) cost.busy = blended({memory, compute, one_tile}, model.blend);
+  cost.bound = longest == compute ? Bound::compute : longest == memory ? Bound::memory : Bound::latency;
+  return within_limits(cost, device, 2 * real(rows) * n * k, types.input);
+}
+
+double traffic_of(const Program& program, const Task& task) {
+  if (task.traffic) return *task.traffic;
+  const auto bytes_of = [&](const Region& region) {
+    return region.elements() * size_of(program.buffers[region.buffer].dtype);
+  };
+  if (const auto* gather = std::get_if<Gather>(&task.work)) return (gather->width + 1) * bytes_of(gather->out);
+  const auto [read, written] = regions_of(task);
+  double bytes = 0;
+  for (const Region& region : written) bytes += bytes_of(region);
+  for (const Region& region : read) bytes += bytes_of(region);
+  return bytes;
+}
+
+KernelCost norm_cost(const System& system, double bytes, int64_t rows) {
+  KernelCost cost = streaming_cost(system, bytes);
+  if (rows > 0) cost.busy += Seconds(bytes / real(rows) / system.device.row_rate());
+  return cost;
+}
+
+KernelCost streaming_cost(const System& system, double bytes) {
+  const Seconds busy(bytes / system.device.memory_rate());
+  return {.startup = system.device.kernel_latency,
+          .busy = busy,
+          .sms = real(system.device.sms),
+          .memory_bytes = busy > Seconds{} ? bytes : 0,
+          .bound = Bound::memory};
+}
+
+}  // namespace fusesim

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "fusesim/models/collectives/collectives.hpp"
+#include "fusesim/models/ops/query.hpp"
+
+// Fused kernels move data in two levels. It crosses the network once, between twins: ranks that have the same index in
+// their nodes. The links inside a node fan it out or reduce it.
+
+namespace fusesim {
+
+/// Carries what crosses the network, beside the side stream's work inside the node.
+inline constexpr Stream network_stream{2};
+
+/// A rank's place in both levels. Where the nodes are unequal some ranks have no twin, and all count as one node.
+struct Levels {
+  explicit Levels(const Builder& b);
+
+  /// The rank that lies `round` nodes and, within its node, `step` places ahead.
+  int rank_at(int round, int step) const;
+  int twin(int round) const { return rank_at(round, 0); }
+  int neighbour(int step) const { return rank_at(0, step); }
+
+  /// A kernel's write to a twin. The NIC moves it, so it holds no SM.
+  Transfer to_twin(int round, const Region& source, const Region& target, DType wire) const;
+
+  /// On a mesh each neighbour's link has a stream of its own, so that all work at once. Elsewhere they take turns on
+  /// `shared`.
+  Stream stream_to(int step, Stream shared) const;
+  /// Makes those streams follow what `earlier` has been given, and `later` what they have.
+  void fork_links(Builder& b, Stream earlier) const;
+  void join_links(Builder& b, Stream later, bool pacing = false) const;
+
+  int rank;
+  Group node;
+  Group twins;
+  int links = 1;  ///< That the rank can use at once in its node.
+};
+
+/// Whether the ranks of a node gain from its switch's multicast and reduction. Two ranks send each other less without.
+bool uses_multimem(const Builder& b, const Levels& levels);
+
+/// For an op that is a GEMM and a collective: how its fused kernels use a mesh or the network.
+Facts describe_levels(const Query& query);
+
+// Collectives that a running kernel does on `channel`, whose stream is the side stream. Unless the channel names an
+// algorithm, they take two levels, and the switch where there is one.
+
+/// `rows` are each rank's rows of `tiles`. The sum of the rank's own lands in `out`.
+void reduce_scatter_in_kernel(Builder& b, Channel channel, const Region& tiles, const std::vector<Range>& rows,
+                              const Region& out);
+void all_reduce_in_kernel(Builder& b, Channel channel, const Region& tiles, const Region& out);
+
+/// The stream on which those end.
+Stream last_stream(const Builder& b, const Channel& channel, Collective collective);
+
+}  // namespace fusesim

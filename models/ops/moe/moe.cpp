@@ -1,0 +1,304 @@
+#include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/ops/fused/fused_kernel.hpp"
+#include "fusesim/models/ops/moe/routed_op.hpp"
+#include "fusesim/models/ops/moe/token_exchange.hpp"
+
+// An MoE layer: dispatch; for each expert a GEMM to gate and up, SwiGLU, and a GEMM down; combine. With tensor
+// parallelism a token goes to every slice of its experts, and the combine sums those too.
+
+namespace fusesim {
+namespace {
+namespace moe {
+
+// The main stream computes. Each direction has a stream, and one more that relays between nodes.
+constexpr Stream dispatching{1};
+constexpr Stream dispatch_relay{2};
+constexpr Stream combining{3};
+constexpr Stream combine_relay{4};
+
+/// How the three kernels of a feed-forward network start.
+enum class Launches : uint8_t { each, first, none };
+
+class Layer {
+ public:
+  Layer(Builder& b, const Query& query, bool direct, const std::vector<Cut>& cuts)
+      : b_(b),
+        query_(query),
+        routing_(*query.experts.routing),
+        hidden_(query.sizes.at("hidden")),
+        x_(b.input("x", routing_.tokens(b.rank()), hidden_, query.dtype)),
+        out_(b.output("out", x_.rows.end, hidden_, query.out_dtype)),
+        routed_(query.experts.shared > 0 ? b.scratch("routed", x_.rows.end, hidden_, DType::fp32) : out_),
+        experts_(weights("", routing_.slots_a_rank(), query.sizes.at("ffn") / routing_.request().tp)),
+        terms_(b.wants_promises() ? x_.rows.end : 0) {
+    if (query.experts.shared > 0) shared_ = weights("shared_", 1, query.experts.shared * query.sizes.at("ffn"));
+    time_as(experts_, query.experts.routed_formats);
+    if (shared_) time_as(*shared_, query.experts.shared_formats);
+    // Each batch keeps a count for every pair of ranks.
+    constexpr size_t most_pairs = size_t{1} << 24U;
+    if (cuts.size() * b.ranks() * b.ranks() > most_pairs)
+      throw TooLarge(fmt::format("{} chunks on {} ranks are too many; use fewer --chunks", cuts.size(), b.ranks()));
+    for (const Cut& cut : cuts) batches.push_back(&Batch::of(routing_, b.placement(), direct, cut));
+  }
+
+  /// Returns the rows that the rank's experts get.
+  Region dispatch(const Carrier& carrier, const Batch& batch) {
+    const Region y = b_.scratch("y", batch.rows_on(b_.rank()), hidden_, query_.dtype);
+    fusesim::dispatch(b_, carrier, batch, x_, y);
+    return y;
+  }
+
+  /// Returns their results.
+  Region compute(const Batch& batch, const Region& y, Launches launches) {
+    std::vector<Range> rows(routing_.slots_a_rank());
+    for (auto index = static_cast<int>(batch.slots().begin); index < batch.slots().end; ++index)
+      rows[index] = batch.rows_of({b_.rank(), index});
+    const auto [activated, results] = feed_forward(experts_, y, rows, launches);
+    if (!b_.wants_promises()) return results;
+    for (const auto& [own, slot, row] : batch.landings(b_.rank())) {
+      terms_[own.token].push_back({slot.rank, activated.with_rows({row, row + 1}), slot.rank,
+                                   experts_.down_of(slot.index), routing_.gate(b_.rank(), own.token, own.pick)});
+    }
+    return results;
+  }
+
+  void compute_shared() {
+    if (!shared_) return;
+    Region activated;
+    std::tie(activated, shared_results_) = feed_forward(*shared_, x_, {x_.rows}, Launches::each);
+    for (int64_t token = 0; token < std::ssize(terms_); ++token)
+      terms_[token].push_back({b_.rank(), activated.with_rows({token, token + 1}), b_.rank(), shared_->down});
+  }
+
+  Combine combine(const Carrier& carrier, std::vector<const Batch*> some) const {
+    return {b_, carrier, std::move(some), hidden_, query_.out_dtype};
+  }
+  void sum(Combine& combine, Stream stream, Range tokens) const {
+    combine.finish(stream, routed_.with_rows(tokens), tokens.begin);
+  }
+
+  /// `last` is the stream that has summed the routed results.
+  void finish(Stream last) {
+    if (shared_ && last != Stream::main) b_.order(last, Stream::main);
+    if (shared_)
+      b_.launch(Stream::main, "add shared experts", Sum{{routed_, shared_results_}, out_}, 3 * b_.bytes_of(out_));
+    for (int64_t token = 0; token < std::ssize(terms_); ++token)
+      b_.promise(out_.with_rows({token, token + 1}), std::move(terms_[token]));
+  }
+
+  std::vector<const Batch*> batches;
+
+ private:
+  /// Of all experts, one below another.
+  struct Weights {
+    Region up;
+    Region down;
+    int count = 1;
+
+    Region up_of(int expert) const { return up.with_rows(up.rows.part(expert, count)); }
+    Region down_of(int expert) const { return down.with_rows(down.rows.part(expert, count)); }
+  };
+
+  Weights weights(const std::string& prefix, int count, int64_t width) {
+    return {b_.weight(prefix + "w_gate_up", 2 * width * count, hidden_, query_.dtype),
+            b_.weight(prefix + "w_down", count * hidden_, width, query_.dtype), count};
+  }
+
+  void time_as(const Weights& weights, const std::optional<MlpFormats>& formats) {
+    if (!formats) return;
+    b_.time_as(weights.up, formats->up);
+    b_.time_as(weights.down, formats->down);
+  }
+
+  /// Returns what SwiGLU gives, and the results.
+  std::pair<Region, Region> feed_forward(const Weights& weights, const Region& input, const std::vector<Range>& rows_of,
+                                         Launches launches) {
+    const int64_t rows = input.rows.end;
+    const int64_t width = weights.down.columns.end;
+    const bool is_routed = &weights == &experts_;
+    const Region widened = b_.scratch("gate and up", rows, 2 * width, query_.out_dtype);
+    const Region activated = b_.scratch("activated", rows, width, query_.dtype);
+    const Region results = b_.scratch("results", rows, hidden_, query_.out_dtype);
+    Gemm up{.whole = {rows, 2 * width, hidden_}, .grouped = is_routed};
+    Gemm down{.whole = {rows, hidden_, width}, .grouped = is_routed};
+    up.kernel = down.kernel = expert_kernel(query_, b_.ranks());
+    up.may_widen = down.may_widen = !query_.experts.kernel;
+    if (launches == Launches::each && b_.ranks() > 1 && query_.experts.dispatch == Dispatch::normal)
+      up.alignment = down.alignment = packed_alignment;
+    for (int expert = 0; expert < weights.count; ++expert) {
+      const Range some = rows_of[expert];
+      if (some.empty()) continue;
+      up.products.push_back({input.with_rows(some), weights.up_of(expert), widened.with_rows(some)});
+      down.products.push_back({activated.with_rows(some), weights.down_of(expert), results.with_rows(some)});
+      if (b_.wants_promises())
+        b_.promise(widened.with_rows(some), {{b_.rank(), input.with_rows(some), b_.rank(), weights.up_of(expert)}});
+    }
+    b_.promise(activated, {{.rank = b_.rank(), .input = widened, .function = RowFunction::swiglu}});
+
+    const char* up_label = is_routed ? "experts up" : "shared expert up";
+    const char* down_label = is_routed ? "experts down" : "shared expert down";
+    launches == Launches::none ? b_.then(Stream::main, up_label, std::move(up))
+                               : b_.launch(Stream::main, up_label, std::move(up));
+    launches == Launches::each ? b_.launch(Stream::main, "swiglu", SwiGlu{widened, activated})
+                               : b_.fuse(Stream::main, "swiglu", SwiGlu{widened, activated});
+    launches == Launches::each ? b_.launch(Stream::main, down_label, std::move(down))
+                               : b_.then(Stream::main, down_label, std::move(down));
+    return {activated, results};
+  }
+
+  Builder& b_;
+  const Query& query_;
+  const Routing& routing_;
+  int64_t hidden_;
+  Region x_;
+  Region out_;
+  Region routed_;
+  Weights experts_;
+  std::optional<Weights> shared_;
+  Region shared_results_;
+  std::vector<std::vector<Contribution>> terms_;  ///< Of each token's output.
+};
+
+Carrier on_streams(Carrier carrier, Stream stream, Stream relay) {
+  carrier.stream = stream;
+  carrier.relay = relay;
+  return carrier;
+}
+
+void serial(Builder& b, const Query& query) {
+  const Carrier carrier = carrier_of(query, /*is_in_a_layer=*/true);
+  Layer layer(b, query, carrier.direct, {Cut{}});
+  const Batch& batch = *layer.batches.front();
+  layer.compute_shared();
+  const Region results = layer.compute(batch, layer.dispatch(carrier, batch), Launches::each);
+  Combine combine = layer.combine(carrier, {&batch});
+  combine.send(results);
+  layer.sum(combine, Stream::main, batch.tokens(b.rank()));
+  layer.finish(Stream::main);
+}
+
+/// Dispatches all batches on the carrier's stream. The n-th count of the flag says that the n-th has arrived.
+std::pair<Flag, std::vector<Region>> dispatch_all(Builder& b, Layer& layer, const Carrier& carrier) {
+  const Flag arrived = b.local_flag();
+  std::vector<Region> rows;
+  for (const Batch* batch : layer.batches) {
+    rows.push_back(layer.dispatch(carrier, *batch));
+    b.then(carrier.stream, "event", Signal{b.rank(), arrived});
+  }
+  return {arrived, rows};
+}
+
+/// Each part of the tokens is a layer of its own, which reads the weights again.
+void in_parts(Builder& b, const Query& query, int parts, const Carrier& outward, const Carrier& back) {
+  std::vector<Cut> cuts(parts);
+  for (int part = 0; part < parts; ++part) cuts[part] = {part, parts};
+  Layer layer(b, query, outward.direct, cuts);
+  const auto [arrived, rows] = dispatch_all(b, layer, outward);
+  layer.compute_shared();
+  for (int part = 0; part < parts; ++part) {
+    const Batch& batch = *layer.batches[part];
+    b.then(Stream::main, "wait for tokens", Wait{arrived, part + 1});
+    const Region results = layer.compute(batch, rows[part], Launches::each);
+    b.order(Stream::main, back.stream);
+    Combine combine = layer.combine(back, {&batch});
+    combine.send(results);
+    layer.sum(combine, back.stream, batch.tokens(b.rank()));
+  }
+  layer.finish(back.stream);
+}
+
+void chunked(Builder& b, const Query& asked) {
+  const Query query = dispatched_for(asked, "chunked");
+  const Carrier carrier = carrier_of(query, /*is_in_a_layer=*/true);
+  in_parts(b, query, chunk_count(b, query, 4, query.sizes.at("tokens")),
+           on_streams(carrier, dispatching, dispatch_relay), on_streams(carrier, combining, combine_relay));
+}
+
+void two_batch(Builder& b, const Query& asked) {
+  const Query query = dispatched_for(asked, "two-batch");
+  const Carrier carrier = on_streams(carrier_of(query, /*is_in_a_layer=*/true), dispatching, dispatch_relay);
+  in_parts(b, query, query.sizes.at("tokens") > 1 ? 2 : 1, carrier, carrier);
+}
+
+/// Waves of experts; where a rank has too few, or a token travels once for all of them, waves of tokens, as long as
+/// each wave still fills some tiles.
+std::vector<Cut> waves_of(Builder& b, const Query& query, bool direct) {
+  constexpr int usual_waves = 8;
+  const Routing& routing = *query.experts.routing;
+  const int waves = query.chunks.value_or(usual_waves);
+  const int slot_parts = direct ? std::min(waves, routing.slots_a_rank()) : 1;
+  const int token_parts = query.chunks
+                              ? static_cast<int>(std::min<int64_t>(query.sizes.at("tokens"), waves / slot_parts))
+                              : parts_that_fill_tiles(query, waves / slot_parts);
+  std::vector<Cut> cuts(static_cast<size_t>(slot_parts) * token_parts);
+  for (int wave = 0; wave < std::ssize(cuts); ++wave)
+    cuts[wave] = {wave % token_parts, token_parts, wave / token_parts, slot_parts};
+  b.knob("chunks", std::to_string(cuts.size()));
+  return cuts;
+}
+
+/// One kernel. Some of its warps, or with --sms some of its SMs, move each wave's rows while the others multiply.
+void fused(Builder& b, const Query& query) {
+  // Across nodes a token goes once to each node that needs it.
+  const bool direct = b.placement().nodes() == 1;
+  const Carrier carrier{.direct = direct, .sms = (query.sms.value_or(0) + 1) / 2, .is_launched = false};
+  Layer layer(b, query, direct, waves_of(b, query, direct));
+  exchange_counts(b, on_streams(carrier, dispatching, dispatch_relay));
+  const auto [arrived, rows] = dispatch_all(b, layer, on_streams(carrier, dispatching, dispatch_relay));
+  layer.compute_shared();
+  Combine combine = layer.combine(on_streams(carrier, combining, combine_relay), layer.batches);
+  for (int wave = 0; wave < std::ssize(rows); ++wave) {
+    b.then(Stream::main, "wait for tokens", Wait{arrived, wave + 1});
+    const Region results =
+        layer.compute(*layer.batches[wave], rows[wave], wave == 0 ? Launches::first : Launches::none);
+    b.order(Stream::main, combining);
+    combine.send(results);
+  }
+  layer.sum(combine, Stream::main, {0, query.experts.routing->tokens(b.rank())});
+  layer.finish(Stream::main);
+}
+
+void read_flags(const Flags& flags, Query& query) {
+  if (const auto kernel = parse_choice(flags, "expert-kernel", {"tuned", "engine"}))
+    query.experts.kernel = static_cast<ExpertKernel>(*kernel);
+  const int tp = query.experts.routing->request().tp;
+  if (query.sizes.at("ffn") % tp != 0) fail("--tp: {} does not divide --ffn {}", tp, query.sizes.at("ffn"));
+  if (!is_wide_float(query.out_dtype)) fail("--out-dtype: the experts' results are fp32, fp16 or bf16");
+  const int64_t copies = std::max(query.experts.routing->slots_a_rank(), query.experts.shared);
+  if (copies * std::max(2 * query.sizes.at("ffn"), query.sizes.at("hidden")) > largest_dimension)
+    fail("--ffn or --hidden is too large: a rank's weights may have 2^31 - 1 rows at most");
+}
+
+}  // namespace moe
+}  // namespace
+
+Op moe_op() {
+  using namespace moe;
+  return with_routing(
+      {.name = "moe",
+       .summary = "an MoE layer: dispatch, the experts' gated feed-forward networks, and combine",
+       .example = "--ranks 16 --tokens 512 --hidden 7168 --ffn 2048 --experts 256 --top-k 8 --dtype fp8-block",
+       .sizes = {"tokens", "hidden", "ffn", "experts", "top-k"},
+       .flags = {"out-dtype", "dispatch", "tp", "shared-experts", "shared-ranks", "expert-kernel"},
+       .build_for_one_rank = serial,
+       .schedules = {{"serial", serial, "dispatch, grouped GEMMs, combine", "DeepEP and DeepGEMM", {"sms"}},
+                     {"chunked",
+                      chunked,
+                      "each chunk of tokens computes beside the next one's dispatch and the last one's combine",
+                      "Tutel, FasterMoE",
+                      {"chunks", "sms"}},
+                     {"two-batch",
+                      two_batch,
+                      "one half of the tokens communicates while the other computes",
+                      "DeepSeek-V3, SGLang",
+                      {"sms"}},
+                     {"fused",
+                      fused,
+                      "one kernel, in which an expert's tiles start when its tokens have arrived",
+                      "DeepGEMM's MegaMoE, Comet",
+                      {"chunks", "sms"}}},
+       .multiplies = true,
+       .read_flags = read_flags});
+}
+
+}  // namespace fusesim

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "fusesim/models/collectives/collectives.hpp"
+#include "fusesim/models/ops/query.hpp"
+
+// All-gather, all-reduce and reduce-scatter on a tensor: with a valid corner, along any dimension, and in several
+// groups.
+
+namespace fusesim {
+
+/// --shape, --valid, --dim and --groups.
+void read_tensor_flags(const Flags& flags, Query& query);
+
+/// The tensor as a matrix, whose rows are its last dimension, and the corner of that which holds data.
+Tile matrix_of(const TensorOptions& tensor);
+Region valid_corner(const Query& query, const Region& whole);
+
+/// Writes and promises zeros in all of `whole` but a box at its first element.
+void clear_around(Builder& b, const Region& whole, const Region& corner);
+
+Channel tensor_channel(const Query& query, Stream stream = Stream::main);
+
+/// That of the first group.
+CollectiveCall tensor_call(const Query& query, Collective collective);
+Facts describe_tensor(const Query& query);
+
+void collective_on_tensor(Builder& b, const Query& query, Collective collective);
+
+}  // namespace fusesim

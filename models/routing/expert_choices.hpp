@@ -1,0 +1,13 @@
+#pragma once
+
+#include "fusesim/models/routing/routing.hpp"
+
+namespace fusesim {
+
+/// By rank: `top_k` experts, or -1, for each token until they repeat. The same request gives the same choices anywhere.
+std::vector<std::vector<int16_t>> choose_experts(const RoutingRequest& request);
+
+/// The popularity of experts whose i-th most popular has i^-exponent, in an order that the seed gives.
+std::vector<double> zipf_popularity(int experts, double exponent, uint64_t seed);
+
+}  // namespace fusesim
