@@ -18,7 +18,7 @@ struct Kernels {
       if (const auto* gemm = std::get_if<Gemm>(&task.work)) {
         grouped.emplace_back(grouped_shape(*gemm), GemmTypes{query.dtype, query.out_dtype});
       } else if (task.launched) {
-        traffic.push_back(traffic_of(program, task));
+        traffic.push_back(traffic_of(task, program.buffers));
       }
     }
   }

@@ -4,25 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "fusesim/models/hardware/system.hpp"
+#include "fusesim/models/hardware/figure.hpp"
 
 namespace fusesim {
-
-/// A figure that a fit may move, and the range in which its value makes physical sense.
-struct FreeFigure {
-  std::string key;
-  double least = 0;
-  double most = 0;
-  double freedom = 1;  ///< How far it is expected to lie from where it starts, as the logarithm of a factor.
-};
-
-inline constexpr double nanosecond = 1e-9;
-inline constexpr double millisecond = 1e-3;
-
-/// The freedom of a figure that machines of one design share. A few rows then cannot blame it for a slower clock or
-/// link.
-inline constexpr double of_the_design = 0.15;
-inline constexpr double anywhere = 100;
 
 /// ln(predicted / measured) of each observation on a system.
 using Residuals = std::function<std::vector<double>(const System&)>;

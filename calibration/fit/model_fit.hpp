@@ -3,7 +3,7 @@
 #include "fusesim/calibration/fit/least_squares.hpp"
 #include "fusesim/calibration/fit/score.hpp"
 #include "fusesim/calibration/logs/measurements.hpp"
-#include "fusesim/models/kernel_kinds/layer_cost.hpp"
+#include "fusesim/models/kernel_kinds/attention.hpp"
 
 namespace fusesim {
 

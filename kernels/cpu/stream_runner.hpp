@@ -18,7 +18,7 @@ class StreamRunner {
   void run(std::vector<TaskSpan>& spans);
 
  private:
-  void execute(const LocalKernel auto& kernel) {
+  void execute(const AnyKernel auto& kernel) {
     on_engine(Ranks::Engine::core, [&] { local_.run(kernel); });
   }
   void execute(const Opaque& opaque);

@@ -131,7 +131,7 @@ class CudaExecutor final : public Executor {
     kernels.limit_sms(0);
     std::visit(
         [&](const auto& kernel) {
-          if constexpr (LocalKernel<decltype(kernel)>) work_of(steps_[index]).run(kernel);
+          if constexpr (AnyKernel<std::remove_cvref_t<decltype(kernel)>>) work_of(steps_[index]).run(kernel);
         },
         work);
     if (const auto* transfer = std::get_if<Transfer>(&work)) enqueue_transfer(index, *transfer, kernels);

@@ -1,7 +1,6 @@
 #include "fusesim/kernels/device/local_work.hpp"
 
 namespace fusesim::kernels {
-namespace {}  // namespace
 
 Matrix LocalWork::kept(const void* owner, int number, int64_t rows, int64_t columns, DType dtype) {
   Tensor& tensor = kept_[{owner, number}];
@@ -23,8 +22,7 @@ void LocalWork::run(const Gemm& gemm) {
   for (const Product& product : gemm.products) {
     if (product.out.empty()) continue;
     Operand input{view_(product.input)};
-    if (product.scale != 1)
-      input.scales = {uploaded<float>({&product.scale, 1}), input.values.rows, input.values.columns};
+    if (gemm.scale != 1) input.scales = {uploaded<float>({&gemm.scale, 1}), input.values.rows, input.values.columns};
     kernels_.gemm(input, {view_(product.weight)}, view_(product.out));
   }
 }

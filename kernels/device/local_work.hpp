@@ -46,9 +46,4 @@ class LocalWork {
   std::map<std::pair<const void*, int>, Tensor> kept_;
 };
 
-template <typename Work>
-concept LocalKernel = requires(LocalWork local, const Work& work) {
-  local.run(work);
-};
-
 }  // namespace fusesim::kernels

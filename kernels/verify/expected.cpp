@@ -1,7 +1,6 @@
 #include "fusesim/kernels/verify/expected.hpp"
 
 #include "fusesim/base/random.hpp"
-#include "fusesim/kernels/verify/plain_attention.hpp"
 
 // NOLINTBEGIN(misc-no-recursion): a stage is worked out from the stages before it.
 
@@ -111,14 +110,14 @@ Expectations::Part Expectations::rescaled(const Contribution& part, int64_t row,
   return {own.value * scale, 0, own.worst * std::abs(scale), own.likely * std::abs(scale)};
 }
 
-/// Softmax has no useful bound, so errors are carried by working it out again on operands that are so far off.
-std::vector<Expectations::Attended> Expectations::work_out(int rank, const Attention& attention) {
+/// A formula such as softmax has no useful bound, so it is evaluated again on operands that are off by their errors.
+std::vector<Expectations::Evaluated> Expectations::work_out(int rank, const Formula& formula) {
   constexpr double worst_over_largest_seen = 8;
   constexpr double likely_over_typical = 2;
   std::vector<Doubles> exact;
   std::vector<Doubles> disturbed;
   Random random(1);
-  for (const Region& operand : regions_of({attention}).read) {
+  for (const Region& operand : formula.operands) {
     exact.emplace_back();
     disturbed.emplace_back();
     const DType dtype = programs_[rank].buffers[operand.buffer].dtype;
@@ -129,9 +128,9 @@ std::vector<Expectations::Attended> Expectations::work_out(int rank, const Atten
       disturbed.back().push_back(own.value + (random.share() < 0.5 ? error : -error));
     }
   }
-  std::vector<Attended> results;
-  const std::vector<Doubles> moved = plain_attention(attention.shape, disturbed);
-  for (Doubles& values : plain_attention(attention.shape, exact)) {
+  std::vector<Evaluated> results;
+  const std::vector<Doubles> moved = formula.evaluate(disturbed);
+  for (Doubles& values : formula.evaluate(exact)) {
     double largest = 0;
     double squares = 0;
     for (size_t at = 0; at < values.size(); ++at) {
@@ -144,13 +143,11 @@ std::vector<Expectations::Attended> Expectations::work_out(int rank, const Atten
   return results;
 }
 
-Expectations::Part Expectations::attended(const Contribution& part, int64_t row, int64_t column) {
-  const Attention& attention = *part.attention;
-  if (!attended_.contains(&attention)) attended_.emplace(&attention, work_out(part.rank, attention));
-  const Attended& result =
-      attended_[&attention][attention.gradients.empty()
-                                ? 0
-                                : std::ranges::find(attention.gradients, part.input) - attention.gradients.begin()];
+Expectations::Part Expectations::evaluated(const Contribution& part, int64_t row, int64_t column) {
+  const Formula& formula = *part.formula;
+  if (!evaluated_.contains(&formula)) evaluated_.emplace(&formula, work_out(part.rank, formula));
+  const Evaluated& result =
+      evaluated_[&formula][std::ranges::find(formula.results, part.input) - formula.results.begin()];
   return {result.values[row * part.input.columns.size() + column], 0, result.worst, result.likely};
 }
 
@@ -200,9 +197,9 @@ Expectations::Part Expectations::product(const Contribution& part, int64_t row, 
 
 /// Functions are of whole rows of their stage.
 Expectations::Part Expectations::function(const Contribution& part, int64_t row, int64_t column) {
-  if (part.function == RowFunction::transposed) return element(part.rank, part.input, column, row);
-  if (part.function == RowFunction::rescaled) return rescaled(part, row, column);
-  if (part.function == RowFunction::attention) return attended(part, row, column);
+  if (part.function == &transposed_function) return element(part.rank, part.input, column, row);
+  if (part.function == &rescaled_function) return rescaled(part, row, column);
+  if (part.formula) return evaluated(part, row, column);
   const Row& input = row_of(part.rank, part.input.buffer, part.input.rows.begin + row);
   const double own = input.values[column];
   // An error of the element itself counts `slope` times; `besides` is what those of the others can add.
@@ -210,7 +207,7 @@ Expectations::Part Expectations::function(const Contribution& part, int64_t row,
     besides += arithmetic_error * std::abs(value);
     return Part{value, 0, slope * at(input.worst, column) + besides, slope * at(input.likely, column) + besides};
   };
-  if (part.function == RowFunction::swiglu) {
+  if (part.function == &swiglu_function) {
     constexpr double steepest = 1.1;
     const int64_t other = column + part.input.columns.size() / 2;
     const double gate = own / (1 + std::exp(-own));
@@ -220,7 +217,7 @@ Expectations::Part Expectations::function(const Contribution& part, int64_t row,
     return result(gate * up, steepest * (std::abs(up) + at(input.worst, other)),
                   std::abs(gate) * at(input.worst, other) + rounding_error(wide, gate * up));
   }
-  if (part.function == RowFunction::norm) {
+  if (part.function == &norm_function) {
     const double root = std::sqrt(input.mean_square + part.epsilon);
     const double gain = row_of(part.weight_rank, part.weight->buffer, part.weight->rows.begin).values[column] / root;
     return result(own * gain, std::abs(gain), std::abs(own * gain) * input.mean_worst / root);
@@ -228,7 +225,7 @@ Expectations::Part Expectations::function(const Contribution& part, int64_t row,
   const double largest_code = largest_value(part.codes);
   const double scale = input.largest > 0 ? input.largest / largest_code : 1;
   const double share = input.largest > 0 ? input.largest_worst / input.largest : 0;
-  if (part.function == RowFunction::scale) return result(scale, 0, scale * share);
+  if (part.function == &scale_function) return result(scale, 0, scale * share);
   return result(std::clamp(own / scale, -largest_code, largest_code), 1 / scale, std::abs(own / scale) * share);
 }
 
@@ -255,9 +252,9 @@ Expected Expectations::of(const Promise& promise, DType dtype, int64_t row, int6
   bool is_scaled = false;
   bool is_plain = true;
   for (const Contribution& each : promise.contributions) {
-    const Part part = each.function != RowFunction::none ? function(each, row, column)
-                      : each.weight                      ? product(each, row, column, is_integer(dtype))
-                                                         : plain(each, row, column);
+    const Part part = each.function != nullptr ? function(each, row, column)
+                      : each.weight            ? product(each, row, column, is_integer(dtype))
+                                               : plain(each, row, column);
     const double size = std::abs(each.factor * part.value);
     total = {total.value + each.factor * part.value, total.integer + word(each.factor) * part.integer,
              total.worst + std::abs(each.factor) * part.worst, total.likely + std::abs(each.factor) * part.likely};
@@ -265,8 +262,7 @@ Expected Expectations::of(const Promise& promise, DType dtype, int64_t row, int6
     squares += size * size;
     is_scaled |= each.factor != 1;
     const Buffer& source = programs_[each.rank].buffers[each.input.buffer];
-    is_plain &= each.function == RowFunction::none && !each.weight && source.role == Buffer::Role::input &&
-                source.dtype == dtype;
+    is_plain &= each.function == nullptr && !each.weight && source.role == Buffer::Role::input && source.dtype == dtype;
   }
   const auto terms = static_cast<double>(promise.contributions.size());
   Expected expected{.value = exceeds(dtype, std::abs(total.value)) ? rounded(dtype, total.value) : total.value,

@@ -61,20 +61,20 @@ class Expectations {
   Part element(int rank, const Region& box, int64_t row, int64_t column);
   Part plain(const Contribution& part, int64_t row, int64_t column);
   Part rescaled(const Contribution& part, int64_t row, int64_t column);
-  Part attended(const Contribution& part, int64_t row, int64_t column);
+  Part evaluated(const Contribution& part, int64_t row, int64_t column);
   Part product(const Contribution& part, int64_t row, int64_t column, bool in_integers);
   Part function(const Contribution& part, int64_t row, int64_t column);
 
-  /// What attention writes to one region, and how far its operands' errors move that.
-  struct Attended {
+  /// What a formula gives for one region, and how far its operands' errors move that.
+  struct Evaluated {
     std::vector<double> values;
     double worst = 0;
     double likely = 0;
   };
 
-  std::vector<Attended> work_out(int rank, const Attention& attention);
+  std::vector<Evaluated> work_out(int rank, const Formula& formula);
 
-  std::map<const Attention*, std::vector<Attended>> attended_;
+  std::map<const Formula*, std::vector<Evaluated>> evaluated_;
   const Programs& programs_;
   const InputOf& input_of_;
   // The narrower dtypes that transfers pass data through.

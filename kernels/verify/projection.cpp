@@ -22,7 +22,7 @@ bool Projection::applies(const Promise& promise, DType dtype) const {
     return programs_[rank].buffers[box.buffer].role == Buffer::Role::input;
   };
   return dtype != DType::int64 && std::ranges::all_of(promise.contributions, [&](const Contribution& part) {
-           return part.function == RowFunction::none && is_input(part.rank, part.input) &&
+           return part.function == nullptr && is_input(part.rank, part.input) &&
                   (!part.weight || is_input(part.weight_rank, *part.weight));
          });
 }

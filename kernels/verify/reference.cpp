@@ -12,7 +12,7 @@ double work_of(const Program& program) {
   double work = 0;
   for (const Promise& promise : program.promises) {
     for (const Contribution& part : promise.contributions) {
-      const bool is_product = part.weight && part.function == RowFunction::none;
+      const bool is_product = part.weight && part.function == nullptr;
       work += promise.region.elements() *
               (is_product ? static_cast<double>(part.input.columns.size()) : cost_of_an_element);
     }

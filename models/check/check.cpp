@@ -11,6 +11,37 @@ namespace {
 using checking::Place;
 using Use = checking::Races::Use;
 
+/// The memory of one task's rank, for that task's kernel.
+class TaskSymbols : public Symbols {
+ public:
+  TaskSymbols(checking::Dataflow& dataflow, checking::TaskId id) : dataflow_(dataflow), id_(id) {}
+
+  int rank() const override { return id_.rank; }
+
+  void sum(const std::vector<Region>& terms, const Region& out) override {
+    std::vector<Place> sources;
+    sources.reserve(terms.size());
+    for (const Region& term : terms) sources.push_back({id_.rank, term});
+    dataflow_.sum(id_, sources, {{id_.rank, out}}, false);
+  }
+
+  void weighted_sum(const std::vector<std::pair<Region, double>>& terms, const Region& out) override {
+    dataflow_.weighted_sum(id_, terms, out);
+  }
+
+  void multiply(const Region& input, const Region& weight, const Region& out, double scale) override {
+    dataflow_.multiply(id_, {input, weight, out}, scale);
+  }
+
+  void apply(const Promise& result, const std::vector<Region>& operands) override {
+    dataflow_.apply(id_, result.contributions.front(), operands, result.region);
+  }
+
+ private:
+  checking::Dataflow& dataflow_;
+  checking::TaskId id_;
+};
+
 /// Hands one task's reads and writes to the two analyses.
 struct Effects {
   const checking::Context& context;
@@ -24,40 +55,12 @@ struct Effects {
     return all;
   }
 
-  void sum(const std::vector<Region>& terms, const Region& out) const {
-    std::vector<Place> sources;
-    sources.reserve(terms.size());
-    for (const Region& term : terms) sources.push_back({id.rank, term});
-    dataflow.sum(id, sources, {{id.rank, out}}, false);
-  }
-
-  void operator()(const Gemm& gemm) const {
-    for (const Product& product : gemm.products) dataflow.multiply(id, product);
-  }
-
-  void operator()(const Sum& kernel) const { sum(kernel.terms, kernel.out); }
-  void operator()(const Gather& gather) const { dataflow.gather(id, gather); }
-
-  void operator()(const ResidualNorm& norm) const {
-    sum({norm.input, norm.residual}, norm.residual_out);
-    dataflow.apply(id, {id.rank, norm.residual_out, id.rank, norm.weight, 1, RowFunction::norm, norm.epsilon},
-                   norm.out);
-  }
-
-  void operator()(const SwiGlu& swiglu) const {
-    dataflow.apply(id, {.rank = id.rank, .input = swiglu.input, .function = RowFunction::swiglu}, swiglu.out);
-  }
-
-  void operator()(const Quantise& quantise) const {
-    dataflow.apply(id, {.rank = id.rank, .input = quantise.input, .function = RowFunction::quantised}, quantise.out);
-    dataflow.apply(id, {.rank = id.rank, .input = quantise.input, .function = RowFunction::scale}, quantise.scales);
-  }
-
-  void apply(const Promise& result) const { dataflow.apply(id, result.contributions.front(), result.region); }
-  void operator()(const Transpose& transpose) const { apply(result_of(transpose, id.rank)); }
-  void operator()(const Rescale& rescale) const { apply(result_of(rescale, id.rank)); }
-  void operator()(const Attention& attention) const {
-    for (const Promise& result : results_of(attention, id.rank)) apply(result);
+  void operator()(const AnyKernel auto& kernel) const {
+    const auto [read, written] = accesses_of(kernel);
+    for (const Region& region : read) races.access(id, {id.rank, region}, Use::read);
+    for (const Region& region : written) races.access(id, {id.rank, region}, Use::write);
+    TaskSymbols symbols(dataflow, id);
+    run_on(symbols, kernel);
   }
 
   void operator()(const Transfer& transfer) const {
@@ -74,25 +77,12 @@ struct Effects {
   void operator()(const Wait& /*unused*/) const {}
 };
 
-std::vector<Region> rows_read_by(const Gather& gather) {
-  std::vector<Region> rows;
-  for (const int32_t row : gather.rows) {
-    if (row != Gather::no_row)
-      rows.push_back(gather.source.with_rows(Range{row, row + 1}.shifted(gather.source.rows.begin)));
-  }
-  return rows;
-}
-
 void check_execution(checking::Context& context) {
   checking::Ordering ordering(context);
   checking::Races races(context, ordering);
   checking::Dataflow dataflow(context);
   const bool ended = ordering.walk([&](checking::TaskId id) {
     check_interruption();
-    auto [read, written] = regions_of(context.task(id));
-    if (const auto* gather = std::get_if<Gather>(&context.task(id).work)) read = rows_read_by(*gather);
-    for (const Region& region : read) races.access(id, {id.rank, region}, Use::read);
-    for (const Region& region : written) races.access(id, {id.rank, region}, Use::write);
     std::visit(Effects{context, races, dataflow, id}, context.task(id).work);
   });
   for (int rank = 0; ended && rank < context.ranks(); ++rank) {

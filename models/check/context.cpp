@@ -10,10 +10,6 @@ namespace {
 constexpr int64_t most_tasks = 1'000'000;
 constexpr int64_t most_gathered_rows = 4'000'000;
 
-bool same_shape(const Region& a, const Region& b) {
-  return a.rows.size() == b.rows.size() && a.columns.size() == b.columns.size();
-}
-
 /// Checks the form of one task.
 struct Form {
   Context& context;
@@ -51,70 +47,8 @@ struct Form {
     require(number >= 0 && number < context.program(id.rank).flags, "names a flag that does not exist");
   }
 
-  void operator()(const Gemm& gemm) const {
-    for (const auto& [input, weight, out, scale] : gemm.products) {
-      require(input.rows.size() == out.rows.size() && weight.rows.size() == out.columns.size() &&
-                  input.columns.size() == weight.columns.size(),
-              "multiplies shapes that do not fit");
-    }
-  }
-
-  void operator()(const Sum& sum) const {
-    for (const Region& term : sum.terms) require(same_shape(term, sum.out), "adds shapes that differ");
-  }
-
-  void operator()(const Gather& gather) const {
-    const auto exists = [&](int32_t row) { return row >= Gather::no_row && row < gather.source.rows.size(); };
-    require(gather.source.columns.size() == gather.out.columns.size(), "gathers rows of another length");
-    require(gather.width > 0 && std::ssize(gather.rows) == gather.width * gather.out.rows.size() &&
-                (gather.factors.empty() || gather.factors.size() == gather.rows.size()),
-            "does not list as many rows as it writes");
-    require(std::ranges::all_of(gather.rows, exists), "gathers a row that its source does not have");
-  }
-
-  void operator()(const ResidualNorm& norm) const {
-    const auto fits = [&](const Region& region) { return same_shape(region, norm.input); };
-    require(fits(norm.residual) && fits(norm.residual_out) && fits(norm.out) &&
-                same_shape(norm.weight, norm.input.with_rows({0, 1})),
-            "normalises shapes that differ");
-  }
-
-  void operator()(const SwiGlu& swiglu) const {
-    require(same_shape(swiglu.input, swiglu.out.with_columns({0, 2 * swiglu.out.columns.size()})),
-            "does not halve its rows");
-  }
-
-  void operator()(const Quantise& quantise) const {
-    require(same_shape(quantise.input, quantise.out) && same_shape(quantise.scales, quantise.out.with_columns({0, 1})),
-            "quantises shapes that differ");
-  }
-
-  void operator()(const Attention& attention) const {
-    const AttentionShape& shape = attention.shape;
-    const auto is = [&](const Region& region, int64_t positions, int64_t columns) {
-      return region.rows.size() == shape.batch * positions && region.columns.size() == columns;
-    };
-    require(shape.key_heads > 0 && shape.heads % shape.key_heads == 0 &&
-                (!shape.causal || shape.queries <= shape.keys) &&
-                is(attention.queries, shape.queries, shape.heads * shape.width) &&
-                is(attention.keys, shape.keys, shape.key_heads * shape.width) &&
-                is(attention.values, shape.keys, shape.key_heads * shape.value_width) &&
-                is(attention.out, shape.queries, shape.heads * shape.value_width),
-            "attends with shapes that do not fit");
-    require(attention.gradients.empty() ||
-                std::ranges::equal(attention.gradients, std::array{attention.queries, attention.keys, attention.values},
-                                   same_shape),
-            "has gradients of other shapes than its inputs");
-  }
-
-  void operator()(const Transpose& transpose) const {
-    require(same_shape(transpose.input, {0, transpose.out.columns, transpose.out.rows}),
-            "transposes into another shape");
-  }
-
-  void operator()(const Rescale& rescale) const {
-    require(same_shape(rescale.input, rescale.out) && (rescale.out.empty() || !rescale.scales.empty()),
-            "rescales shapes that do not fit");
+  void operator()(const AnyKernel auto& kernel) const {
+    if (const char* fault = shape_fault(kernel)) require(false, fault);
   }
 
   void operator()(const Transfer& transfer) const {
@@ -187,7 +121,7 @@ void check_form(Context& context) {
       const Form form{context, {rank, index}};
       const int stream = static_cast<int>(program.tasks[index].stream);
       form.require(stream >= 0 && stream < program.streams, "is on a stream that does not exist");
-      const auto [read, written] = regions_of(program.tasks[index]);
+      const auto [read, written] = operands_of(program.tasks[index]);
       for (const Region& region : read) form.region_exists(rank, region);
       for (const Region& region : written) form.region_exists(rank, region);
       std::visit(form, program.tasks[index].work);

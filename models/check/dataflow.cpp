@@ -1,7 +1,6 @@
 #include "fusesim/models/check/dataflow.hpp"
 
 #include <algorithm>
-#include <array>
 #include <iterator>
 
 #include "fusesim/base/error.hpp"
@@ -25,8 +24,8 @@ constexpr int zero = 2;
 
 constexpr int no_reader = -1;
 
-Box box_of(const Region& region) { return {region.rows, region.columns}; }
-Box at_origin(const Region& region) { return {{0, region.rows.size()}, {0, region.columns.size()}}; }
+Rectangle box_of(const Region& region) { return {region.rows, region.columns}; }
+Rectangle at_origin(const Region& region) { return {{0, region.rows.size()}, {0, region.columns.size()}}; }
 
 }  // namespace
 
@@ -34,7 +33,7 @@ Box at_origin(const Region& region) { return {{0, region.rows.size()}, {0, regio
 /// over d in [depth_begin, depth_end) of input[r + row, d] x weight[c + column, d + skew]. A function is of those
 /// columns of row r + row, and this is its element c + column.
 struct Dataflow::Term {
-  RowFunction function = RowFunction::none;
+  std::string_view function;  ///< The phrase of its KernelFunction, if it has one.
   float epsilon = 0;
   int rank = 0;
   int buffer = 0;
@@ -46,11 +45,12 @@ struct Dataflow::Term {
   int64_t depth_begin = 0;
   int64_t depth_end = 0;
   double factor = 1;
-  int attention = -1;  ///< Its place in `attentions_`.
+  int formula = -1;  ///< A place in `formulas_`.
+  bool has_epsilon = false;
 
   auto operator<=>(const Term&) const = default;
 
-  bool is_plain() const { return weight_rank < 0 && function == RowFunction::none; }
+  bool is_plain() const { return weight_rank < 0 && function.empty(); }
 
   /// Sorts terms, counts equal ones together, and joins products over adjacent depths.
   static void normalise(std::vector<Term>& terms) {
@@ -64,7 +64,7 @@ struct Dataflow::Term {
       sequel.depth_end = term.depth_end;
       if (term == twin) {
         joined.back().factor += term.factor;
-      } else if (term.function == RowFunction::none && term == sequel) {
+      } else if (term.function.empty() && term == sequel) {
         joined.back().depth_end = term.depth_end;
       } else {
         joined.push_back(term);
@@ -85,7 +85,7 @@ Dataflow::Dataflow(Context& context)
     for (const Buffer& buffer : program.buffers) {
       const auto number = static_cast<int>(memory_[rank].size());
       const Expression input{.kind = Expression::Kind::input, .rank = owner_of(rank, number), .buffer = number};
-      const Box whole{{0, buffer.rows}, {0, buffer.columns}};
+      const Rectangle whole{{0, buffer.rows}, {0, buffer.columns}};
       memory_[rank].emplace_back(whole, buffer.role == Buffer::Role::input ? make(input) : Value{unwritten});
       readers_[rank].emplace_back(whole, no_reader);
     }
@@ -106,7 +106,7 @@ Dataflow::Value Dataflow::make(const Expression& expression) {
 std::vector<Dataflow::Piece> Dataflow::load(TaskId id, const Place& place) {
   const Region& region = place.region;
   std::vector<Piece> pieces;
-  memory_[place.rank][region.buffer].read(box_of(region), [&](const Box& box, Value value) {
+  memory_[place.rank][region.buffer].read(box_of(region), [&](const Rectangle& box, Value value) {
     if (value.expression == unwritten) {
       context_.report(Finding::Kind::unready_read,
                       fmt::format("{} reads {} before anything has written it", context_.describe(id),
@@ -121,7 +121,7 @@ std::vector<Dataflow::Piece> Dataflow::load(TaskId id, const Place& place) {
 
 std::vector<Dataflow::Piece> Dataflow::take_as_stage(TaskId id, const Place& place) {
   const Region& region = place.region;
-  readers_[place.rank][region.buffer].change(box_of(region), [&](const Box& /*unused*/, int& reader) {
+  readers_[place.rank][region.buffer].change(box_of(region), [&](const Rectangle& /*unused*/, int& reader) {
     reader = place.rank == id.rank ? id.index : std::max(reader, 0);
   });
   const Value stage = make({.kind = Expression::Kind::input, .rank = place.rank, .buffer = region.buffer});
@@ -133,16 +133,16 @@ std::vector<Dataflow::Piece> Dataflow::load_operand(TaskId id, const Region& reg
   return is_stage ? take_as_stage(id, {id.rank, region}) : pieces;
 }
 
-void Dataflow::add_onto(BoxMap<Value>& map, const std::vector<Piece>& pieces) {
+void Dataflow::add_onto(RectangleMap<Value>& map, const std::vector<Piece>& pieces) {
   for (const Piece& piece : pieces) {
-    map.change(piece.box, [&](const Box& /*unused*/, Value& value) {
+    map.change(piece.box, [&](const Rectangle& /*unused*/, Value& value) {
       value = value.expression == zero ? piece.value : make({Expression::Kind::sum, value, piece.value});
     });
   }
 }
 
-void Dataflow::store(TaskId id, const Place& place, const BoxMap<Value>& result) {
-  readers_[place.rank][place.region.buffer].read(box_of(place.region), [&](const Box& /*unused*/, int reader) {
+void Dataflow::store(TaskId id, const Place& place, const RectangleMap<Value>& result) {
+  readers_[place.rank][place.region.buffer].read(box_of(place.region), [&](const Rectangle& /*unused*/, int reader) {
     if (reader == no_reader) return;
     context_.report(Finding::Kind::malformed,
                     fmt::format("{} changes {} after {} took it as promised", context_.describe(id),
@@ -150,14 +150,14 @@ void Dataflow::store(TaskId id, const Place& place, const BoxMap<Value>& result)
   });
   const int64_t top = place.region.rows.begin;
   const int64_t left = place.region.columns.begin;
-  result.read(at_origin(place.region), [&](const Box& box, Value value) {
+  result.read(at_origin(place.region), [&](const Rectangle& box, Value value) {
     memory_[place.rank][place.region.buffer].change(
-        box.shifted(top, left), [&](const Box& /*unused*/, Value& held) { held = value.shifted(-top, -left); });
+        box.shifted(top, left), [&](const Rectangle& /*unused*/, Value& held) { held = value.shifted(-top, -left); });
   });
 }
 
 void Dataflow::sum(TaskId id, const std::vector<Place>& sources, const std::vector<Place>& targets, bool accumulate) {
-  BoxMap<Value> total(at_origin(targets.front().region), {zero});
+  RectangleMap<Value> total(at_origin(targets.front().region), {zero});
   const auto buffer_of = [&](const Place& place) -> const Buffer& {
     return context_.program(place.rank).buffers[place.region.buffer];
   };
@@ -167,13 +167,13 @@ void Dataflow::sum(TaskId id, const std::vector<Place>& sources, const std::vect
                                  : load(id, source));
   }
   for (const Place& target : targets) {
-    BoxMap<Value> result = total;
+    RectangleMap<Value> result = total;
     if (accumulate) add_onto(result, load(id, target));
     store(id, target, result);
   }
 }
 
-void Dataflow::multiply(TaskId id, const Product& product) {
+void Dataflow::multiply(TaskId id, const Product& product, double scale) {
   if (product.out.empty()) return;
   const auto operand = [&](const Region& region) {
     return load_operand(id, region, is_promised_[id.rank][region.buffer]);
@@ -185,38 +185,29 @@ void Dataflow::multiply(TaskId id, const Product& product) {
       const Range depth = input.box.columns.overlap(weight.box.columns);
       if (depth.empty()) continue;
       products.push_back({{input.box.rows, weight.box.rows},
-                          make({Expression::Kind::product, input.value, weight.value, depth}).times(product.scale)});
+                          make({Expression::Kind::product, input.value, weight.value, depth}).times(scale)});
     }
   }
-  BoxMap<Value> result(at_origin(product.out), {zero});
+  RectangleMap<Value> result(at_origin(product.out), {zero});
   add_onto(result, products);
   store(id, {id.rank, product.out}, result);
 }
 
-void Dataflow::gather(TaskId id, const Gather& gather) {
-  for (int64_t row = 0; row < gather.out.rows.size(); ++row) {
-    const Region out = gather.out.with_rows(Range{row, row + 1}.shifted(gather.out.rows.begin));
-    BoxMap<Value> total(at_origin(out), {zero});
-    for (int64_t at = row * gather.width; at < (row + 1) * gather.width; ++at) {
-      if (gather.rows[at] == Gather::no_row) continue;
-      std::vector<Piece> pieces =
-          load(id, {id.rank, gather.source.with_rows(Range{0, 1}.shifted(gather.source.rows.begin + gather.rows[at]))});
-      for (Piece& piece : pieces) piece.value.factor *= gather.factors.empty() ? 1 : gather.factors[at];
-      add_onto(total, pieces);
-    }
-    store(id, {id.rank, out}, total);
+void Dataflow::weighted_sum(TaskId id, const std::vector<std::pair<Region, double>>& terms, const Region& out) {
+  RectangleMap<Value> total(at_origin(out), {zero});
+  for (const auto& [term, factor] : terms) {
+    std::vector<Piece> pieces = load(id, {id.rank, term});
+    for (Piece& piece : pieces) piece.value.factor *= factor;
+    add_onto(total, pieces);
   }
+  store(id, {id.rank, out}, total);
 }
 
-void Dataflow::apply(TaskId id, const Contribution& function, const Region& out) {
+void Dataflow::apply(TaskId id, const Contribution& function, const std::vector<Region>& operands, const Region& out) {
   if (out.empty()) return;
-  std::vector<Region> operands{function.input};
-  if (function.attention) operands = regions_of({*function.attention}).read;
-  if (function.function == RowFunction::rescaled) operands.push_back(*function.weight);
   for (const Region& operand : operands)
     load_operand(id, operand, context_.program(id.rank).buffers[operand.buffer].role != Buffer::Role::input);
-  if (function.attention && std::ranges::count(attentions_, *function.attention) == 0)
-    attentions_.push_back(*function.attention);
+  if (function.formula && std::ranges::count(formulas_, *function.formula) == 0) formulas_.push_back(*function.formula);
   functions_.push_back(function);
   store(
       id, {id.rank, out},
@@ -226,11 +217,15 @@ void Dataflow::apply(TaskId id, const Contribution& function, const Region& out)
 /// For a box whose corner is at (top, left).
 Dataflow::Term Dataflow::term_of(const Contribution& part, int64_t top, int64_t left) const {
   const Region& input = part.input;
-  Term term{part.function, part.epsilon,           owner_of(part.rank, input.buffer),
-            input.buffer,  input.rows.begin - top, input.columns.begin - left};
+  Term term{part.function != nullptr ? part.function->phrase : "",
+            part.epsilon,
+            owner_of(part.rank, input.buffer),
+            input.buffer,
+            input.rows.begin - top,
+            input.columns.begin - left};
   term.factor = part.factor;
-  if (part.attention)
-    term.attention = static_cast<int>(std::ranges::find(attentions_, *part.attention) - attentions_.begin());
+  term.has_epsilon = part.function != nullptr && part.function->has_epsilon;
+  if (part.formula) term.formula = static_cast<int>(std::ranges::find(formulas_, *part.formula) - formulas_.begin());
   if (part.weight) {
     term.weight_rank = owner_of(part.weight_rank, part.weight->buffer);
     term.weight_buffer = part.weight->buffer;
@@ -281,37 +276,28 @@ bool Dataflow::collect_products(Value value, std::vector<Term>& terms) const {  
       if (!input.is_plain() || !weight.is_plain())
         fail("check cannot follow a product of results that no promise names");
       const Range depth = product.depth.shifted(input.column);
-      terms.push_back({RowFunction::none, 0, input.rank, input.buffer, input.row + value.row, weight.row + value.column,
-                       weight.rank, weight.buffer, weight.column - input.column, depth.begin, depth.end,
+      terms.push_back({"", 0, input.rank, input.buffer, input.row + value.row, weight.row + value.column, weight.rank,
+                       weight.buffer, weight.column - input.column, depth.begin, depth.end,
                        value.factor * input.factor * weight.factor});
     }
   }
   return true;
 }
 
-std::string Dataflow::describe(const std::vector<Term>& terms, const Box& box) const {
+std::string Dataflow::describe(const std::vector<Term>& terms, const Rectangle& box) const {
   constexpr size_t most_named = 3;
   std::vector<std::string> names;
   for (const Term& term : std::span(terms).first(std::min(terms.size(), most_named))) {
-    const Box source = box.shifted(term.row, term.column);
+    const Rectangle source = box.shifted(term.row, term.column);
     const Range depth{term.depth_begin, term.depth_end};
-    constexpr std::array functions{"",
-                                   "the norm of ",
-                                   "SwiGLU of ",
-                                   "the quantised ",
-                                   "the scale of ",
-                                   "the transposed ",
-                                   "the rescaled ",
-                                   "attention into "};
     names.push_back(fmt::format(
-        "{}{}{}", term.factor == 1 ? "" : fmt::format("{:g} x ", term.factor),
-        functions.at(static_cast<size_t>(term.function)),
+        "{}{}{}", term.factor == 1 ? "" : fmt::format("{:g} x ", term.factor), term.function,
         context_.describe(Place{term.rank, {term.buffer, source.rows, term.is_plain() ? source.columns : depth}})));
-    if (term.function == RowFunction::norm) {
+    if (term.has_epsilon) {
       names.back() += fmt::format(" times {} with epsilon {:g}",
                                   context_.program(term.weight_rank).buffers[term.weight_buffer].name, term.epsilon);
     }
-    if (term.is_plain() || term.function != RowFunction::none) continue;
+    if (term.is_plain() || !term.function.empty()) continue;
     names.back() += " x " + context_.describe(Place{term.weight_rank,
                                                     {term.weight_buffer, source.columns, depth.shifted(term.skew)}});
   }
@@ -325,10 +311,11 @@ void Dataflow::check_promise(int rank, const Promise& promise) {
   for (const Contribution& part : promise.contributions) {
     if (!part.input.columns.empty()) wanted.push_back(term_of(part, region.rows.begin, region.columns.begin));
   }
-  readers_[rank][region.buffer].change(box_of(region), [](const Box& /*unused*/, int& reader) { reader = no_reader; });
+  readers_[rank][region.buffer].change(box_of(region),
+                                       [](const Rectangle& /*unused*/, int& reader) { reader = no_reader; });
   Term::normalise(wanted);
 
-  memory_[rank][region.buffer].read(box_of(region), [&](const Box& box, Value value) {
+  memory_[rank][region.buffer].read(box_of(region), [&](const Rectangle& box, Value value) {
     const auto where = [&] { return context_.describe(Place{rank, {region.buffer, box.rows, box.columns}}); };
     if (value.expression == unwritten)
       return context_.report(Finding::Kind::missing_output, "no task writes " + where());
@@ -352,7 +339,7 @@ void Dataflow::check_promises(int rank) {
   const std::vector<Buffer>& buffers = context_.program(rank).buffers;
   for (int number = 0; number < std::ssize(buffers); ++number) {
     readers_[rank][number].read(
-        {{0, buffers[number].rows}, {0, buffers[number].columns}}, [&](const Box& box, int reader) {
+        {{0, buffers[number].rows}, {0, buffers[number].columns}}, [&](const Rectangle& box, int reader) {
           if (reader == no_reader) return;
           context_.report(Finding::Kind::malformed,
                           fmt::format("no promise says what {} finds in {}", context_.describe(TaskId{rank, reader}),

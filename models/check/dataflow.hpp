@@ -1,7 +1,7 @@
 #pragma once
 
-#include "fusesim/models/check/box_map.hpp"
 #include "fusesim/models/check/context.hpp"
+#include "fusesim/models/check/rectangle_map.hpp"
 
 namespace fusesim::checking {
 
@@ -12,10 +12,10 @@ class Dataflow {
 
   /// Each of `targets` gets the sum of `sources`, on top of what it holds if `accumulate`.
   void sum(TaskId id, const std::vector<Place>& sources, const std::vector<Place>& targets, bool accumulate);
-  void multiply(TaskId id, const Product& product);
-  void gather(TaskId id, const Gather& gather);
-  /// `out` gets a function of the rows of a stage on the task's rank.
-  void apply(TaskId id, const Contribution& function, const Region& out);
+  void multiply(TaskId id, const Product& product, double scale);
+  void weighted_sum(TaskId id, const std::vector<std::pair<Region, double>>& terms, const Region& out);
+  /// `out` gets a function of inputs or stages on the task's rank.
+  void apply(TaskId id, const Contribution& function, const std::vector<Region>& operands, const Region& out);
 
   /// Reports what a rank's outputs lack, or hold in place of what was promised.
   void check_promises(int rank);
@@ -46,7 +46,7 @@ class Dataflow {
 
   /// Relative to the corner of the region that it was read from.
   struct Piece {
-    Box box;
+    Rectangle box;
     Value value;
   };
 
@@ -59,20 +59,21 @@ class Dataflow {
   std::vector<Piece> load_operand(TaskId id, const Region& region, bool is_stage);
   Term term_of(const Contribution& part, int64_t top, int64_t left) const;
   int owner_of(int rank, int buffer) const;
-  void add_onto(BoxMap<Value>& map, const std::vector<Piece>& pieces);
-  void store(TaskId id, const Place& place, const BoxMap<Value>& result);
+  void add_onto(RectangleMap<Value>& map, const std::vector<Piece>& pieces);
+  void store(TaskId id, const Place& place, const RectangleMap<Value>& result);
   bool collect_terms(Value value, std::vector<Term>& terms) const;
   bool collect_products(Value value, std::vector<Term>& terms) const;
-  std::string describe(const std::vector<Term>& terms, const Box& box) const;
+  std::string describe(const std::vector<Term>& terms, const Rectangle& box) const;
   void check_promise(int rank, const Promise& promise);
 
   Context& context_;
   std::vector<Expression> expressions_;
-  std::vector<std::vector<BoxMap<Value>>> memory_;  ///< By rank and buffer.
-  std::vector<std::vector<BoxMap<int>>> readers_;   ///< The same: a task that took these elements as a stage, or -1.
+  std::vector<std::vector<RectangleMap<Value>>> memory_;  ///< By rank and buffer.
+  std::vector<std::vector<RectangleMap<int>>>
+      readers_;  ///< The same: a task that took these elements as a stage, or -1.
   std::vector<std::vector<bool>> is_promised_;
   std::vector<Contribution> functions_;
-  std::vector<Attention> attentions_;
+  std::vector<Formula> formulas_;
 };
 
 }  // namespace fusesim::checking

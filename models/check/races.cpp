@@ -18,7 +18,7 @@ Races::Races(Context& context, const Ordering& ordering)
     : context_(context), ordering_(ordering), history_(context.ranks()) {
   for (int rank = 0; rank < context.ranks(); ++rank) {
     for (const Buffer& buffer : context.program(rank).buffers) {
-      history_[rank].emplace_back(Box{{0, buffer.rows}, {0, buffer.columns}}, std::vector<Access>{});
+      history_[rank].emplace_back(Rectangle{{0, buffer.rows}, {0, buffer.columns}}, std::vector<Access>{});
     }
   }
 }
@@ -33,7 +33,7 @@ void Races::access(TaskId id, const Place& place, Use use) {
                                 context_.describe(place)));
   }
   pieces_left_ += pieces_an_access;
-  history_[place.rank][region.buffer].change({region.rows, region.columns}, [&](const Box& box, auto& accesses) {
+  history_[place.rank][region.buffer].change({region.rows, region.columns}, [&](const Rectangle& box, auto& accesses) {
     check_interruption();
     if (--pieces_left_ < 0) fail("{} meets too many pieces to check; use larger boxes", context_.describe(id));
     for (const Access& earlier : accesses) {
@@ -55,15 +55,16 @@ void Races::access(TaskId id, const Place& place, Use use) {
 
 void Races::require_settled(const Place& place) {
   const Region& region = place.region;
-  history_[place.rank][region.buffer].read({region.rows, region.columns}, [&](const Box& box, const auto& accesses) {
-    for (const Access& access : accesses) {
-      if (access.use == Use::read || ordering_.precedes_end(access.task, place.rank)) continue;
-      context_.report(
-          Finding::Kind::race,
-          fmt::format("rank {} can end while {} still {} {}", place.rank, context_.describe(access.task),
-                      verb(access.use), context_.describe(Place{place.rank, {region.buffer, box.rows, box.columns}})));
-    }
-  });
+  history_[place.rank][region.buffer].read(
+      {region.rows, region.columns}, [&](const Rectangle& box, const auto& accesses) {
+        for (const Access& access : accesses) {
+          if (access.use == Use::read || ordering_.precedes_end(access.task, place.rank)) continue;
+          context_.report(Finding::Kind::race,
+                          fmt::format("rank {} can end while {} still {} {}", place.rank,
+                                      context_.describe(access.task), verb(access.use),
+                                      context_.describe(Place{place.rank, {region.buffer, box.rows, box.columns}})));
+        }
+      });
 }
 
 }  // namespace fusesim::checking

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "fusesim/models/check/box_map.hpp"
 #include "fusesim/models/check/ordering.hpp"
+#include "fusesim/models/check/rectangle_map.hpp"
 
 namespace fusesim::checking {
 
@@ -29,7 +29,7 @@ class Races {
 
   Context& context_;
   const Ordering& ordering_;
-  std::vector<std::vector<BoxMap<std::vector<Access>>>>
+  std::vector<std::vector<RectangleMap<std::vector<Access>>>>
       history_;  ///< By rank and buffer: the last write and all since.
 };
 

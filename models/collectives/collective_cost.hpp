@@ -3,7 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "fusesim/models/kernel_kinds/kernel_cost.hpp"
+#include "fusesim/base/range.hpp"
+#include "fusesim/models/hardware/system.hpp"
 
 namespace fusesim {
 

@@ -9,11 +9,12 @@
 #include <string>
 #include <vector>
 
+#include "fusesim/base/by_type.hpp"
 #include "fusesim/base/dtype.hpp"
 #include "fusesim/base/units.hpp"
 #include "fusesim/models/hardware/correction.hpp"
 
-// figures.cpp says what each field means. Every default is the value that costs nothing.
+// models/system/figures.cpp says what each field means. Every default is the value that costs nothing.
 
 namespace fusesim {
 
@@ -86,56 +87,9 @@ struct ScaleOut : Tier {
   int leaf_ports = 32;
 };
 
-struct GemmModel {
-  Seconds startup{};
-  double efficiency = 1;
-  double memory_efficiency = 1;
-  double feed_cost = 0;
-  double store_cost = 0;
-  Seconds tile_latency{};
-  Seconds split_latency{};
-  double tail_weight = 0;
-  double blend = 8;
-  double input_passes = 0;
-};
-
 /// Whose grouped GEMM it is: a tuned library's, such as DeepGEMM, or the one that a serving engine runs where it has no
 /// dispatch, such as SGLang's Triton kernel.
 enum class ExpertKernel : uint8_t { tuned, engine };
-
-/// A grouped GEMM, against the library's dense one.
-struct GroupedModel {
-  Seconds startup{};
-  double efficiency = 1;
-  double memory_efficiency = 1;
-  double padding = 0;
-  Seconds tile_latency{};
-  Seconds step_latency{};
-  double blend = 8;
-};
-
-/// Attention kernels differ by phase, and by whether the keys have 8 bits.
-inline constexpr std::array attention_names{"prefill", "decode", "prefill-8bit", "decode-8bit"};
-
-struct AttentionModel {
-  Seconds startup{};
-  double efficiency = 1;
-  double score_cost = 0;
-  double memory_efficiency = 1;
-  double input_passes = 0;
-  Seconds tile_latency{};
-  double blend = 32;
-};
-
-/// Kernels that work token by token.
-enum class Pointwise : uint8_t { norm, activation, rope };
-
-inline constexpr std::array pointwise_names{"norm", "activation", "rope"};
-
-struct PointwiseModel {
-  double efficiency = 1;
-  double row_passes = 0;
-};
 
 /// What moves the bytes of a transfer: `tma` is a fused kernel's own loads and stores, `sms` a one-shot or two-shot
 /// kernel, and `multimem_duplex` reduces and multicasts at once. The four after it dispatch and combine tokens, and
@@ -272,11 +226,7 @@ struct System {
   int host_ranks = 0;
   ScaleUp link;
   ScaleOut network;
-  std::array<GemmModel, all_dtypes.size()> gemm_models{};
-  std::array<GroupedModel, all_dtypes.size()> grouped_models{};
-  std::array<GroupedModel, all_dtypes.size()> engine_expert_models{};
-  std::array<AttentionModel, attention_names.size()> attention_models{};
-  std::array<PointwiseModel, pointwise_names.size()> pointwise_models{};
+  ByType kernel_figures;  ///< Each kind of kernel keeps its own type of figures here.
   std::array<MoverModel, mover_names.size()> movers{};
   Library library;
   OverlapModel overlap;
@@ -296,16 +246,6 @@ struct System {
     return found == corrections.end() ? 1 : found->second->factor_at(point);
   }
 };
-
-/// The dtypes whose GEMM kernels are modelled, and the one that stands for any other.
-inline constexpr std::array gemm_families{DType::bf16,      DType::fp32, DType::fp8,
-                                          DType::fp8_block, DType::fp4,  DType::int8};
-
-constexpr DType gemm_family(DType dtype) {
-  if (dtype == DType::fp16) return DType::bf16;
-  if (dtype == DType::hif8 || timed_as(dtype) == DType::fp8) return DType::fp8;
-  return timed_as(dtype) == DType::int32 ? DType::fp32 : dtype;
-}
 
 /// How ranks fill nodes. To the models, as to NCCL, a node is a scale-up domain, even one of several machines.
 struct Placement {

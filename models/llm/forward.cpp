@@ -92,7 +92,7 @@ class Forward {
                           formats().mlp.down, x.residual);
     const Region activated = b_.scratch("activated", tokens_, width, model_.dtype);
     b_.launch("activation", SwiGlu{widened, activated}, Pointwise::activation, 3 * b_.bytes_of(activated));
-    b_.promise(activated, {{.rank = b_.rank(), .input = widened, .function = RowFunction::swiglu}});
+    b_.promise(result_of(SwiGlu{widened, activated}, b_.rank()));
     return project_back("mlp-down", activated, formats().mlp.down, x.residual);
   }
 

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "fusesim/models/kernel_kinds/kernel_cost.hpp"
+#include "fusesim/models/kernel_kinds/gemm.hpp"
 #include "fusesim/models/llm/layer_kinds.hpp"
 #include "fusesim/models/llm/step_dtypes.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
@@ -114,13 +114,12 @@ void warn_of_waste(const Flags& flags, const Step& step, Query& query) {
        fmt::format("--seq: the model has only {} positions", step.model.positions));
   constexpr double least_tuned_efficiency = 0.6;
   const System& system = *query.system;
-  const auto family = static_cast<size_t>(gemm_family(query.dtype));
   const bool has_engines_kernel = std::ranges::any_of(step.kinds, [&](const LayerKind& kind) {
     return kind.layer.has_experts && expert_kernel(experts_query(query, step, kind), step.ep) == ExpertKernel::engine;
   });
   warn(
       has_engines_kernel && step.requests.back().queries > 1 &&
-          system.engine_expert_models.at(family).efficiency < least_tuned_efficiency,
+          grouped_figures(system, ExpertKernel::engine, query.dtype).efficiency < least_tuned_efficiency,
       "without --ep the experts run on an engine's untuned kernels; for tuned ones, --set library.local_experts=tuned");
 }
 

@@ -43,7 +43,7 @@ Regions StepParts::embed(const std::string& name, Group group, Query part, const
 
 Region StepParts::operand(const std::string& name, const Region& source, DType dtype) const {
   const Region target = b.handed_on(name + " operand", source, dtype);
-  const double passes = b.system().gemm_models.at(static_cast<size_t>(gemm_family(dtype))).input_passes;
+  const double passes = gemm_figures(b.system(), dtype).input_passes;
   if (passes > 0) b.fuse(Stream::main, "quantise", Sum{{}, target.with_rows({})}, passes * target.elements());
   return target;
 }

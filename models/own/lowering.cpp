@@ -43,25 +43,18 @@ void OwnLowering::write() {
 
 void OwnLowering::operator()(const own::Gemm& gemm) {
   Gemm kernel{.whole = *query_.op->parts(query_).gemm};
-  for (const auto& [input, weight, out] : gemm.products)
-    kernel.products.push_back({region(input), region(weight), region(out)});
+  for (const own::Product& product : gemm.products) kernel.products.push_back(on_regions(product));
   b_.launch(stream_, label_, std::move(kernel));
 }
 
-void OwnLowering::operator()(const own::Sum& sum) {
-  Sum kernel{.out = region(sum.out)};
-  for (const own::Box& term : sum.terms) kernel.terms.push_back(region(term));
-  b_.launch(stream_, label_, std::move(kernel));
+std::vector<Region> OwnLowering::on_regions(const std::vector<own::Box>& boxes) const {
+  std::vector<Region> regions(boxes.size());
+  std::ranges::transform(boxes, regions.begin(), [&](const own::Box& box) { return region(box); });
+  return regions;
 }
 
 void OwnLowering::operator()(const own::Norm& norm) {
-  b_.launch(stream_, label_,
-            ResidualNorm{region(norm.input), region(norm.residual), region(norm.weight), region(norm.residual_out),
-                         region(norm.out), query_.norm.epsilon});
-}
-
-void OwnLowering::operator()(const own::Quantise& quantise) {
-  b_.launch(stream_, label_, Quantise{region(quantise.input), region(quantise.out), region(quantise.scales)});
+  b_.launch(stream_, label_, ResidualNorm{on_regions(norm), query_.norm.epsilon});
 }
 
 void OwnLowering::operator()(const own::Copy& copy) {

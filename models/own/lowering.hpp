@@ -14,9 +14,8 @@ class OwnLowering {
   void write();
 
   void operator()(const own::Gemm& gemm);
-  void operator()(const own::Sum& sum);
   void operator()(const own::Norm& norm);
-  void operator()(const own::Quantise& quantise);
+  void operator()(const auto& kernel) { b_.launch(stream_, label_, on_regions(kernel)); }
   void operator()(const own::Copy& copy);
   void operator()(const own::Signal& signal);
   void operator()(const own::Wait& wait);
@@ -28,6 +27,16 @@ class OwnLowering {
 
  private:
   Region region(const own::Box& box) const { return {buffers_.at(box.buffer), box.rows, box.columns}; }
+
+  /// A kernel's operands with a region for each box.
+  Region on_regions(const own::Box& box) const { return region(box); }
+  template <template <typename> typename Kind>
+  Kind<Region> on_regions(const Kind<own::Box>& kernel) const {
+    return std::apply([&](const auto&... field) { return Kind<Region>{this->on_regions(kernel.*field.member)...}; },
+                      kernel.fields());
+  }
+  std::vector<Region> on_regions(const std::vector<own::Box>& boxes) const;
+
   Flag flag(const std::string& name) const { return flags_.at(schedule_.flag_numbers_.at(name)); }
   DType wire(const own::Box& box) const { return query_.comm_dtype.value_or(b_.dtype_of(region(box))); }
   void collective(const own::Box& data, const std::function<void(const Channel&)>& call);

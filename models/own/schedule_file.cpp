@@ -18,47 +18,31 @@ constexpr const char* schedule_format = "fusesim-schedule";
 constexpr int64_t largest_count = std::numeric_limits<int>::max();
 
 /// A key of a step, and the member that it is read into and written from.
-struct Field {
+struct FileKey {
   std::string key;
   std::variant<int*, bool*, std::string*, own::Box*, std::vector<own::Box>*, std::vector<own::Product>*> member;
   bool is_optional = false;
 };
 
-using Fields = std::vector<Field>;
+using FileKeys = std::vector<FileKey>;
 
-Fields fields_of(own::Product& x) { return {{"input", &x.input}, {"weight", &x.weight}, {"out", &x.out}}; }
-Fields fields_of(own::Gemm& x) { return {{"products", &x.products}}; }
-Fields fields_of(own::Sum& x) { return {{"terms", &x.terms}, {"out", &x.out}}; }
-Fields fields_of(own::Norm& x) {
-  return {{"input", &x.input},
-          {"residual", &x.residual},
-          {"weight", &x.weight},
-          {"residual_out", &x.residual_out},
-          {"out", &x.out}};
-}
-Fields fields_of(own::Quantise& x) { return {{"input", &x.input}, {"out", &x.out}, {"scales", &x.scales}}; }
-Fields fields_of(own::Copy& x) {
-  return {{"from", &x.from},           {"to", &x.to},
-          {"source", &x.source},       {"target", &x.target},
-          {"notify", &x.notify, true}, {"accumulate", &x.accumulate, true},
-          {"sms", &x.sms, true}};
-}
-Fields fields_of(own::Signal& x) { return {{"to", &x.to}, {"flag", &x.flag}}; }
-Fields fields_of(own::Wait& x) { return {{"flag", &x.flag}, {"count", &x.count, true}}; }
-Fields fields_of(own::Follow& x) { return {{"other", &x.other}}; }
-Fields fields_of(own::Barrier& /*unused*/) { return {}; }
-Fields fields_of(own::AllGather& x) { return {{"source", &x.source}, {"targets", &x.targets}}; }
-Fields fields_of(own::ReduceScatter& x) { return {{"sources", &x.sources}, {"target", &x.target}}; }
-Fields fields_of(own::AllReduce& x) { return {{"source", &x.source}, {"target", &x.target}}; }
-
-Fields fields_of_step(own::Step& step) {
-  Fields fields = std::visit([](auto& work) { return fields_of(work); }, step.work);
-  fields.insert(fields.end(), {{"stream", &step.stream, true}, {"label", &step.label, true}});
+template <typename Work>
+FileKeys fields_of(Work& work) {
+  FileKeys fields;
+  for_each_field(work, [&](const auto& field, auto& member) {
+    fields.push_back({field.key, &member, field.is_optional});
+  });
   return fields;
 }
 
-void read_fields(const Json& object, const Fields& fields);
-Json write_fields(const Fields& fields, Json object);
+FileKeys fields_of_step(own::Step& step) {
+  FileKeys fields = std::visit([](auto& work) { return fields_of(work); }, step.work);
+  std::ranges::move(fields_of(step), std::back_inserter(fields));
+  return fields;
+}
+
+void read_fields(const Json& object, const FileKeys& fields);
+Json write_fields(const FileKeys& fields, Json object);
 
 struct ReadMember {
   const Json& value;
@@ -98,11 +82,11 @@ struct WriteMember {
   }
 };
 
-void read_fields(const Json& object, const Fields& fields) {
+void read_fields(const Json& object, const FileKeys& fields) {
   std::vector<std::string> keys(fields.size());
-  std::ranges::transform(fields, keys.begin(), &Field::key);
+  std::ranges::transform(fields, keys.begin(), &FileKey::key);
   const Json known = with_known_keys(object, keys);
-  for (const Field& field : fields) {
+  for (const FileKey& field : fields) {
     if (known.contains(field.key)) {
       at_place(field.key, [&] { std::visit(ReadMember{known[field.key]}, field.member); });
     } else if (!field.is_optional) {
@@ -111,8 +95,8 @@ void read_fields(const Json& object, const Fields& fields) {
   }
 }
 
-Json write_fields(const Fields& fields, Json object) {
-  for (const Field& field : fields) {
+Json write_fields(const FileKeys& fields, Json object) {
+  for (const FileKey& field : fields) {
     Json value = std::visit(WriteMember{}, field.member);
     if (!field.is_optional || (value != 0 && value != false && value != Json(""))) object[field.key] = std::move(value);
   }
@@ -132,7 +116,7 @@ own::Step step_of(const Json& object) {
   if (kind.empty()) fail(R"(a step is an object whose "do" is one of {})", join(step_names()));
   own::Step step{blank_work(index_of_name("step", kind, step_names()),
                             std::make_index_sequence<std::variant_size_v<own::Work>>())};
-  Fields fields = fields_of_step(step);
+  FileKeys fields = fields_of_step(step);
   fields.push_back({"do", &kind});
   read_fields(object, fields);
   return step;

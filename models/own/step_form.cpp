@@ -58,9 +58,9 @@ std::string common_part(const own::Step& step) {
 }  // namespace
 
 const std::vector<std::string>& step_names() {
-  static const std::vector<std::string> names{"gemm",    "sum",        "norm",           "quantise",
-                                              "copy",    "signal",     "wait",           "follow",
-                                              "barrier", "all-gather", "reduce-scatter", "all-reduce"};
+  static const auto names = []<typename... Kinds>(std::type_identity<std::variant<Kinds...>>) {
+    return std::vector<std::string>{Kinds::name...};
+  }(std::type_identity<own::Work>{});
   return names;
 }
 

@@ -4,7 +4,7 @@
 #include <variant>
 #include <vector>
 
-#include "fusesim/base/range.hpp"
+#include "fusesim/models/kernel_kinds/all_kinds.hpp"
 
 // What a user's own schedule is written in. Buffers and flags go by their names.
 
@@ -21,42 +21,25 @@ struct Box {
   bool operator==(const Box&) const = default;
 };
 
-/// out = input x weight^T
-struct Product {
-  Box input;
-  Box weight;
-  Box out;
-};
+// These kernels are the schedule's own tasks, with boxes in place of regions. models/kernel_kinds says what each does.
+using Product = ProductOf<Box>;
+using Sum = SumOf<Box>;
+using Norm = NormOf<Box>;
+using Quantise = QuantiseOf<Box>;
 
 /// One kernel of the GEMM library.
 struct Gemm {
+  static constexpr const char* name = "gemm";
+
   std::vector<Product> products;
-};
 
-/// With one term it copies, and with none it clears.
-struct Sum {
-  std::vector<Box> terms;
-  Box out;
-};
-
-/// residual_out = input + residual, and out is its RMS norm times the weight.
-struct Norm {
-  Box input;
-  Box residual;
-  Box weight;
-  Box residual_out;
-  Box out;
-};
-
-/// Row by row.
-struct Quantise {
-  Box input;
-  Box out;
-  Box scales;
+  static constexpr auto fields() { return std::tuple{plain_field("products", &Gemm::products)}; }
 };
 
 /// From `source` on rank `from` to `target` on rank `to`. One of the two is the step's own rank.
 struct Copy {
+  static constexpr const char* name = "copy";
+
   int from = 0;
   int to = 0;
   Box source;
@@ -64,42 +47,87 @@ struct Copy {
   std::string notify;       ///< A flag that is raised on `to` when the data is there.
   bool accumulate = false;  ///< Adds to the target, atomically. That takes SMs.
   int sms = 0;              ///< That move the data; with none, a copy engine does.
+
+  static constexpr auto fields() {
+    return std::tuple{plain_field("from", &Copy::from),        plain_field("to", &Copy::to),
+                      plain_field("source", &Copy::source),    plain_field("target", &Copy::target),
+                      optional_field("notify", &Copy::notify), optional_field("accumulate", &Copy::accumulate),
+                      optional_field("sms", &Copy::sms)};
+  }
 };
 
 /// Raises a rank's flag by one. Every rank has every flag, at first 0.
 struct Signal {
+  static constexpr const char* name = "signal";
+
   int to = 0;
   std::string flag;
+
+  static constexpr auto fields() {
+    return std::tuple{plain_field("to", &Signal::to), plain_field("flag", &Signal::flag)};
+  }
 };
 
 /// Holds the stream until the rank's own flag has reached `count`.
 struct Wait {
+  static constexpr const char* name = "wait";
+
   std::string flag;
   int count = 1;
+
+  static constexpr auto fields() {
+    return std::tuple{plain_field("flag", &Wait::flag), optional_field("count", &Wait::count)};
+  }
 };
 
 /// Holds the stream until the `other` has done all that it has been given so far.
 struct Follow {
+  static constexpr const char* name = "follow";
+
   int other = 0;
+
+  static constexpr auto fields() { return std::tuple{plain_field("other", &Follow::other)}; }
 };
 
 // All ranks call those below in the same order. The lists have a box for each rank.
 
-struct Barrier {};
+struct Barrier {
+  static constexpr const char* name = "barrier";
+
+  static constexpr auto fields() { return std::tuple{}; }
+};
 
 struct AllGather {
+  static constexpr const char* name = "all-gather";
+
   Box source;
   std::vector<Box> targets;
+
+  static constexpr auto fields() {
+    return std::tuple{plain_field("source", &AllGather::source), plain_field("targets", &AllGather::targets)};
+  }
 };
 
 struct ReduceScatter {
+  static constexpr const char* name = "reduce-scatter";
+
   std::vector<Box> sources;
   Box target;
+
+  static constexpr auto fields() {
+    return std::tuple{plain_field("sources", &ReduceScatter::sources), plain_field("target", &ReduceScatter::target)};
+  }
 };
 
 struct AllReduce {
+  static constexpr const char* name = "all-reduce";
+
   Box source;
   Box target;
+
+  static constexpr auto fields() {
+    return std::tuple{plain_field("source", &AllReduce::source), plain_field("target", &AllReduce::target)};
+  }
 };
 
 using Work =
@@ -111,6 +139,10 @@ struct Step {
   Work work;
   int stream = 0;     ///< Its steps run in order, beside those of the others.
   std::string label;  ///< For findings and timelines.
+
+  static constexpr auto fields() {
+    return std::tuple{optional_field("stream", &Step::stream), optional_field("label", &Step::label)};
+  }
 };
 
 }  // namespace fusesim::own

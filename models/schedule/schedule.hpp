@@ -2,203 +2,15 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
-#include "fusesim/base/dtype.hpp"
-#include "fusesim/base/range.hpp"
-#include "fusesim/base/units.hpp"
-#include "fusesim/models/hardware/system.hpp"
+#include "fusesim/models/kernel_kinds/all_kinds.hpp"
 
 // A schedule is the one description of an op that the checker, the simulator and an executor all read.
 
 namespace fusesim {
-
-/// How a checkpoint keeps a matrix. Elements that are narrower than `math` are widened on their way from memory.
-struct WeightFormat {
-  DType math = DType::bf16;
-  double bytes = 2;        ///< Of an element.
-  double scale_bytes = 0;  ///< An element's share of the scales and zero points.
-
-  static WeightFormat plain(DType dtype) { return {dtype, size_of(dtype)}; }
-  double stored_bytes() const { return bytes + scale_bytes; }
-  bool is_widened() const { return bytes < size_of(math); }
-  bool operator==(const WeightFormat&) const = default;
-};
-
-struct MlpFormats {
-  WeightFormat up;  ///< With the gate.
-  WeightFormat down;
-
-  bool operator==(const MlpFormats&) const = default;
-};
-
-/// A matrix in one rank's memory. A buffer has the same number on every rank, though maybe not the same shape.
-struct Buffer {
-  enum class Role : uint8_t { input, output, scratch };
-
-  std::string name;
-  int64_t rows = 0;
-  int64_t columns = 0;
-  DType dtype = DType::bf16;
-  Role role = Role::scratch;
-  bool replicated = false;  ///< An input that is the same on all ranks.
-  double magnitude = 1;     ///< Of an input's usual values.
-  /// Between two ops. It is copied to from stages, and then counts as an input that holds what its promises say.
-  bool is_handed_on = false;
-  std::optional<WeightFormat> format{};  ///< Of a weight. It changes only the timing of its GEMMs.
-};
-
-/// A box of a buffer.
-struct Region {
-  int buffer = 0;
-  Range rows;
-  Range columns;
-
-  bool empty() const { return rows.empty() || columns.empty(); }
-  double elements() const { return static_cast<double>(rows.size()) * static_cast<double>(columns.size()); }
-  Region with_rows(Range range) const { return {buffer, range, columns}; }
-  Region with_columns(Range range) const { return {buffer, rows, range}; }
-  /// The same box of another buffer.
-  Region in(const Region& other) const { return {other.buffer, rows, columns}; }
-  bool operator==(const Region&) const = default;
-};
-
-struct GemmShape {
-  int64_t m = 0;
-  int64_t n = 0;
-  int64_t k = 0;
-
-  double flops() const { return 2 * static_cast<double>(m) * static_cast<double>(n) * static_cast<double>(k); }
-  bool operator==(const GemmShape&) const = default;
-};
-
-struct Tile {
-  int64_t rows = 0;
-  int64_t columns = 0;
-};
-
-/// out = scale x input x weight^T
-struct Product {
-  Region input;
-  Region weight;
-  Region out;
-  float scale = 1;
-};
-
-/// Some waves of a fused kernel, which has one tile shape and pays for whole waves.
-struct Waves {
-  Tile tile;
-  int64_t count = 0;
-  int sms = 0;
-  int64_t band_rows = 0;    ///< Tiles share weights through the cache only within a band of this many rows.
-  bool persistent = false;  ///< It keeps its SMs, where other kernels yield theirs to transfers.
-};
-
-/// A grouped GEMM multiplies at least a tensor core's rows. Where its groups lie packed in one matrix, as DeepGEMM has
-/// them after DeepEP's normal dispatch, each begins a whole tile.
-inline constexpr int64_t masked_alignment = 64;
-inline constexpr int64_t packed_alignment = 128;
-
-struct Gemm {
-  std::vector<Product> products;  ///< They run as one kernel.
-  GemmShape whole;                ///< The rank's whole GEMM, of which this is a piece.
-  std::optional<Waves> waves;     ///< Without them, the library picks the tiles.
-  bool quantises = false;         ///< Its time holds making an 8-bit input.
-  bool grouped = false;  ///< The products have weights of their own, as experts do. `whole` and `waves` are not used.
-  int64_t alignment = masked_alignment;  ///< Each group's rows are filled up to a multiple of this.
-  ExpertKernel kernel = ExpertKernel::tuned;
-  bool may_widen = false;  ///< A grouped GEMM on 8 bits or fewer gives way to the 16-bit kernel where that is faster.
-};
-
-/// out = the sum of the terms. With one term that is a copy, and with none it clears.
-struct Sum {
-  std::vector<Region> terms;
-  Region out;
-};
-
-/// Row r of `out` is the sum of `width` rows of `source`, each times its factor. They are listed from r x `width` on,
-/// counted from the source's first; `no_row` adds nothing. The lists are written only with the promises.
-struct Gather {
-  static constexpr int32_t no_row = -1;
-
-  Region source;
-  Region out;
-  int width = 1;
-  std::vector<int32_t> rows;
-  std::vector<float> factors;  ///< None: all are 1.
-};
-
-/// residual_out = z = input + residual; out = z / sqrt(mean(z^2) + epsilon) x weight, row by row.
-struct ResidualNorm {
-  Region input;
-  Region residual;
-  Region weight;
-  Region residual_out;
-  Region out;
-  float epsilon = 0;
-};
-
-/// out = gate x sigmoid(gate) x up, where the input's left half is the gate and its right half the up.
-struct SwiGlu {
-  Region input;
-  Region out;
-};
-
-/// A row's scale is its largest magnitude over that of the output's dtype, or 1 if it is all zeros; out = input /
-/// scale.
-struct Quantise {
-  Region input;
-  Region out;
-  Region scales;  ///< Rows of a buffer with one fp32 column.
-};
-
-struct AttentionShape {
-  int64_t batch = 1;
-  int64_t queries = 1;  ///< Of a sequence, as are the keys.
-  int64_t keys = 1;
-  int64_t heads = 1;
-  int64_t key_heads = 1;  ///< Each serves heads / key_heads heads in a row.
-  int64_t width = 1;
-  int64_t value_width = 1;
-  int64_t window = 0;   ///< If not 0, a causal query sees only its last so many keys.
-  bool causal = true;   ///< The last query sees all keys, and each before it one fewer.
-  bool latent = false;  ///< The values are the keys' first columns, and are not read again.
-
-  Range keys_seen_by(int64_t query) const;
-  /// Of one head and sequence.
-  double pairs() const;
-  double flops() const;
-  bool operator==(const AttentionShape&) const = default;
-};
-
-/// out = softmax(Q K^T / sqrt(width)) V. Rows are sequence after sequence, and columns head after head.
-struct Attention {
-  AttentionShape shape;
-  Region queries;
-  Region keys;
-  Region values;
-  Region out;
-  /// If there are any, `out` is read as the output's gradient, and these get those of the queries, keys and values.
-  std::vector<Region> gradients;
-
-  bool operator==(const Attention&) const = default;
-};
-
-struct Transpose {
-  Region input;
-  Region out;
-};
-
-/// out = input times the scale of its block. `scales` is all of an fp32 buffer, and `out` is fp32.
-struct Rescale {
-  Region input;
-  Region scales;
-  Region out;
-};
 
 /// A kernel, or other work, that has only a duration.
 struct Opaque {
@@ -303,9 +115,7 @@ inline std::string name_of(Stream stream) {
 }
 
 struct Task {
-  std::variant<Gemm, Sum, Gather, ResidualNorm, SwiGlu, Quantise, Attention, Transpose, Rescale, Opaque, Transfer,
-               Signal, Wait>
-      work;
+  KernelOr<Opaque, Transfer, Signal, Wait> work;
   std::string label;
   Stream stream = Stream::main;
   bool launched = false;  ///< It begins a kernel or a copy, which the host must launch.
@@ -315,13 +125,14 @@ struct Task {
   std::optional<Pointwise> timed_as{};  ///< The kind of kernel whose speed it has, if not that of a plain copy.
 };
 
-/// The regions of a task that is a kernel on its own rank; none for any other.
-struct KernelRegions {
-  std::vector<Region> read;
-  std::vector<Region> written;
-};
+/// A task that is no kernel has none.
+KernelOperands operands_of(const Task& task);
 
-KernelRegions regions_of(const Task& task);
+/// What a kernel moves through memory, unless the task says otherwise.
+double traffic_of(const Task& task, std::span<const Buffer> buffers);
+
+/// What a task that is a kernel takes when it runs alone.
+KernelCost kernel_cost(const System& system, const Task& task, std::span<const Buffer> buffers);
 
 /// The flag that a task raises when it ends, if any.
 inline std::optional<Signal> signal_of(const Task& task) {
@@ -330,35 +141,6 @@ inline std::optional<Signal> signal_of(const Task& task) {
   if (transfer != nullptr && transfer->notify) return Signal{transfer->to, *transfer->notify, transfer->group};
   return std::nullopt;
 }
-
-/// What is made of each row of a box, or from `transposed` on, of the whole. `scale` is the one column of scales that
-/// `quantised` is divided by.
-enum class RowFunction : uint8_t { none, norm, swiglu, quantised, scale, transposed, rescaled, attention };
-
-/// `factor` times a box of one rank, a function of its rows, or its product with a weight. The box is of an input. For
-/// a function or product it may also be of a stage: a buffer whose own promises say what it holds when it is read.
-struct Contribution {
-  int rank = 0;
-  Region input;
-  int weight_rank = 0;
-  std::optional<Region> weight;  ///< Of a product or a norm, or the scales.
-  double factor = 1;
-  RowFunction function = RowFunction::none;
-  float epsilon = 0;                             ///< Of a norm.
-  DType codes = DType::fp8;                      ///< That rows are quantised to.
-  std::shared_ptr<const Attention> attention{};  ///< Whose result `input` is.
-};
-
-/// What a box of an output or a stage must hold at the end: the sum of the contributions.
-struct Promise {
-  Region region;
-  std::vector<Contribution> contributions;
-};
-
-/// What a kernel that is not linear promises for each region that it writes, on rank `rank`.
-std::vector<Promise> results_of(const Attention& attention, int rank);
-Promise result_of(const Transpose& transpose, int rank);
-Promise result_of(const Rescale& rescale, int rank);
 
 /// Tasks that stand for several like runs of them, such as a model's layers. It ends with its main stream.
 struct Section {

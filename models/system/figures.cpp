@@ -1,261 +1,153 @@
 #include "fusesim/models/system/figures.hpp"
 
-#include <cmath>
-#include <type_traits>
-
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/models/kernel_kinds/all_kinds.hpp"
 
 namespace fusesim {
 namespace {
 
-struct Kind {
-  Quantity quantity = Quantity::number;
-  double least = 0;
-  double most = unlimited;
-  std::vector<std::string> choices;
-};
-
-/// Describes figures, each from a function that names its field.
-class Table {
- public:
-  template <typename Field>
-  void add(std::string key, const Kind& kind, Field field, std::string help) {
-    using Value = std::remove_cvref_t<decltype(*field(std::declval<System&>()))>;
-    Figure figure{std::move(key), std::move(help),           kind.quantity, kind.least,
-                  kind.most,      std::is_integral_v<Value>, kind.choices};
-    figure.get = [field](const System& system) { return to_number(*field(system)); };
-    figure.set = [field](System& system, double value) { *field(system) = from_number<Value>(value); };
-    figures.push_back(std::move(figure));
-  }
-
-  std::vector<Figure> figures;
-
- private:
-  static double to_number(Seconds value) { return value.count(); }
-  template <typename Value>
-  static double to_number(Value value) {
-    return static_cast<double>(value);
-  }
-  template <typename Value>
-  static Value from_number(double value) {
-    if constexpr (std::is_integral_v<Value> || std::is_enum_v<Value>) {
-      return static_cast<Value>(std::lround(value));
-    } else {
-      return static_cast<Value>(value);
-    }
-  }
-};
-
-Kind time() { return {Quantity::time, 0, 100}; }
-Kind wire() { return {Quantity::bandwidth, 1e3, 1e21}; }
-Kind open_bandwidth() { return {Quantity::bandwidth, 1e3, unlimited}; }
-Kind watts(double least, double most) { return {Quantity::power, least, most}; }
-Kind share() { return {Quantity::number, 1e-3, 1}; }
-Kind number(double least, double most) { return {Quantity::number, least, most}; }
-Kind choice(std::vector<std::string> choices) { return {Quantity::number, 0, unlimited, std::move(choices)}; }
-Kind yes_or_no() { return choice({"no", "yes"}); }
+FigureRange wire() { return {Quantity::bandwidth, 1e3, 1e21}; }
+FigureRange open_bandwidth() { return {Quantity::bandwidth, 1e3, unlimited}; }
+FigureRange watts(double least, double most) { return {Quantity::power, least, most}; }
+FigureRange choice(std::vector<std::string> choices) { return {Quantity::number, 0, unlimited, std::move(choices)}; }
+FigureRange yes_or_no() { return choice({"no", "yes"}); }
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's path.
 #define FIELD(path) [=](auto& system) { return &system.path; }
 
-void add_device(Table& table) {
+void add_device(FigureTable& table) {
   table.add("device.flops", {Quantity::flops, 1e3, 1e24}, FIELD(device.flops),
             "dense bf16 peak; the other dtypes follow it");
   for (const DType dtype : all_dtypes) {
-    table.add("device.rate." + name_of(dtype), number(0, 1e3), FIELD(device.rate.at(static_cast<size_t>(dtype))),
+    table.add("device.rate." + name_of(dtype), number_in(0, 1e3), FIELD(device.rate.at(static_cast<size_t>(dtype))),
               "peak over device.flops; 0 if the device lacks the dtype");
   }
   table.add("device.memory_bandwidth", open_bandwidth(), FIELD(device.memory_bandwidth), "peak of device memory");
-  table.add("device.memory_efficiency", share(), FIELD(device.memory_efficiency),
+  table.add("device.memory_efficiency", any_share(), FIELD(device.memory_efficiency),
             "share of it that streaming kernels reach");
   table.add("device.memory_size", {Quantity::size, 1}, FIELD(device.memory_size), "capacity");
   table.add("device.cache_size", {Quantity::size, 0}, FIELD(device.cache_size),
             "weights up to this size stay in the last-level cache");
   table.add("device.kept_bytes", {Quantity::size, 0}, FIELD(device.kept_bytes),
             "a GEMM's operands up to about this size are still in the cache when it runs again");
-  table.add("device.sms", number(1, 1e5), FIELD(device.sms), "SMs or cores that share the peak");
-  table.add("device.vector_cores", number(0, 1e5), FIELD(device.vector_cores),
+  table.add("device.sms", number_in(1, 1e5), FIELD(device.sms), "SMs or cores that share the peak");
+  table.add("device.vector_cores", number_in(0, 1e5), FIELD(device.vector_cores),
             "cores beside those, which move data in their place; else 0");
   table.add("device.sm_bandwidth", open_bandwidth(), FIELD(device.sm_bandwidth),
             "what one SM or vector core sends to a peer");
   table.add("device.row_bandwidth", {Quantity::bandwidth, 0, 1e21}, FIELD(device.row_bandwidth),
             "what one of them reads of its own memory, as for a norm's row; 0 if that is as much");
-  table.add("device.copy_engines", number(1, 1e3), FIELD(device.copy_engines), "peer copies that run at once");
-  table.add("device.kernel_latency", time(), FIELD(device.kernel_latency), "start of a queued kernel");
+  table.add("device.copy_engines", number_in(1, 1e3), FIELD(device.copy_engines), "peer copies that run at once");
+  table.add("device.kernel_latency", any_time(), FIELD(device.kernel_latency), "start of a queued kernel");
   table.add("device.power", watts(1, unlimited), FIELD(device.power), "the limit, which kernels and transfers share");
   table.add("device.peak_power", watts(0, 1e6), FIELD(device.peak_power),
             "what a GEMM would draw at the full clock; 0 if power is not modelled");
   table.add("device.idle_power", watts(0, 1e6), FIELD(device.idle_power), "the part of it that no clock lowers");
-  table.add("device.power_burst", number(1, 10), FIELD(device.power_burst),
+  table.add("device.power_burst", number_in(1, 10), FIELD(device.power_burst),
             "what a short kernel may draw, over the limit");
-  table.add("device.power_window", time(), FIELD(device.power_window),
+  table.add("device.power_window", any_time(), FIELD(device.power_window),
             "time at the peak FLOP/s over which that allowance fades");
   table.add("device.tiles", yes_or_no(), FIELD(device.tiles), "GEMMs pay for tiles and waves");
   table.add("device.ascend", yes_or_no(), FIELD(device.ascend), "it has Ascend's tiles, dispatch and schedules");
   table.add("device.gfx942", yes_or_no(), FIELD(device.gfx942),
             "it has AMD's tiles and MORI; AITER has its write mode, and quantises to e4m3fnuz");
   table.add("device.gfx950", yes_or_no(), FIELD(device.gfx950), "it has AMD's tiles and MORI");
-  table.add("host.launch", time(), FIELD(host_launch), "host time for one launch, with --launch eager");
-  table.add("host.fused_call", time(), FIELD(host_fused_call),
+  table.add("host.launch", any_time(), FIELD(host_launch), "host time for one launch, with --launch eager");
+  table.add("host.fused_call", any_time(), FIELD(host_fused_call),
             "host time for a fused kernel's Python wrapper, with --launch eager");
-  table.add("host.handover", time(), FIELD(host_handover),
+  table.add("host.handover", any_time(), FIELD(host_handover),
             "to hand a library's collective to a second stream and back, with --launch eager");
-  table.add("host.ranks", number(0, most_ranks), FIELD(host_ranks),
+  table.add("host.ranks", number_in(0, most_ranks), FIELD(host_ranks),
             "ranks in a node, if fewer than link.ranks; else 0");
 }
 
-void add_interconnect(Table& table) {
+void add_interconnect(FigureTable& table) {
   table.add("link.bandwidth", wire(), FIELD(link.bandwidth), "inside a node, per rank and direction");
-  table.add("link.efficiency", share(), FIELD(link.efficiency), "share of it that payload can fill");
-  table.add("link.latency", time(), FIELD(link.latency), "per message, end to end");
+  table.add("link.efficiency", any_share(), FIELD(link.efficiency), "share of it that payload can fill");
+  table.add("link.latency", any_time(), FIELD(link.latency), "per message, end to end");
   table.add("link.topology", choice({"switch", "mesh", "pcie"}), FIELD(link.topology),
             "a mesh splits the bandwidth among a rank's peers; on PCIe more than two ranks share the CPUs");
-  table.add("link.socket_ranks", number(1, most_ranks), FIELD(link.socket_ranks), "on PCIe, the cards of one CPU");
+  table.add("link.socket_ranks", number_in(1, most_ranks), FIELD(link.socket_ranks), "on PCIe, the cards of one CPU");
   table.add("link.socket_bandwidth", open_bandwidth(), FIELD(link.socket_bandwidth),
             "on PCIe, what one CPU forwards for all of its cards");
   table.add("link.between_sockets", open_bandwidth(), FIELD(link.between_sockets),
             "the same where the ranks span several CPUs");
   table.add("link.package_bandwidth", {Quantity::bandwidth, 0, 1e21}, FIELD(link.package_bandwidth),
             "on a switch, a further link between the two ranks of a package; else 0");
-  table.add("link.package_latency", time(), FIELD(link.package_latency), "per message on that link");
-  table.add("link.spine_latency", time(), FIELD(link.spine_latency),
+  table.add("link.package_latency", any_time(), FIELD(link.package_latency), "per message on that link");
+  table.add("link.spine_latency", any_time(), FIELD(link.spine_latency),
             "what a second level of switches adds, where the ranks span the nodes of a domain");
-  table.add("link.ranks", number(1, most_ranks), FIELD(link.ranks), "ranks in a full scale-up domain");
-  table.add("link.lanes", number(0, 1000), FIELD(link.lanes),
+  table.add("link.ranks", number_in(1, most_ranks), FIELD(link.ranks), "ranks in a full scale-up domain");
+  table.add("link.lanes", number_in(0, 1000), FIELD(link.lanes),
             "NVLinks that make up the bandwidth, to read nvidia-smi topo");
   table.add("link.multimem", yes_or_no(), FIELD(link.multimem), "the switch multicasts and reduces");
   table.add("network.bandwidth", wire(), FIELD(network.bandwidth), "between nodes, per rank and direction");
-  table.add("network.efficiency", share(), FIELD(network.efficiency), "share of it that payload can fill");
-  table.add("network.latency", time(), FIELD(network.latency), "per message, end to end");
+  table.add("network.efficiency", any_share(), FIELD(network.efficiency), "share of it that payload can fill");
+  table.add("network.latency", any_time(), FIELD(network.latency), "per message, end to end");
   table.add("network.topology", choice({"rail", "fat-tree"}), FIELD(network.topology),
             "a leaf switch has one NIC of many nodes, or all NICs of a few");
-  table.add("network.oversubscription", number(1, 1e4), FIELD(network.oversubscription),
+  table.add("network.oversubscription", number_in(1, 1e4), FIELD(network.oversubscription),
             "a leaf's bandwidth to its NICs over that to the spine");
-  table.add("network.leaf_ports", number(1, most_ranks), FIELD(network.leaf_ports), "NICs on one leaf switch");
+  table.add("network.leaf_ports", number_in(1, most_ranks), FIELD(network.leaf_ports), "NICs on one leaf switch");
 }
 
-void add_gemm(Table& table, DType dtype) {
-  const std::string prefix = "gemm." + name_of(dtype) + ".";
-  const auto at = static_cast<size_t>(dtype);
-  table.add(prefix + "startup", time(), FIELD(gemm_models.at(at).startup), "fixed cost of a library GEMM");
-  table.add(prefix + "efficiency", share(), FIELD(gemm_models.at(at).efficiency), "share of the peak in the main loop");
-  table.add(prefix + "memory_efficiency", share(), FIELD(gemm_models.at(at).memory_efficiency),
-            "share of the memory bandwidth");
-  table.add(prefix + "feed_cost", number(0, 1e4), FIELD(gemm_models.at(at).feed_cost),
-            "bf16 FLOPs in the time that an SM loads a byte");
-  table.add(prefix + "store_cost", number(0, 1e5), FIELD(gemm_models.at(at).store_cost),
-            "bf16 FLOPs in the time that an SM stores a byte");
-  table.add(prefix + "tile_latency", time(), FIELD(gemm_models.at(at).tile_latency), "to start and end a tile");
-  table.add(prefix + "split_latency", time(), FIELD(gemm_models.at(at).split_latency), "to add the parts of a split K");
-  table.add(prefix + "tail_weight", number(0, 1), FIELD(gemm_models.at(at).tail_weight),
-            "share of the last wave's empty part that is paid");
-  table.add(prefix + "blend", number(1, 32), FIELD(gemm_models.at(at).blend),
-            "p of the p-norm of compute and memory time");
-  table.add(prefix + "input_passes", number(0, 100), FIELD(gemm_models.at(at).input_passes),
-            "bytes moved per input element before the GEMM, to quantise it");
-}
-
-void add_grouped(Table& table, const std::string& kernel, DType dtype, decltype(&System::grouped_models) models) {
-  const std::string prefix = kernel + "." + name_of(dtype) + ".";
-  const auto field = [=](auto GroupedModel::*member) {
-    return [=](auto& system) { return &((system.*models).at(static_cast<size_t>(dtype)).*member); };
-  };
-  table.add(prefix + "startup", time(), field(&GroupedModel::startup), "of a grouped GEMM, on top of a dense one's");
-  table.add(prefix + "efficiency", number(1e-3, 10), field(&GroupedModel::efficiency),
-            "its main loop's speed over a dense one's");
-  table.add(prefix + "memory_efficiency", number(1e-3, 10), field(&GroupedModel::memory_efficiency),
-            "the same for reading the weights");
-  table.add(prefix + "padding", number(0, 4), field(&GroupedModel::padding),
-            "share that is paid of the rows that fill each group up to 64, or to 128 if packed");
-  table.add(prefix + "tile_latency", time(), field(&GroupedModel::tile_latency),
-            "to start and end a tile of 128 x 128");
-  table.add(prefix + "step_latency", time(), field(&GroupedModel::step_latency),
-            "the least that a tile takes for 64 of K");
-  table.add(prefix + "blend", number(1, 32), field(&GroupedModel::blend),
-            "p of the p-norm of compute, memory and one tile's time");
-}
-
-void add_layer_kernels(Table& table) {
-  for (size_t at = 0; at < attention_names.size(); ++at) {
-    const std::string prefix = fmt::format("attention.{}.", attention_names.at(at));
-    table.add(prefix + "startup", time(), FIELD(attention_models.at(at).startup), "of its kernels together");
-    table.add(prefix + "efficiency", share(), FIELD(attention_models.at(at).efficiency),
-              "share of the peak in its two products");
-    table.add(prefix + "score_cost", number(0, 1e5), FIELD(attention_models.at(at).score_cost),
-              "bf16 FLOPs in the time that the softmax takes for a score");
-    table.add(prefix + "memory_efficiency", share(), FIELD(attention_models.at(at).memory_efficiency),
-              "share of the memory bandwidth");
-    table.add(prefix + "input_passes", number(0, 100), FIELD(attention_models.at(at).input_passes),
-              "further passes over the new tokens, to store or convert them");
-    table.add(prefix + "tile_latency", time(), FIELD(attention_models.at(at).tile_latency),
-              "to start and end a tile of 128 queries");
-    table.add(prefix + "blend", number(1, 32), FIELD(attention_models.at(at).blend),
-              "p of the p-norm of compute, memory and one tile's time");
-  }
-  for (size_t at = 0; at < pointwise_names.size(); ++at) {
-    const std::string prefix = fmt::format("pointwise.{}.", pointwise_names.at(at));
-    table.add(prefix + "efficiency", number(1e-3, 10), FIELD(pointwise_models.at(at).efficiency),
-              "its speed over a plain copy's");
-    table.add(prefix + "row_passes", number(0, 100), FIELD(pointwise_models.at(at).row_passes),
-              "what a token takes, in passes of one SM over its bytes");
-  }
-}
-
-void add_transfers(Table& table) {
+void add_transfers(FigureTable& table) {
   for (size_t at = 0; at < mover_names.size(); ++at) {
     const std::string prefix = fmt::format("transfer.{}.", mover_names.at(at));
-    table.add(prefix + "startup", time(), FIELD(movers.at(at).startup), "once a call");
-    table.add(prefix + "step", time(), FIELD(movers.at(at).step), "each message, on top of the wire's latency");
-    table.add(prefix + "efficiency", share(), FIELD(movers.at(at).efficiency),
+    table.add(prefix + "startup", any_time(), FIELD(movers.at(at).startup), "once a call");
+    table.add(prefix + "step", any_time(), FIELD(movers.at(at).step), "each message, on top of the wire's latency");
+    table.add(prefix + "efficiency", any_share(), FIELD(movers.at(at).efficiency),
               "share of link.bandwidth, up to link.efficiency");
-    table.add(prefix + "network_step", time(), FIELD(movers.at(at).network_step),
+    table.add(prefix + "network_step", any_time(), FIELD(movers.at(at).network_step),
               "each message to another node, on top of that");
-    table.add(prefix + "network_efficiency", share(), FIELD(movers.at(at).network_efficiency),
+    table.add(prefix + "network_efficiency", any_share(), FIELD(movers.at(at).network_efficiency),
               "share of what the network can carry");
     if (!moves_tokens(static_cast<Mover>(at))) continue;
-    table.add(prefix + "row_time", time(), FIELD(movers.at(at).row_time),
+    table.add(prefix + "row_time", any_time(), FIELD(movers.at(at).row_time),
               "what one of its SMs takes for a row, besides its bytes");
-    table.add(prefix + "sm_efficiency", number(1e-3, 10), FIELD(movers.at(at).sm_efficiency),
+    table.add(prefix + "sm_efficiency", number_in(1e-3, 10), FIELD(movers.at(at).sm_efficiency),
               "what one of its SMs sends, over device.sm_bandwidth");
   }
   table.add("library.kind", choice({"nccl", "rccl", "hccl"}), FIELD(library.kind), "whose algorithms it chooses among");
-  table.add("library.dispatch_sms", number(1, 1e5), FIELD(library.dispatch_sms),
+  table.add("library.dispatch_sms", number_in(1, 1e5), FIELD(library.dispatch_sms),
             "SMs that a normal dispatch or combine holds");
-  table.add("library.sms", number(0, 1e5), FIELD(library.sms), "SMs that a collective holds, at least");
+  table.add("library.sms", number_in(0, 1e5), FIELD(library.sms), "SMs that a collective holds, at least");
   table.add("library.nvls", yes_or_no(), FIELD(library.nvls), "all-reduce may reduce in the switch");
   table.add("library.across_nodes", choice({"ring", "tree", "hierarchical"}), FIELD(library.across_nodes),
             "what it may take across nodes, besides a ring");
-  table.add("library.ring_efficiency", share(), FIELD(library.ring_efficiency),
+  table.add("library.ring_efficiency", any_share(), FIELD(library.ring_efficiency),
             "share of its link rate that a ring keeps when it also drives the NICs");
-  table.add("library.tree_efficiency", share(), FIELD(library.tree_efficiency),
+  table.add("library.tree_efficiency", any_share(), FIELD(library.tree_efficiency),
             "share of its narrowest edge that a tree fills");
-  table.add("library.chunk_time", time(), FIELD(library.chunk_time),
+  table.add("library.chunk_time", any_time(), FIELD(library.chunk_time),
             "the longest that a tree's hop holds a chunk back");
   table.add("library.local_experts", choice({"tuned", "engine"}), FIELD(library.local_experts),
             "the kernels of an MoE layer on one rank");
-  table.add("library.local_efficiency", share(), FIELD(library.local_efficiency),
+  table.add("library.local_efficiency", any_share(), FIELD(library.local_efficiency),
             "share of the memory bandwidth at which it moves a rank's own block");
 }
 
-void add_overlap(Table& table) {
-  table.add("overlap.barrier", time(), FIELD(overlap.barrier), "a barrier kernel, on top of the wire's latency");
-  table.add("overlap.signal", time(), FIELD(overlap.signal), "a flag from one stream or SM to another");
-  table.add("overlap.skew", time(), FIELD(overlap.skew), "what a fused op or its serial form waits for its last rank");
-  table.add("overlap.comm_sms", number(0, 1e5), FIELD(overlap.comm_sms), "SMs that a fused kernel gives to transfers");
-  table.add("overlap.fixed_tile_slowdown", number(0.5, 10), FIELD(overlap.fixed_tile_slowdown),
+void add_overlap(FigureTable& table) {
+  table.add("overlap.barrier", any_time(), FIELD(overlap.barrier), "a barrier kernel, on top of the wire's latency");
+  table.add("overlap.signal", any_time(), FIELD(overlap.signal), "a flag from one stream or SM to another");
+  table.add("overlap.skew", any_time(), FIELD(overlap.skew),
+            "what a fused op or its serial form waits for its last rank");
+  table.add("overlap.comm_sms", number_in(0, 1e5), FIELD(overlap.comm_sms),
+            "SMs that a fused kernel gives to transfers");
+  table.add("overlap.fixed_tile_slowdown", number_in(0.5, 10), FIELD(overlap.fixed_tile_slowdown),
             "a fused kernel's time for a tile over the library's");
-  table.add("overlap.reread_efficiency", share(), FIELD(overlap.reread_efficiency),
+  table.add("overlap.reread_efficiency", any_share(), FIELD(overlap.reread_efficiency),
             "share of the memory bandwidth at which chunks of a GEMM read the weights again");
-  table.add("overlap.cache_share", share(), FIELD(overlap.cache_share),
+  table.add("overlap.cache_share", any_share(), FIELD(overlap.cache_share),
             "share of the cache in which weights last from one band of rows to the next");
-  table.add("overlap.sm_scaling", number(0.1, 1), FIELD(overlap.sm_scaling),
+  table.add("overlap.sm_scaling", number_in(0.1, 1), FIELD(overlap.sm_scaling),
             "a GEMM on a share s of the SMs runs at s to this power");
-  table.add("overlap.kernel_interference", number(0, 1e4), FIELD(overlap.kernel_interference),
+  table.add("overlap.kernel_interference", number_in(0, 1e4), FIELD(overlap.kernel_interference),
             "a kernel's slowdown per share of the memory bandwidth that a transfer takes");
-  table.add("overlap.transfer_interference", number(0, 100), FIELD(overlap.transfer_interference),
+  table.add("overlap.transfer_interference", number_in(0, 100), FIELD(overlap.transfer_interference),
             "slowdown of a transfer on SMs beside a kernel");
-  table.add("overlap.transfer_power", number(0, 100), FIELD(overlap.transfer_power),
+  table.add("overlap.transfer_power", number_in(0, 100), FIELD(overlap.transfer_power),
             "share of device.peak_power that a transfer costs, per share of the memory bandwidth");
   table.add("model.exact", yes_or_no(), FIELD(exact), "a textbook system: predictions have no interval");
 }
@@ -267,43 +159,14 @@ const std::vector<std::string>& basis_names() {
   return names;
 }
 
-size_t parse_choice(std::string_view text, const std::vector<std::string>& choices) {
-  if (choices == std::vector<std::string>{"no", "yes"}) return parse_truth(text) ? 1 : 0;
-  return index_of_name("value", text, choices);
-}
-
 }  // namespace
-
-double Figure::parse(std::string_view text, double current) const {
-  const std::string word = lower_case(trim(text));
-  if (!choices.empty()) return static_cast<double>(parse_choice(word, choices));
-  if (word == "unlimited" && most == unlimited) return unlimited;
-  const bool is_factor = is_a_factor(word);
-  const double number = is_factor ? parse_number(word.substr(0, word.size() - 1)) : parse_quantity(text, quantity);
-  if (number < 0) fail("{} cannot be negative", key);
-  if (number == 0 && least > 0) fail("{} cannot be zero; the least is {}", key, format(least));
-  const double value = is_factor ? number * current : number;
-  if (value < least) fail("{} is too small for {}; the least is {}", format(value), key, format(least));
-  if (value > most) fail("{} is too large for {}; the limit is {}", format(value), key, format(most));
-  if (whole && !is_factor && value != std::round(value)) fail("{} must be a whole number", key);
-  return value;
-}
-
-std::string Figure::format(double value) const {
-  if (!choices.empty()) return choices.at(static_cast<size_t>(value));
-  return value == unlimited ? "unlimited" : format_quantity(value, quantity);
-}
 
 const std::vector<Figure>& all_figures() {
   static const std::vector<Figure> figures = [] {
-    Table table;
+    FigureTable table;
     add_device(table);
     add_interconnect(table);
-    for (const DType dtype : gemm_families) add_gemm(table, dtype);
-    for (const DType dtype : gemm_families) add_grouped(table, "grouped", dtype, &System::grouped_models);
-    for (const DType dtype : {DType::bf16, DType::fp8_block})
-      add_grouped(table, "engine_experts", dtype, &System::engine_expert_models);
-    add_layer_kernels(table);
+    add_kernel_figures(table);
     add_transfers(table);
     add_overlap(table);
     return table.figures;

@@ -7,7 +7,6 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/models/hardware/network.hpp"
 #include "fusesim/models/hardware/transfer_cost.hpp"
-#include "fusesim/models/kernel_kinds/layer_cost.hpp"
 #include "fusesim/sim/engine/exchange.hpp"
 
 namespace fusesim::engine {
@@ -170,7 +169,7 @@ class RankLowering {
 
   void lower(const Gemm& gemm) {
     if (gemm.products.empty()) return append_kernel({}, false);
-    const GemmTypes types = types_of(program_, gemm);
+    const GemmTypes types = types_of(gemm, program_.buffers);
     KernelCost cost = options_.without_waves ? gemm_share_cost(system_, gemm, types) : gemm_cost(system_, gemm, types);
     if (options_.without_held_sms && gemm.waves && cost.bound == Bound::compute) {
       const double share = cost.sms / system_.device.sms;
@@ -189,23 +188,9 @@ class RankLowering {
     result_.notes.back().gemm = static_cast<int32_t>(result_.gemms.size()) - 1;
   }
 
-  void lower(const Attention& attention) {
-    append_kernel(attention_cost(system_, {attention.shape, dtype_of(attention.queries), dtype_of(attention.keys),
-                                           !attention.gradients.empty()}),
-                  false);
-  }
-
-  /// All other kernels only read and write.
-  void lower(const auto& /*unused*/) {
+  void lower(const AnyKernel auto& /*unused*/) {
     if (task_->traffic == 0 && !task_->launched) return;
-    const auto* norm = std::get_if<ResidualNorm>(&task_->work);
-    const double bytes = traffic_of(program_, *task_);
-    if (task_->timed_as) {
-      return append_kernel(
-          pointwise_cost(system_, *task_->timed_as, bytes, regions_of(*task_).written.front().rows.size()), false);
-    }
-    append_kernel(norm != nullptr ? norm_cost(system_, bytes, norm->out.rows.size()) : streaming_cost(system_, bytes),
-                  false);
+    append_kernel(kernel_cost(system_, *task_, program_.buffers), false);
   }
 
   void lower(const Opaque& opaque) {

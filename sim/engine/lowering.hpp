@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "fusesim/models/kernel_kinds/kernel_cost.hpp"
+#include "fusesim/models/schedule/schedule.hpp"
 #include "fusesim/sim/engine/plan.hpp"
 #include "fusesim/traces/timeline.hpp"
 

@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "fusesim/models/hardware/network.hpp"
-#include "fusesim/models/kernel_kinds/kernel_cost.hpp"
+#include "fusesim/models/schedule/schedule.hpp"
 #include "fusesim/sim/engine/lowering.hpp"
 
 namespace fusesim::engine {

@@ -9,15 +9,6 @@
 namespace fusesim {
 namespace {
 
-void slow_gemms(System& system, double factor) {
-  system.device.flops /= factor;
-  system.device.power_window *= factor;
-  for (GemmModel& model : system.gemm_models) {
-    model.memory_efficiency /= factor;
-    for (Seconds* latency : {&model.startup, &model.tile_latency, &model.split_latency}) *latency *= factor;
-  }
-}
-
 void slow_interconnect(System& system, double factor) {
   for (Tier* tier : {static_cast<Tier*>(&system.link), static_cast<Tier*>(&system.network)}) {
     tier->bandwidth /= factor;

@@ -7,7 +7,7 @@
 
 #include "fusesim/base/text.hpp"
 #include "fusesim/models/collectives/aiter.hpp"
-#include "fusesim/models/kernel_kinds/layer_cost.hpp"
+#include "fusesim/models/kernel_kinds/attention.hpp"
 #include "fusesim/models/llm/step.hpp"
 #include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/models/ops/moe/token_exchange.hpp"

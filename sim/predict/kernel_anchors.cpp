@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "fusesim/models/kernel_kinds/kernel_cost.hpp"
+#include "fusesim/models/kernel_kinds/gemm.hpp"
 
 namespace fusesim {
 namespace {

@@ -1,7 +1,7 @@
 #include "fusesim/sim/study/fastest_sharding.hpp"
 
 #include "fusesim/base/error.hpp"
-#include "fusesim/models/kernel_kinds/layer_cost.hpp"
+#include "fusesim/models/kernel_kinds/attention.hpp"
 
 namespace fusesim {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "fusesim/kernels/open_backend.hpp"
 #include "fusesim/kernels/run/run.hpp"
-#include "fusesim/kernels/verify/plain_attention.hpp"
+#include "fusesim/models/kernel_kinds/attention.hpp"
 #include "fusesim/models/llm/step.hpp"
 #include "fusesim/models/routing/routing.hpp"
 #include "fusesim/tests/support/random_queries.hpp"
@@ -14,7 +14,6 @@
 namespace fusesim::test {
 namespace {
 
-using kernels::Doubles;
 using Rows = std::vector<Doubles>;
 
 Rows rows_of(const kernels::Matrix& matrix) {
@@ -92,7 +91,7 @@ Rows attend_unsharded(const Ran& ran, std::span<const Doubles> tokens) {
   for (int at = 0; at < 64 * step.tp; ++at)
     std::ranges::copy(ran.of("attention-out weight", at % step.tp)[at / step.tp],
                       std::back_inserter(out_weight[at / step.tp]));
-  const Doubles attended = kernels::plain_attention({2, 8, 8, 8, 4, 8, 8, step.model.window}, operands).front();
+  const Doubles attended = plain_attention({2, 8, 8, 8, 4, 8, 8, step.model.window}, operands).front();
   Rows results;
   for (auto token = attended.begin(); token != attended.end(); token += 64)
     results.push_back(times(out_weight, {token, token + 64}));
@@ -168,10 +167,10 @@ TEST(PlainAttention, HasTheGradientsThatDifferencesGive) {
     std::ranges::generate(operand,
                           [at = static_cast<double>(operand.size())]() mutable { return std::sin(at += 1.7); });
   const auto loss = [&](const std::vector<Doubles>& moved) {
-    const Doubles out = kernels::plain_attention(shape, {moved[0], moved[1], moved[2]}).front();
+    const Doubles out = plain_attention(shape, {moved[0], moved[1], moved[2]}).front();
     return std::inner_product(out.begin(), out.end(), moved[3].begin(), 0.0);
   };
-  const std::vector<Doubles> gradients = kernels::plain_attention(shape, operands);
+  const std::vector<Doubles> gradients = plain_attention(shape, operands);
   for (size_t which = 0; which < 3; ++which) {
     for (size_t at = 0; at < operands[which].size(); ++at) {
       std::vector<Doubles> moved = operands;

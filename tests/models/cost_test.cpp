@@ -1,5 +1,5 @@
 #include "fusesim/models/collectives/method_choice.hpp"
-#include "fusesim/models/kernel_kinds/kernel_cost.hpp"
+#include "fusesim/models/kernel_kinds/gemm.hpp"
 #include "fusesim/tests/support/support.hpp"
 
 namespace fusesim::test {

@@ -36,7 +36,7 @@ class Operands {
   double passes(double count) const { return count * b_.bytes_of(summed()); }
 
   ResidualNorm norm() const {
-    return {summed(),        residual_.with_rows(rows), weight_, residual_out_.with_rows(rows), normed_.with_rows(rows),
+    return {{summed(), residual_.with_rows(rows), weight_, residual_out_.with_rows(rows), normed_.with_rows(rows)},
             options_.epsilon};
   }
 
@@ -57,18 +57,17 @@ class Operands {
     terms.push_back({b_.rank(), residual_.with_rows(rows)});
     b_.promise(residual_out_.with_rows(rows), std::move(terms));
     const auto norm_of = [&](int owner, Range some) {
-      return Contribution{owner, residual_out_.with_rows(some), 0, weight_, 1, RowFunction::norm, options_.epsilon};
+      return Contribution{owner, residual_out_.with_rows(some), 0, weight_, 1, &norm_function, options_.epsilon};
     };
     if (options_.quantised) b_.promise(normed_.with_rows(rows), {norm_of(b_.rank(), rows)});
     for (const int owner : which == Rows::all ? Group{b_.rank(), 1} : Group{0, b_.ranks()}) {
       const Range some = which == Rows::all ? rows : b_.shard(in.rows, owner);
       if (!options_.quantised) b_.promise(normed_.with_rows(some), {norm_of(owner, some)});
       for (size_t index = 0; options_.quantised && index < results.size(); ++index) {
-        b_.promise(results[index].with_rows(some),
-                   {{.rank = owner,
-                     .input = normed_.with_rows(some),
-                     .function = index == 0 ? RowFunction::quantised : RowFunction::scale,
-                     .codes = *options_.quantised}});
+        b_.promise(results[index].with_rows(some), {{.rank = owner,
+                                                     .input = normed_.with_rows(some),
+                                                     .function = index == 0 ? &quantised_function : &scale_function,
+                                                     .codes = *options_.quantised}});
       }
     }
   }

@@ -21,9 +21,10 @@ void multiply_shared(Builder& b, const Query& query) {
   const GemmShape whole{query.sizes.at("tokens"), shape->columns, shape->rows};
   const Product product{b.input("mm_x", whole.m, whole.k, query.dtype),
                         b.input("mm_weight", whole.n, whole.k, query.dtype),
-                        b.output("mm_y", whole.m, whole.n, query.out_dtype), scale_of(b, query.experts.shared_scales)};
-  b.launch(Stream::main, "shared expert", Gemm{{product}, whole});
-  b.promise(product.out, {{b.rank(), product.input, b.rank(), product.weight, product.scale}});
+                        b.output("mm_y", whole.m, whole.n, query.out_dtype)};
+  const float scale = scale_of(b, query.experts.shared_scales);
+  b.launch(Stream::main, "shared expert", Gemm{.products = {product}, .whole = whole, .scale = scale});
+  b.promise(product.out, {{b.rank(), product.input, b.rank(), product.weight, scale}});
 }
 
 /// Some of each rank's experts, or one part of what each source sends to one of them.
@@ -79,7 +80,7 @@ class Operands {
     if (chunk.parts > 1) return multiply_part(chunk);
     const Range some = chunk.slots;
     const int me = b_.rank();
-    Gemm gemm{.grouped = true};
+    Gemm gemm{.grouped = true, .scale = scale_of(b_, query_.experts.scales)};
     Gather permute{arrived_, permuted_.with_rows({rows_of(some.begin).begin, rows_of(some.end - 1).end})};
     for (int64_t slot = some.begin; slot < some.end; ++slot) {
       gemm.products.push_back(product(slot));
@@ -97,7 +98,7 @@ class Operands {
   /// The sources' parts do not lie side by side, so each is a box of its own in the two kernels.
   void multiply_part(const Chunk& chunk) const {
     const int64_t slot = chunk.slots.begin;
-    Gemm gemm{.grouped = true};
+    Gemm gemm{.grouped = true, .scale = scale_of(b_, query_.experts.scales)};
     double bytes = 0;
     for_each_source(slot, [&](int source, Range rows) {
       Product own = product(slot);
@@ -141,7 +142,7 @@ class Operands {
   /// An expert's rows are those that it receives, whatever its rank sends.
   Product product(int64_t slot) const {
     return {permuted_.with_rows(rows_of(slot)), weights_.with_rows(weights_.rows.part(slot, slots_)),
-            out_.with_rows(rows_of(slot)), scale_of(b_, query_.experts.scales)};
+            out_.with_rows(rows_of(slot))};
   }
 
   void for_each_source(int64_t slot, const std::function<void(int source, Range permuted_rows)>& visit) const {
@@ -161,7 +162,7 @@ class Operands {
         b_.promise(permuted_.with_rows(rows), {origin});
       });
       const Product own = product(slot);
-      b_.promise(own.out, {{me, own.input, me, own.weight, own.scale}});
+      b_.promise(own.out, {{me, own.input, me, own.weight, scale_of(b_, query_.experts.scales)}});
     }
   }
 
@@ -210,7 +211,7 @@ bool sends_tokens_once(const Builder& b, const Query& query) {
 
 /// Each row of the output is its own token's product, wherever that token has landed.
 void promise_rows(Builder& b, const Batch& whole, const std::vector<const Batch*>& parts,
-                  const std::vector<Region>& landed, const std::function<Product(int slot)>& product_of) {
+                  const std::vector<Region>& landed, const std::function<Product(int slot)>& product_of, float scale) {
   std::map<std::tuple<int, int64_t, int>, Region> places;
   for (size_t part = 0; part < parts.size(); ++part) {
     int64_t row = 0;
@@ -221,7 +222,7 @@ void promise_rows(Builder& b, const Batch& whole, const std::vector<const Batch*
   for (const auto& [source, token, pick] : whole.at_experts(b.rank())) {
     const Product own = product_of(whole.routing().slot(source, token, pick).index);
     b.promise(own.out.with_rows(Range{0, 1}.shifted(row++)),
-              {{b.rank(), places.at({source, token, pick}), b.rank(), own.weight, own.scale}});
+              {{b.rank(), places.at({source, token, pick}), b.rank(), own.weight, scale}});
   }
 }
 
@@ -235,9 +236,8 @@ void by_tokens(Builder& b, const Query& query, int chunks) {
   const Region tokens = b.input("x", routing.tokens(me), hidden, query.dtype);
   const Region weights = b.input("gmm_weight", slots * query.sizes.at("n"), hidden, query.dtype);
   const Region out = b.output("gmm_y", whole.rows_on(me), query.sizes.at("n"), query.out_dtype);
-  const auto product_of = [&](int slot) {
-    return Product{{}, weights.with_rows(weights.rows.part(slot, slots)), out, scale_of(b, query.experts.scales)};
-  };
+  const auto product_of = [&](int slot) { return Product{{}, weights.with_rows(weights.rows.part(slot, slots)), out}; };
+  const float scale = scale_of(b, query.experts.scales);
 
   const Carrier carrier{.stream = Stream::side,
                         .relay = network_stream,
@@ -259,7 +259,7 @@ void by_tokens(Builder& b, const Query& query, int chunks) {
   // An expert's rows of the output are ordered by source, so each source's rows continue where its last chunk ended.
   std::map<std::pair<int, int>, int64_t> rows_done;
   for (int chunk = 0; chunk < chunks; ++chunk) {
-    Gemm gemm{.grouped = true};
+    Gemm gemm{.grouped = true, .scale = scale};
     for (int slot = 0; slot < slots; ++slot) {
       int64_t from = parts[chunk]->rows_of({me, slot}).begin;
       int64_t to = whole.rows_of({me, slot}).begin;
@@ -278,7 +278,7 @@ void by_tokens(Builder& b, const Query& query, int chunks) {
     b.then(Stream::main, "wait for event", Wait{arrived, chunk + 1});
     b.launch(Stream::main, "grouped gemm", std::move(gemm));
   }
-  if (b.wants_promises()) promise_rows(b, whole, parts, landed, product_of);
+  if (b.wants_promises()) promise_rows(b, whole, parts, landed, product_of, scale);
 }
 
 void overlapped(Builder& b, const Query& query) {

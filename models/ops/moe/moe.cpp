@@ -133,7 +133,7 @@ class Layer {
       if (b_.wants_promises())
         b_.promise(widened.with_rows(some), {{b_.rank(), input.with_rows(some), b_.rank(), weights.up_of(expert)}});
     }
-    b_.promise(activated, {{.rank = b_.rank(), .input = widened, .function = RowFunction::swiglu}});
+    b_.promise(result_of(SwiGlu{widened, activated}, b_.rank()));
 
     const char* up_label = is_routed ? "experts up" : "shared expert up";
     const char* down_label = is_routed ? "experts down" : "shared expert down";

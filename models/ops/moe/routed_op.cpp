@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "fusesim/models/hardware/transfer_cost.hpp"
-#include "fusesim/models/kernel_kinds/kernel_cost.hpp"
+#include "fusesim/models/kernel_kinds/gemm.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/routing/expert_choices.hpp"
 #include "fusesim/models/routing/logged_steps.hpp"
@@ -174,9 +174,8 @@ std::string describe_dispatch(const Query& query) {
 
 /// The FLOP a second that the engine's kernel tends to with many rows.
 double engines_rate(const System& system, DType dtype) {
-  const auto family = static_cast<size_t>(gemm_family(dtype));
-  return system.device.peak(dtype) * system.gemm_models.at(family).efficiency *
-         system.engine_expert_models.at(family).efficiency;
+  return system.device.peak(dtype) * gemm_figures(system, dtype).efficiency *
+         grouped_figures(system, ExpertKernel::engine, dtype).efficiency;
 }
 
 /// The layer's two GEMMs, with its rows spread evenly.

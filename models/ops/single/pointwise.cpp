@@ -14,7 +14,7 @@ void build(Builder& b, const Query& query) {
   const double bytes = b.bytes_of(input) + b.bytes_of(out);
   gates ? b.launch(label, SwiGlu{input, out}, query.pointwise, bytes)
         : b.launch(label, Sum{{input}, out}, query.pointwise, bytes);
-  b.promise(out, {{.input = input, .function = gates ? RowFunction::swiglu : RowFunction::none}});
+  b.promise(out, {{.input = input, .function = gates ? &swiglu_function : nullptr}});
 }
 
 }  // namespace pointwise_kernel

@@ -7,28 +7,28 @@
 
 namespace fusesim::checking {
 
-struct Box {
+struct Rectangle {
   Range rows;
   Range columns;
 
   bool empty() const { return rows.empty() || columns.empty(); }
-  Box overlap(const Box& other) const { return {rows.overlap(other.rows), columns.overlap(other.columns)}; }
-  Box shifted(int64_t down, int64_t right) const { return {rows.shifted(down), columns.shifted(right)}; }
+  Rectangle overlap(const Rectangle& other) const { return {rows.overlap(other.rows), columns.overlap(other.columns)}; }
+  Rectangle shifted(int64_t down, int64_t right) const { return {rows.shifted(down), columns.shifted(right)}; }
 };
 
 /// A value for each element of a matrix, kept as bands of rows that are cut into cells only where they must be.
 template <typename Value>
-class BoxMap {
+class RectangleMap {
  public:
-  BoxMap(const Box& whole, Value value)
+  RectangleMap(const Rectangle& whole, Value value)
       : bands_{{whole.rows.end, {whole.rows.begin, {{whole.columns, std::move(value)}}}}} {}
 
   /// Calls `visit(box, value)` on the cells that tile `box`.
   template <typename Visit>
-  void read(const Box& box, const Visit& visit) const {
+  void read(const Rectangle& box, const Visit& visit) const {
     for (auto at = bands_.upper_bound(box.rows.begin); at != bands_.end() && at->second.top < box.rows.end; ++at) {
       for (const Cell& cell : at->second.cells) {
-        const Box part = box.overlap({{at->second.top, at->first}, cell.columns});
+        const Rectangle part = box.overlap({{at->second.top, at->first}, cell.columns});
         if (!part.empty()) visit(part, cell.value);
       }
     }
@@ -36,7 +36,7 @@ class BoxMap {
 
   /// The same, but `visit` may change the value, and nothing outside `box` changes with it.
   template <typename Visit>
-  void change(const Box& box, const Visit& visit) {
+  void change(const Rectangle& box, const Visit& visit) {
     if (box.empty()) return;
     cut_above(box.rows.begin);
     cut_above(box.rows.end);
@@ -50,7 +50,7 @@ class BoxMap {
           if (!rest.empty()) cells.push_back({rest, cells[index].value});
         }
         cells[index].columns = part;
-        visit(Box{{at->second.top, at->first}, part}, cells[index].value);
+        visit(Rectangle{{at->second.top, at->first}, part}, cells[index].value);
       }
     }
   }

@@ -1,8 +1,10 @@
-#include "fusesim/models/kernel_kinds/kernel_cost.hpp"
+#include "fusesim/models/kernel_kinds/gemm.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <utility>
+
+#include "fusesim/models/hardware/figure.hpp"
 
 namespace fusesim {
 namespace {
@@ -13,8 +15,57 @@ constexpr std::array<Tile, 9> library_tiles{
 constexpr std::array<int64_t, 5> k_splits{1, 2, 4, 8, 16};
 constexpr int64_t k_step = 64;
 
-const GemmModel& model_of(const System& system, DType input) {
-  return system.gemm_models.at(static_cast<size_t>(gemm_family(input)));
+/// Each array has a place for every dtype.
+struct GemmFigures {
+  std::array<GemmModel, all_dtypes.size()> dense{};
+  std::array<std::array<GroupedModel, all_dtypes.size()>, 2> grouped{};  ///< By ExpertKernel.
+};
+
+auto& all_gemm_figures(auto& system) { return system.kernel_figures.template get<GemmFigures>(); }
+
+void add_dense_figures(FigureTable& table, DType dtype) {
+  const std::string prefix = "gemm." + name_of(dtype) + ".";
+  const auto field = [=](auto GemmModel::*member) {
+    return [=](auto& system) { return &(all_gemm_figures(system).dense.at(static_cast<size_t>(dtype)).*member); };
+  };
+  table.add(prefix + "startup", any_time(), field(&GemmModel::startup), "fixed cost of a library GEMM");
+  table.add(prefix + "efficiency", any_share(), field(&GemmModel::efficiency), "share of the peak in the main loop");
+  table.add(prefix + "memory_efficiency", any_share(), field(&GemmModel::memory_efficiency),
+            "share of the memory bandwidth");
+  table.add(prefix + "feed_cost", number_in(0, 1e4), field(&GemmModel::feed_cost),
+            "bf16 FLOPs in the time that an SM loads a byte");
+  table.add(prefix + "store_cost", number_in(0, 1e5), field(&GemmModel::store_cost),
+            "bf16 FLOPs in the time that an SM stores a byte");
+  table.add(prefix + "tile_latency", any_time(), field(&GemmModel::tile_latency), "to start and end a tile");
+  table.add(prefix + "split_latency", any_time(), field(&GemmModel::split_latency), "to add the parts of a split K");
+  table.add(prefix + "tail_weight", number_in(0, 1), field(&GemmModel::tail_weight),
+            "share of the last wave's empty part that is paid");
+  table.add(prefix + "blend", number_in(1, 32), field(&GemmModel::blend), "p of the p-norm of compute and memory time");
+  table.add(prefix + "input_passes", number_in(0, 100), field(&GemmModel::input_passes),
+            "bytes moved per input element before the GEMM, to quantise it");
+}
+
+void add_grouped_figures(FigureTable& table, ExpertKernel kernel, DType dtype) {
+  const std::string prefix = grouped_prefix(kernel, dtype);
+  const auto field = [=](auto GroupedModel::*member) {
+    return [=](auto& system) {
+      return &(all_gemm_figures(system).grouped.at(static_cast<size_t>(kernel)).at(static_cast<size_t>(dtype)).*member);
+    };
+  };
+  table.add(prefix + "startup", any_time(), field(&GroupedModel::startup),
+            "of a grouped GEMM, on top of a dense one's");
+  table.add(prefix + "efficiency", number_in(1e-3, 10), field(&GroupedModel::efficiency),
+            "its main loop's speed over a dense one's");
+  table.add(prefix + "memory_efficiency", number_in(1e-3, 10), field(&GroupedModel::memory_efficiency),
+            "the same for reading the weights");
+  table.add(prefix + "padding", number_in(0, 4), field(&GroupedModel::padding),
+            "share that is paid of the rows that fill each group up to 64, or to 128 if packed");
+  table.add(prefix + "tile_latency", any_time(), field(&GroupedModel::tile_latency),
+            "to start and end a tile of 128 x 128");
+  table.add(prefix + "step_latency", any_time(), field(&GroupedModel::step_latency),
+            "the least that a tile takes for 64 of K");
+  table.add(prefix + "blend", number_in(1, 32), field(&GroupedModel::blend),
+            "p of the p-norm of compute, memory and one tile's time");
 }
 
 PowerBudget power_of(const System& system, GemmShape whole, DType input, int sms) {
@@ -26,7 +77,7 @@ PowerBudget power_of(const System& system, GemmShape whole, DType input, int sms
 /// One SM's time for one tile: each step along K waits for the tensor cores or for its operands, then it is stored.
 Seconds tile_time(const System& system, Tile tile, int64_t k, GemmTypes types) {
   const Device& device = system.device;
-  const GemmModel& model = model_of(system, types.input);
+  const GemmModel& model = gemm_figures(system, types.input);
   const double area = real(tile.rows * tile.columns);
   const double multiply = 2 * area / (device.peak(types.input) * model.efficiency);
   const double operands = real(tile.rows) * size_of(types.input) + real(tile.columns) * types.weight_bytes();
@@ -42,7 +93,7 @@ struct Tiling {
 };
 
 Tiling best_tiling(const System& system, GemmShape shape, GemmTypes types) {
-  const GemmModel& model = model_of(system, types.input);
+  const GemmModel& model = gemm_figures(system, types.input);
   if (!system.device.tiles) return {Seconds(shape.flops() / (system.device.peak(types.input) * model.efficiency))};
   Tiling best;
   for (const Tile tile : library_tiles) {
@@ -108,7 +159,7 @@ double bytes_from_memory(const Device& device, double bytes) {
 /// A device without tiles, such as a CPU, calls its library for each product.
 KernelCost one_by_one(const System& system, const Gemm& gemm, GemmTypes types) {
   KernelCost all{.sms = real(system.device.sms)};
-  for (const auto& [input, weight, out, scale] : gemm.products) {
+  for (const auto& [input, weight, out] : gemm.products) {
     const KernelCost one = gemm_cost(system, {out.rows.size(), out.columns.size(), input.columns.size()}, types);
     all.busy += one.busy + std::exchange(all.startup, one.startup);
     all.memory_bytes += one.memory_bytes;
@@ -141,7 +192,7 @@ KernelCost waves_cost(const System& system, const Gemm& gemm, const Waves& waves
   const Seconds one_wave = tile_time(system, waves.tile, whole.k, types) * system.overlap.fixed_tile_slowdown *
                            correction_for(system, whole, types.input) * relief(system, waves) /
                            power_of(system, whole, types.input, waves.sms).clock();
-  return {.startup = model_of(system, types.input).startup,
+  return {.startup = gemm_figures(system, types.input).startup,
           .busy = real(waves.count) * one_wave,
           .sms = real(waves.sms),
           .memory_bytes =
@@ -158,10 +209,59 @@ KernelCost experts_cost(const System& system, const Gemm& gemm, GemmTypes types)
 
 }  // namespace
 
-GemmTypes types_of(const Program& program, const Gemm& gemm) {
+void Gemm::add_figures(FigureTable& table) {
+  for (const DType dtype : gemm_families) add_dense_figures(table, dtype);
+  for (const DType dtype : gemm_families) add_grouped_figures(table, ExpertKernel::tuned, dtype);
+  for (const DType dtype : {DType::bf16, DType::fp8_block}) add_grouped_figures(table, ExpertKernel::engine, dtype);
+}
+
+KernelOperands operands_of(const Gemm& gemm) {
+  KernelOperands operands;
+  for (const Product& product : gemm.products) {
+    if (product.out.empty()) continue;
+    for_each_field(product, [&](const auto& field, const Region& region) { operands.add(field.access, region); });
+  }
+  return operands;
+}
+
+const char* shape_fault(const Gemm& gemm) {
+  const auto fits = [](const Product& product) {
+    const auto& [input, weight, out] = product;
+    return input.rows.size() == out.rows.size() && weight.rows.size() == out.columns.size() &&
+           input.columns.size() == weight.columns.size();
+  };
+  return std::ranges::all_of(gemm.products, fits) ? nullptr : "multiplies shapes that do not fit";
+}
+
+void run_on(Symbols& symbols, const Gemm& gemm) {
+  for (const auto& [input, weight, out] : gemm.products) symbols.multiply(input, weight, out, gemm.scale);
+}
+
+KernelCost cost_of(const Gemm& gemm, const KernelContext& context) {
+  return gemm.products.empty() ? KernelCost{} : gemm_cost(context.system, gemm, types_of(gemm, context.buffers));
+}
+
+const GemmModel& gemm_figures(const System& system, DType input) {
+  return all_gemm_figures(system).dense.at(static_cast<size_t>(gemm_family(input)));
+}
+
+const GroupedModel& grouped_figures(const System& system, ExpertKernel kernel, DType input) {
+  return all_gemm_figures(system).grouped.at(static_cast<size_t>(kernel)).at(static_cast<size_t>(gemm_family(input)));
+}
+
+void slow_gemms(System& system, double factor) {
+  system.device.flops /= factor;
+  system.device.power_window *= factor;
+  for (GemmModel& model : all_gemm_figures(system).dense) {
+    model.memory_efficiency /= factor;
+    for (Seconds* latency : {&model.startup, &model.tile_latency, &model.split_latency}) *latency *= factor;
+  }
+}
+
+GemmTypes types_of(const Gemm& gemm, std::span<const Buffer> buffers) {
   const Product& first = gemm.products.front();
-  GemmTypes types{program.buffers[first.input.buffer].dtype, program.buffers[first.out.buffer].dtype, gemm.quantises};
-  if (const auto& format = program.buffers[first.weight.buffer].format) {
+  GemmTypes types{buffers[first.input.buffer].dtype, buffers[first.out.buffer].dtype, gemm.quantises};
+  if (const auto& format = buffers[first.weight.buffer].format) {
     types.input = format->math;
     // The figures of a dtype's own GEMM hold the reading of its scales.
     if (format->is_widened()) types.narrow_weight = format->stored_bytes();
@@ -173,7 +273,7 @@ std::string gemm_correction_key(DType input) { return "gemm." + name_of(gemm_fam
 
 KernelCost modelled_gemm_cost(const System& system, GemmShape shape, GemmTypes types) {
   const Device& device = system.device;
-  const GemmModel& model = model_of(system, types.input);
+  const GemmModel& model = gemm_figures(system, types.input);
   const double m = real(shape.m);
   const double n = real(shape.n);
   const double k = real(shape.k);
@@ -242,14 +342,15 @@ KernelCost gemm_cost(const System& system, const Gemm& gemm, GemmTypes types) {
 }
 
 std::span<const Tile> fused_tiles(const Device& device) {
-  static constexpr std::array<Tile, 2> of_nvidia{{{128, 256}, {128, 128}}};
+  static constexpr std::array<Tile, 2> nvidia_tiles{{{128, 256}, {128, 128}}};
   // Those of Triton-distributed, Iris and Composable Kernel.
-  static constexpr std::array<Tile, 8> of_amd{
+  static constexpr std::array<Tile, 8> amd_tiles{
       {{256, 256}, {128, 256}, {256, 128}, {128, 128}, {256, 64}, {64, 128}, {32, 128}, {16, 128}}};
   // The accumulator of a cube core holds 128 x 256, and CANN cuts that down to 16 rows where there are few.
-  static constexpr std::array<Tile, 6> of_ascend{{{128, 256}, {256, 128}, {128, 128}, {64, 256}, {32, 256}, {16, 256}}};
-  if (device.ascend) return of_ascend;
-  return device.is_amd() ? std::span<const Tile>(of_amd) : of_nvidia;
+  static constexpr std::array<Tile, 6> ascend_tiles{
+      {{128, 256}, {256, 128}, {128, 128}, {64, 256}, {32, 256}, {16, 256}}};
+  if (device.ascend) return ascend_tiles;
+  return device.is_amd() ? std::span<const Tile>(amd_tiles) : nvidia_tiles;
 }
 
 Tile tuned_tile(const System& system, GemmShape shape, GemmTypes types, int sms) {
@@ -262,13 +363,6 @@ Tile tuned_tile(const System& system, GemmShape shape, GemmTypes types, int sms)
   // A larger tile reads less, so a later one must be clearly faster.
   for (const Tile tile : tiles) best = time_with(tile) < 0.98 * time_with(best) ? tile : best;
   return best;
-}
-
-Seconds blended(std::initializer_list<Seconds> parts, double power) {
-  const Seconds longest = std::max(parts);
-  double powers = 0;
-  for (const Seconds part : parts) powers += std::pow(part / longest, power);
-  return longest * std::pow(powers, 1 / power);
 }
 
 std::string grouped_prefix(ExpertKernel kernel, DType input) {
@@ -293,19 +387,18 @@ GroupedShape grouped_shape(const Gemm& gemm) {
 KernelCost grouped_gemm_cost(const System& system, const GroupedShape& shape, GemmTypes types) {
   constexpr int64_t tile_side = 128;
   const Device& device = system.device;
-  const GemmModel& dense = model_of(system, types.input);
-  const auto& models = shape.kernel == ExpertKernel::engine ? system.engine_expert_models : system.grouped_models;
-  const GroupedModel& model = models.at(static_cast<size_t>(gemm_family(types.input)));
+  const GemmModel& dense = gemm_figures(system, types.input);
+  const GroupedModel& model = grouped_figures(system, shape.kernel, types.input);
   // A layer's grouped GEMMs follow each other, so none of them is a short burst.
   KernelCost cost{.startup = dense.startup + model.startup, .sms = real(device.sms), .power = power_budget(device)};
   int64_t rows = 0;
   int64_t padded_rows = 0;
   int64_t bands = 0;
-  for (const int64_t of_group : shape.rows) {
-    rows += of_group;
-    padded_rows += divide_up(of_group, shape.alignment) * shape.alignment;
-    bands += divide_up(of_group, tile_side);
-    if (!device.tiles) cost.busy += gemm_cost(system, {of_group, shape.n, shape.k}, types).busy;
+  for (const int64_t group_rows : shape.rows) {
+    rows += group_rows;
+    padded_rows += divide_up(group_rows, shape.alignment) * shape.alignment;
+    bands += divide_up(group_rows, tile_side);
+    if (!device.tiles) cost.busy += gemm_cost(system, {group_rows, shape.n, shape.k}, types).busy;
   }
   if (rows == 0) return cost;
   const double n = real(shape.n);
@@ -324,34 +417,6 @@ KernelCost grouped_gemm_cost(const System& system, const GroupedShape& shape, Ge
   if (device.tiles) cost.busy = blended({memory, compute, one_tile}, model.blend);
   cost.bound = longest == compute ? Bound::compute : longest == memory ? Bound::memory : Bound::latency;
   return within_limits(cost, device, 2 * real(rows) * n * k, types.input);
-}
-
-double traffic_of(const Program& program, const Task& task) {
-  if (task.traffic) return *task.traffic;
-  const auto bytes_of = [&](const Region& region) {
-    return region.elements() * size_of(program.buffers[region.buffer].dtype);
-  };
-  if (const auto* gather = std::get_if<Gather>(&task.work)) return (gather->width + 1) * bytes_of(gather->out);
-  const auto [read, written] = regions_of(task);
-  double bytes = 0;
-  for (const Region& region : written) bytes += bytes_of(region);
-  for (const Region& region : read) bytes += bytes_of(region);
-  return bytes;
-}
-
-KernelCost norm_cost(const System& system, double bytes, int64_t rows) {
-  KernelCost cost = streaming_cost(system, bytes);
-  if (rows > 0) cost.busy += Seconds(bytes / real(rows) / system.device.row_rate());
-  return cost;
-}
-
-KernelCost streaming_cost(const System& system, double bytes) {
-  const Seconds busy(bytes / system.device.memory_rate());
-  return {.startup = system.device.kernel_latency,
-          .busy = busy,
-          .sms = real(system.device.sms),
-          .memory_bytes = busy > Seconds{} ? bytes : 0,
-          .bound = Bound::memory};
 }
 
 }  // namespace fusesim

@@ -1,0 +1,244 @@
+#include "fusesim/models/kernel_kinds/attention.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace fusesim {
+namespace {
+
+constexpr KernelFunction attention_function{"attention into "};
+
+struct AttentionModel {
+  Seconds startup{};
+  double efficiency = 1;
+  double score_cost = 0;
+  double memory_efficiency = 1;
+  double input_passes = 0;
+  Seconds tile_latency{};
+  double blend = 32;
+};
+
+auto& attention_figures(auto& system, size_t family) {
+  return system.kernel_figures.template get<std::array<AttentionModel, attention_names.size()>>().at(family);
+}
+
+constexpr int64_t tile_rows = 128;
+constexpr int64_t least_rows = 64;
+/// A decoding kernel shares a sequence's keys out among idle SMs, down to this many each.
+constexpr double least_keys_a_split = 256;
+/// The backward pass has five products, where the forward one has two.
+constexpr double backward_factor = 2.5;
+
+/// Latent attention has so many heads on one key that it computes as a prefill does.
+bool decodes(const AttentionShape& shape) { return shape.queries == 1 && !shape.latent; }
+
+double dot(const double* left, const double* right, int64_t count) {
+  return std::inner_product(left, left + count, right, 0.0);
+}
+
+void add_times(double* sum, double factor, const double* terms, int64_t count) {
+  for (int64_t index = 0; index < count; ++index) sum[index] += factor * terms[index];
+}
+
+/// `query` counts over all sequences and heads, in the order of the elements.
+void add_query(const AttentionShape& shape, const std::vector<Doubles>& operands, int64_t query,
+               std::vector<Doubles>& results) {
+  const int64_t token = query / shape.heads;
+  const Range seen = shape.keys_seen_by(token % shape.queries);
+  const auto key_at = [&](int64_t index) {
+    return (token / shape.queries * shape.keys + seen.begin + index) * shape.key_heads +
+           query % shape.heads / (shape.heads / shape.key_heads);
+  };
+  const int64_t width = shape.width;
+  const int64_t value_width = shape.value_width;
+  const double scale = 1 / std::sqrt(static_cast<double>(width));
+  Doubles weights(seen.size());
+  for (int64_t index = 0; index < seen.size(); ++index)
+    weights[index] = scale * dot(&operands[0][query * width], &operands[1][key_at(index) * width], width);
+  const double largest = std::ranges::max(weights);
+  for (double& weight : weights) weight = std::exp(weight - largest);
+  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+  Doubles out(value_width);
+  for (int64_t index = 0; index < seen.size(); ++index)
+    add_times(out.data(), weights[index] /= total, &operands[2][key_at(index) * value_width], value_width);
+  if (results.size() == 1) return add_times(&results[0][query * value_width], 1, out.data(), value_width);
+
+  const double* gradient = &operands[3][query * value_width];
+  const double mean = dot(gradient, out.data(), value_width);
+  for (int64_t index = 0; index < seen.size(); ++index) {
+    const int64_t key = key_at(index);
+    const double score_gradient =
+        scale * weights[index] * (dot(gradient, &operands[2][key * value_width], value_width) - mean);
+    add_times(&results[0][query * width], score_gradient, &operands[1][key * width], width);
+    add_times(&results[1][key * width], score_gradient, &operands[0][query * width], width);
+    add_times(&results[2][key * value_width], weights[index], gradient, value_width);
+  }
+}
+
+}  // namespace
+
+Range AttentionShape::keys_seen_by(int64_t query) const {
+  const int64_t end = causal ? keys - queries + query + 1 : keys;
+  return {causal && window > 0 ? std::max<int64_t>(end - window, 0) : 0, end};
+}
+
+double AttentionShape::pairs() const {
+  // What a query sees grows by one a query, until it fills the window.
+  const auto first = static_cast<double>(keys_seen_by(0).size());
+  const auto last = static_cast<double>(keys_seen_by(queries - 1).size());
+  return static_cast<double>(queries) * last - (last - first) * (last - first + 1) / 2;
+}
+
+double AttentionShape::flops() const {
+  return 2 * pairs() * static_cast<double>(batch) * static_cast<double>(heads * (width + value_width));
+}
+
+KernelOperands operands_of(const Attention& attention) {
+  const auto& [shape, queries, keys, values, out, gradients] = attention;
+  if (gradients.empty()) return {{queries, keys, values}, {out}};
+  return {{queries, keys, values, out}, gradients};
+}
+
+const char* shape_fault(const Attention& attention) {
+  const AttentionShape& shape = attention.shape;
+  const auto is = [&](const Region& region, int64_t positions, int64_t columns) {
+    return region.rows.size() == shape.batch * positions && region.columns.size() == columns;
+  };
+  const bool fits = shape.key_heads > 0 && shape.heads % shape.key_heads == 0 &&
+                    (!shape.causal || shape.queries <= shape.keys) &&
+                    is(attention.queries, shape.queries, shape.heads * shape.width) &&
+                    is(attention.keys, shape.keys, shape.key_heads * shape.width) &&
+                    is(attention.values, shape.keys, shape.key_heads * shape.value_width) &&
+                    is(attention.out, shape.queries, shape.heads * shape.value_width);
+  if (!fits) return "attends with shapes that do not fit";
+  const std::array inputs{attention.queries, attention.keys, attention.values};
+  return attention.gradients.empty() || std::ranges::equal(attention.gradients, inputs, same_shape)
+             ? nullptr
+             : "has gradients of other shapes than its inputs";
+}
+
+std::vector<Doubles> plain_attention(const AttentionShape& shape, const std::vector<Doubles>& operands) {
+  const int64_t queries = shape.batch * shape.queries * shape.heads;
+  std::vector<Doubles> results{Doubles(queries * shape.value_width)};
+  if (operands.size() > 3)
+    results = {Doubles(operands[0].size()), Doubles(operands[1].size()), Doubles(operands[2].size())};
+  for (int64_t query = 0; query < queries; ++query) add_query(shape, operands, query, results);
+  return results;
+}
+
+std::vector<Promise> results_of(const Attention& attention, int rank) {
+  const AttentionShape& shape = attention.shape;
+  auto [read, written] = operands_of(attention);
+  // With the regions, these fix the whole shape.
+  std::vector parameters{real(shape.batch), real(shape.heads), real(shape.window), shape.causal ? 1.0 : 0.0};
+  return results_of(attention_function,
+                    {std::move(read), std::move(written), std::move(parameters),
+                     [shape](const std::vector<Doubles>& operands) { return plain_attention(shape, operands); }},
+                    rank);
+}
+
+void run_on(Symbols& symbols, const Attention& attention) {
+  for (const Promise& result : results_of(attention, symbols.rank()))
+    symbols.apply(result, operands_of(attention).read);
+}
+
+void Attention::add_figures(FigureTable& table) {
+  for (size_t at = 0; at < attention_names.size(); ++at) {
+    const std::string prefix = attention_key(at) + ".";
+    const auto field = [=](auto AttentionModel::*member) {
+      return [=](auto& system) { return &(attention_figures(system, at).*member); };
+    };
+    table.add(prefix + "startup", any_time(), field(&AttentionModel::startup), "of its kernels together");
+    table.add(prefix + "efficiency", any_share(), field(&AttentionModel::efficiency),
+              "share of the peak in its two products");
+    table.add(prefix + "score_cost", number_in(0, 1e5), field(&AttentionModel::score_cost),
+              "bf16 FLOPs in the time that the softmax takes for a score");
+    table.add(prefix + "memory_efficiency", any_share(), field(&AttentionModel::memory_efficiency),
+              "share of the memory bandwidth");
+    table.add(prefix + "input_passes", number_in(0, 100), field(&AttentionModel::input_passes),
+              "further passes over the new tokens, to store or convert them");
+    table.add(prefix + "tile_latency", any_time(), field(&AttentionModel::tile_latency),
+              "to start and end a tile of 128 queries");
+    table.add(prefix + "blend", number_in(1, 32), field(&AttentionModel::blend),
+              "p of the p-norm of compute, memory and one tile's time");
+  }
+}
+
+std::vector<FreeFigure> attention_figures_to_fit(size_t family) {
+  const std::string prefix = attention_key(family) + ".";
+  return {{prefix + "startup", nanosecond, millisecond},
+          {prefix + "efficiency", 0.01, 1},
+          {prefix + "score_cost", 1, 1e4},
+          {prefix + "memory_efficiency", 0.01, 1},
+          {prefix + "input_passes", 0.01, 10},
+          {prefix + "tile_latency", nanosecond, millisecond},
+          {prefix + "blend", 1, 32, of_the_design}};
+}
+
+size_t AttentionCall::family() const {
+  // The figures of an 8-bit prefill hold the quantising of all its keys, but a cache is quantised already.
+  const bool has_narrow_keys = size_of(key_dtype) <= 1 && !shape.latent;
+  return (decodes(shape) ? 1 : 0) + (has_narrow_keys ? 2 : 0);
+}
+
+std::array<double, 3> AttentionCall::point() const {
+  return {real(shape.batch) * real(decodes(shape) ? shape.key_heads : shape.heads),
+          real(shape.keys_seen_by(shape.queries - 1).size()), real(shape.width)};
+}
+
+std::string attention_key(size_t family) { return std::string("attention.") + attention_names.at(family); }
+
+KernelCost attention_cost(const System& system, const AttentionCall& call) {
+  const AttentionShape& shape = call.shape;
+  if (shape.batch * shape.queries * shape.heads == 0) return {};
+  const Device& device = system.device;
+  const AttentionModel& model = attention_figures(system, call.family());
+  const double peak = device.peak(call.dtype) > 0 ? device.peak(call.dtype) : device.flops;
+  const double widths = real(shape.width + shape.value_width);
+  const double a_score =
+      (2 * widths / (peak * model.efficiency) + model.score_cost / device.flops) / power_budget(device).clock();
+
+  // The queries of all heads of one key head are the rows of its tiles. Tiles on the diagonal are computed whole.
+  const int64_t rows = shape.queries * (shape.heads / shape.key_heads);
+  const double problems = real(shape.batch) * real(shape.key_heads);
+  const double tiles = problems * real(divide_up(rows, tile_rows));
+  const double paid_rows = real(device.tiles ? divide_up(rows, least_rows) * least_rows : rows);
+  const double diagonal = device.tiles && shape.causal ? real(std::min(shape.queries, tile_rows)) / 2 : 0;
+  const double paid_keys =
+      std::max(shape.pairs() / real(shape.queries) + diagonal, real(device.tiles ? least_rows : 1));
+  const Seconds compute = Seconds(problems * paid_rows * paid_keys * a_score) + model.tile_latency * tiles / device.sms;
+
+  const double seen = real(shape.keys_seen_by(shape.queries - 1).size());
+  const double splits =
+      shape.queries > 1 ? 1 : std::clamp(device.sms / tiles, 1.0, std::max(seen / least_keys_a_split, 1.0));
+  const Seconds one_tile(device.tiles ? seen / splits * std::min(paid_rows, real(tile_rows)) * a_score * device.sms
+                                      : 0);
+
+  const double key_row = real(shape.key_heads) * (shape.latent ? real(shape.width) : widths);
+  const double new_tokens = real(shape.batch) * real(shape.queries);
+  const double bytes =
+      real(shape.batch) * real(shape.keys - shape.keys_seen_by(0).begin) * key_row * size_of(call.key_dtype) +
+      new_tokens * 2 * (real(shape.heads) * widths + model.input_passes * (real(shape.heads * shape.width) + key_row));
+  const Seconds memory(bytes / (device.memory_bandwidth * model.memory_efficiency));
+
+  const Seconds longest = std::max({compute, one_tile, memory});
+  const double learned = shape.latent ? 1 : system.correction(attention_key(call.family()), call.point());
+  const Seconds busy =
+      std::max(blended({compute, one_tile, memory}, model.blend) * learned, Seconds(shape.flops() / peak)) *
+      (call.is_backward ? backward_factor : 1);
+  return {.startup = model.startup * learned,
+          .busy = busy,
+          .sms = real(device.sms),
+          .memory_bytes = std::min(bytes, busy.count() * device.memory_rate()),
+          .bound = longest == compute  ? Bound::compute
+                   : longest == memory ? Bound::memory
+                                       : Bound::latency};
+}
+
+KernelCost cost_of(const Attention& attention, const KernelContext& context) {
+  return attention_cost(context.system, {attention.shape, context.dtype_of(attention.queries),
+                                         context.dtype_of(attention.keys), !attention.gradients.empty()});
+}
+
+}  // namespace fusesim

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "fusesim/models/hardware/figure.hpp"
+#include "fusesim/models/kernel_kinds/kernel.hpp"
+
+namespace fusesim {
+
+struct AttentionShape {
+  int64_t batch = 1;
+  int64_t queries = 1;  ///< The queries and the keys of one sequence.
+  int64_t keys = 1;
+  int64_t heads = 1;
+  int64_t key_heads = 1;  ///< Each serves heads / key_heads heads in a row.
+  int64_t width = 1;
+  int64_t value_width = 1;
+  int64_t window = 0;   ///< If not 0, a causal query sees only its last so many keys.
+  bool causal = true;   ///< The last query sees all keys, and each before it one fewer.
+  bool latent = false;  ///< The values are the keys' first columns, and are not read again.
+
+  Range keys_seen_by(int64_t query) const;
+  /// The pairs of a query and a key that it sees, in one head and sequence.
+  double pairs() const;
+  double flops() const;
+  bool operator==(const AttentionShape&) const = default;
+};
+
+/// out = softmax(Q K^T / sqrt(width)) V. Rows are sequence after sequence, and columns head after head.
+struct Attention {
+  AttentionShape shape;
+  Region queries;
+  Region keys;
+  Region values;
+  Region out;
+  /// If there are any, `out` is read as the output's gradient, and these get those of the queries, keys and values.
+  std::vector<Region> gradients;
+
+  static void add_figures(FigureTable& table);
+};
+
+KernelOperands operands_of(const Attention& attention);
+const char* shape_fault(const Attention& attention);
+void run_on(Symbols& symbols, const Attention& attention);
+KernelCost cost_of(const Attention& attention, const KernelContext& context);
+
+/// What the kernel promises for each region that it writes, on `rank`.
+std::vector<Promise> results_of(const Attention& attention, int rank);
+
+/// Attention by plain loops. The queries, keys and values give the output. With the output's gradient as a fourth
+/// operand, they give their three gradients.
+std::vector<Doubles> plain_attention(const AttentionShape& shape, const std::vector<Doubles>& operands);
+
+/// Attention kernels differ by phase, and by whether the keys have 8 bits.
+inline constexpr std::array attention_names{"prefill", "decode", "prefill-8bit", "decode-8bit"};
+
+/// What the cost of attention depends on.
+struct AttentionCall {
+  AttentionShape shape;
+  DType dtype = DType::bf16;
+  DType key_dtype = DType::bf16;
+  bool is_backward = false;
+
+  /// The kernel's place in attention_names.
+  size_t family() const;
+  /// The call's place in its correction: sequences times heads, the keys that the last query sees, and the width.
+  std::array<double, 3> point() const;
+};
+
+/// The name of a family's figures and of its correction, as in "attention.decode".
+std::string attention_key(size_t family);
+std::vector<FreeFigure> attention_figures_to_fit(size_t family);
+
+KernelCost attention_cost(const System& system, const AttentionCall& call);
+
+}  // namespace fusesim
