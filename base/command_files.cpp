@@ -40,7 +40,7 @@ void note_path(const std::string& path) {
       path.starts_with("/dev/std"))
     return;
   const std::string whole = path.substr(0, path.find_last_not_of('/') + 1);
-  // What lies in a folder that was named keeps its place within that.
+  // A file inside a folder that is already noted keeps its path relative to that folder.
   for (size_t slash = 0; (slash = whole.find('/', slash + 1)) != std::string::npos;) {
     const std::string folder = whole.substr(0, slash);
     const auto named = current_files->paths_.find(last_part(folder));

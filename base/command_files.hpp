@@ -5,11 +5,11 @@
 #include <string>
 #include <string_view>
 
-// What the command on this thread reads, so that it never writes over that, nor passes on where it lies.
+// Tracks the files that this thread's command reads, so that it never overwrites them or reveals their folders.
 
 namespace fusesim {
 
-/// While one lives, the readers of its thread note their files in it.
+/// While this object lives, the file readers on its thread record their paths in it.
 class CommandFiles {
  public:
   CommandFiles();
@@ -24,23 +24,23 @@ class CommandFiles {
   friend bool is_input(const std::string& path);
   friend std::string without_folders(std::string text);
 
-  /// By device and inode, which all links to a file share.
+  /// The inputs by device and inode, which all links to a file share.
   std::set<std::pair<uint64_t, uint64_t>> inputs_;
-  /// The absolute paths, by their last part.
+  /// The absolute paths, keyed by their last component.
   std::map<std::string, std::set<std::string>> paths_;
   CommandFiles* outer_;
 };
 
-// Outside a command these do nothing.
+// These functions do nothing while no CommandFiles is alive.
 
 void note_input(const std::string& path);
-/// A path that the command names, whether or not it reads that.
+/// Records a path that the command names, whether or not it is read.
 void note_path(const std::string& path);
-/// For a file that was found in a folder, and turned out to hold nothing that the command reads.
+/// Unmarks an input, such as a file in a folder that turned out to hold nothing for the command.
 void forget_input(const std::string& path);
 bool is_input(const std::string& path);
 
-/// Cuts each absolute path that was noted down to its name, with as many folders as tell it from the others.
+/// Shortens each recorded absolute path in `text` to its file name, plus any folders needed to keep it unique.
 std::string without_folders(std::string text);
 
 }  // namespace fusesim

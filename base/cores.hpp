@@ -4,7 +4,7 @@
 
 namespace fusesim {
 
-/// The cores that this thread may use; none if that is not known.
+/// The cores that this thread may use; empty if they are unknown.
 std::vector<int> core_numbers();
 int usable_cores();
 

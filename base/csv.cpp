@@ -8,10 +8,10 @@
 namespace fusesim {
 namespace {
 
-/// More than a spreadsheet has. The last takes the rest of a longer line, which is then refused as too wide.
+/// More cells than a spreadsheet has. The last cell takes the rest of a longer line, which is then refused as too wide.
 constexpr size_t most_cells_a_line = 20'000;
 
-/// Before a quote that opens a cell. Looking further back at each quote would take quadratic time.
+/// The most blanks before a cell's opening quote. Looking further back at each quote would take quadratic time.
 constexpr size_t most_blanks = 100;
 
 /// Takes records off the front of a text.
@@ -59,7 +59,7 @@ std::vector<std::string> as_names(std::vector<std::string> cells) {
 
 constexpr int most_title_lines = 100;
 
-/// Nothing, if there is none.
+/// Returns the header's column names, or an empty list if there is no header.
 std::vector<std::string> find_header(Reader& reader, std::string_view key_column) {
   for (; !reader.rest.empty() && reader.line <= most_title_lines; reader.skip_line()) {
     if (trim(reader.rest_of_line()).starts_with('#')) continue;

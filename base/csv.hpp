@@ -8,11 +8,11 @@ namespace fusesim {
 
 struct CsvRow {
   int line = 0;
-  std::vector<std::string> cells;  ///< Trimmed, one for each column.
+  std::vector<std::string> cells;  ///< One trimmed cell for each column.
 };
 
 struct CsvTable {
-  std::vector<std::string> columns;  ///< As canonical_name gives them; empty for a column with no name.
+  std::vector<std::string> columns;  ///< The names, as canonical_name gives them; "" for an unnamed column.
   std::vector<CsvRow> rows;
   char separator = ',';
 };
@@ -22,10 +22,10 @@ struct CsvTable {
 /// Errors begin with `name` and the line.
 CsvTable parse_csv(std::string_view text, std::string_view name, std::string_view key_column);
 
-/// Whether parse_csv would find its header.
+/// Whether parse_csv would find a header in `text`.
 bool has_csv_column(std::string_view text, std::string_view key_column);
 
-/// A cell that stays text: quoted where it must be, and after a space where a spreadsheet would take it for a formula.
+/// Escapes text for a CSV cell: adds quotes where needed, and a leading space where a spreadsheet would see a formula.
 std::string csv_cell(std::string_view text);
 
 }  // namespace fusesim

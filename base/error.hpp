@@ -14,7 +14,7 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A question that is valid, but past a limit on the work.
+/// The query is valid, but exceeds a limit on the work.
 class TooLarge : public Error {
  public:
   using Error::Error;

@@ -45,7 +45,7 @@ FileStream::FileStream(const std::string& path) : path_(path), file_(gzopen(path
 
 std::string FileStream::read(size_t bytes) {
   check_interruption();
-  // zlib gives nothing of a call that meets damage, so small calls lose little.
+  // zlib returns no data from a call that meets damage, so small calls lose little.
   constexpr size_t piece = size_t{1} << 17U;
   std::string block(bytes, '\0');
   size_t filled = 0;
@@ -53,7 +53,7 @@ std::string FileStream::read(size_t bytes) {
     size = gzread(file_.get(), &block[filled], static_cast<unsigned>(std::min(piece, bytes - filled)));
   }
   block.resize(filled);
-  // Profiles, which repeat themselves most, pack to a twentieth or so.
+  // Profiles are the most repetitive input, and compress about twentyfold.
   constexpr int64_t most_growth = 200;
   constexpr int64_t harmless_bytes = int64_t{32} << 20U;
   const int64_t packed = gzoffset(file_.get());

@@ -10,14 +10,14 @@ struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's.
 
 namespace fusesim {
 
-/// A file's bytes a block at a time, unpacked if it is gzipped.
+/// Reads a file a block at a time, and decompresses it if it is gzipped.
 class FileStream {
  public:
   explicit FileStream(const std::string& path);
 
-  /// Fewer bytes only at the end of the file, or where it cannot be read further. Refuses a gzip bomb.
+  /// Returns fewer bytes only at the end of the file or after a read error. Refuses a gzip bomb.
   std::string read(size_t bytes);
-  /// Why it could not; "" if it could.
+  /// Why reading stopped early; "" if there was no error.
   std::string fault() const;
 
  private:
@@ -37,7 +37,7 @@ std::string start_of_text(const std::string& path, size_t bytes);
 /// The bytes of a file as they are. Refuses one of more than `most_bytes`.
 std::string read_file(const std::string& path, size_t most_bytes);
 
-/// The same, but a gzipped file is unpacked.
+/// Like read_file, but decompresses a gzipped file.
 std::string read_unpacked(const std::string& path, size_t most_bytes);
 
 /// A text file as UTF-8 with '\n' line ends, however it was saved: gzipped, with a BOM, as UTF-16, with CRLF.

@@ -6,10 +6,10 @@
 
 namespace fusesim {
 
-/// Any text, made safe inside an element or a quoted attribute. Pages are passed on, so paths lose their folders.
+/// Escapes text for an element or a quoted attribute. Pages get shared, so input paths lose their folders.
 std::string escape_html(std::string_view text);
 
-/// One self-contained page: no script, and nothing to fetch. All that it is given is text, but for `figures`.
+/// A self-contained page, with no script and nothing to fetch. Every method but `figures` escapes its text.
 class HtmlPage {
  public:
   explicit HtmlPage(std::string_view title);
@@ -19,7 +19,7 @@ class HtmlPage {
   void list(const std::vector<std::string>& items);
   /// The first row is the header. `alignment` has '<' or '>' for each column, or '$' for a command.
   void table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment);
-  /// Plots from to_svg, side by side.
+  /// Adds plots from to_svg, side by side.
   void figures(const std::vector<std::string>& svgs);
 
   std::string text() const;

@@ -5,16 +5,16 @@
 
 namespace fusesim {
 
-/// No Error, so that nothing takes it for the fault of one row or point and goes on.
+/// This does not derive from Error, so that no handler mistakes it for one bad row or point and carries on.
 class Interrupted : public std::exception {
  public:
   const char* what() const noexcept override { return "interrupted"; }
 };
 
-/// Through this, another thread asks this one to give up its work. A thread that works for another takes a copy.
+/// Another thread cancels this thread's work through this token. A worker thread copies its parent's token.
 inline thread_local std::stop_token interruption;
 
-/// Long work calls this often.
+/// Throws Interrupted if a stop was requested. Long work calls this often.
 inline void check_interruption() {
   if (interruption.stop_requested()) throw Interrupted();
 }

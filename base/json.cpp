@@ -10,7 +10,7 @@ namespace fusesim {
 
 namespace {
 
-/// Refuses a document before it takes memory or time: an object finds each key by a search through the others.
+/// A first pass that refuses a document too large to load. Keys have a limit too, because key lookup is linear.
 class Limits : public nlohmann::json_sax<Json> {
  public:
   bool null() override { return count(); }
@@ -24,7 +24,7 @@ class Limits : public nlohmann::json_sax<Json> {
   bool start_array(size_t /*unused*/) override { return enter(); }
   bool end_object() override { return leave(); }
   bool end_array() override { return leave(); }
-  /// The second pass reports it.
+  /// The second pass reports syntax errors.
   bool parse_error(size_t /*unused*/, const std::string& /*unused*/, const Json::exception& /*unused*/) override {
     return false;
   }
@@ -48,7 +48,7 @@ class Limits : public nlohmann::json_sax<Json> {
   }
 
   bool enter() {
-    // Nothing that reads the tree then has to guard its own recursion.
+    // With the depth bounded here, code that reads the tree need not guard its own recursion.
     if (keys_.size() > deepest) fail("nested deeper than {} levels", deepest);
     keys_.push_back(0);
     return count(2);
@@ -64,7 +64,7 @@ class Limits : public nlohmann::json_sax<Json> {
   size_t key_searches_ = 0;
 };
 
-/// Python writes Infinity and NaN bare, which JSON does not allow. In quotes they trouble only a key that is read.
+/// Quotes the bare Infinity and NaN that Python writes and JSON forbids. They then fail only if their key is read.
 std::string with_quoted_constants(std::string_view text) {
   std::string result;
   result.reserve(text.size());

@@ -14,13 +14,13 @@ using Json = nlohmann::ordered_json;
 /// and a missing key or wrong type met within `read` all become an Error.
 void read_json(std::string_view text, const std::function<void(const Json&)>& read);
 
-/// Fails if the document says that it is of another format, or of a later version. It need not say either.
+/// Fails if the document declares another format or a later version. Both fields are optional.
 void require_format(const Json& document, std::string_view format, int version);
 
-/// An object whose keys are among `known`, in any letter case, with those keys. A null counts as left out.
+/// Returns the object with its keys spelled as in `known`, and without nulls. Fails on an unknown key.
 Json with_known_keys(const Json& object, const std::vector<std::string>& known);
 
-/// A number, a text or a truth value, as it would be written after a flag.
+/// Formats a number, string or boolean as it would be written after a flag.
 std::string flag_text(const Json& value);
 
 }  // namespace fusesim

@@ -9,7 +9,7 @@
 namespace fusesim {
 
 std::optional<std::pair<int, int>> launched_as() {
-  // Open MPI's names, and those of MPICH and its kin.
+  // The environment variables of Open MPI, then those of MPICH and its derivatives.
   constexpr std::array<std::pair<const char*, const char*>, 2> names{
       {{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"}, {"PMI_RANK", "PMI_SIZE"}}};
   for (const auto& [rank_name, size_name] : names) {

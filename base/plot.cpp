@@ -21,7 +21,7 @@ constexpr int legend_top = bottom + 52;
 constexpr int legend_line = 16;
 constexpr size_t most_in_legend = 16;
 
-/// Okabe and Ito's, which colour-blind readers tell apart.
+/// The Okabe-Ito palette, which colour-blind readers can tell apart.
 constexpr std::array colours{"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c8c"};
 
 const char* colour_of(size_t number) { return colours.at(number % colours.size()); }

@@ -11,17 +11,17 @@ struct Axis {
   std::string name;
   std::function<std::string(double)> label;
   double base = 10;
-  std::vector<double> ticks;  ///< They also fix the range: points beyond it are drawn at its edge.
+  std::vector<double> ticks;  ///< Given ticks also fix the range: points beyond it are drawn at its edge.
 };
 
 struct Series {
   /// A band is the area that its points enclose.
   enum class Style : uint8_t { dots, crosses, line, dashes, band };
 
-  std::string name;  ///< For the legend, if it is not empty.
+  std::string name;  ///< The legend's entry; "" for none.
   Style style = Style::dots;
   size_t colour = 0;
-  std::vector<std::pair<double, double>> points;  ///< Positive.
+  std::vector<std::pair<double, double>> points;  ///< Both coordinates must be positive.
 };
 
 struct Plot {

@@ -6,7 +6,7 @@
 
 namespace fusesim {
 
-/// SplitMix64's output function, which makes a random number of a counter.
+/// SplitMix64's output function, which turns a counter into a random number.
 constexpr uint64_t scramble(uint64_t counter) {
   uint64_t bits = (counter + 1) * 0x9e3779b97f4a7c15;
   bits = (bits ^ (bits >> 30U)) * 0xbf58476d1ce4e5b9;
@@ -14,13 +14,13 @@ constexpr uint64_t scramble(uint64_t counter) {
   return bits ^ (bits >> 31U);
 }
 
-/// The same numbers anywhere, which the standard's distributions do not give.
+/// A generator that gives the same numbers on every platform, unlike the standard library's distributions.
 class Random {
  public:
   explicit Random(uint64_t seed) : counter_(scramble(seed)) {}
 
   uint64_t bits() { return scramble(counter_++); }
-  /// From 0 to below 1.
+  /// A uniform number in [0, 1).
   double share() { return static_cast<double>(static_cast<int64_t>(bits() >> 11U)) * 0x1p-53; }
 
   template <typename Item>

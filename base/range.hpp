@@ -11,12 +11,12 @@ constexpr double real(int64_t count) { return static_cast<double>(count); }
 
 constexpr int64_t divide_up(int64_t amount, int64_t divisor) { return (amount + divisor - 1) / divisor; }
 
-/// How often 1 must be doubled to reach `count`.
+/// The base-2 logarithm of `count`, rounded up.
 constexpr int log2_up(int count) { return static_cast<int>(std::bit_width(static_cast<unsigned>(count - 1))); }
 
 constexpr bool is_power_of_two(int count) { return std::has_single_bit(static_cast<unsigned>(count)); }
 
-/// The whole numbers from `begin` up to, but without, `end`.
+/// The half-open range of integers [begin, end).
 struct Range {
   int64_t begin = 0;
   int64_t end = 0;

@@ -73,7 +73,7 @@ std::string canonical_name(std::string_view text) {
 
 std::string letters_of(std::string_view text) {
   std::string name = canonical_name(text);
-  // A sign is no mark between words.
+  // A leading '-' is a sign, not a word separator, so it stays.
   if (!name.empty()) name.erase(std::remove(name.begin() + 1, name.end(), '-'), name.end());
   return name;
 }
@@ -83,7 +83,7 @@ std::string printable(std::string_view text) {
   result.reserve(text.size());
   for (const char letter : text) {
     const auto code = static_cast<unsigned char>(letter);
-    // U+0080 to U+009F, of which some begin escape sequences too.
+    // The C1 controls, U+0080 to U+009F, can begin escape sequences too.
     const bool is_wide = code >= 0x80 && code < 0xa0 && result.ends_with('\xc2');
     if (is_wide) result.pop_back();
     result += is_wide || code < 0x20 || code == 0x7f ? '?' : letter;

@@ -38,7 +38,7 @@ const std::vector<Unit>& units_of(Quantity quantity) {
   return units.at(static_cast<size_t>(quantity));
 }
 
-/// Letter case is free unless it tells bits from bytes.
+/// Letter case is ignored unless it tells bits from bytes.
 double unit_factor(std::string_view name, Quantity quantity) {
   std::vector<std::string> names;
   std::vector<const Unit*> in_other_case;

@@ -33,10 +33,10 @@ int64_t parse_bytes(std::string_view text, int64_t most);
 /// Text that parse_quantity reads back, to six digits.
 std::string format_quantity(double value, Quantity quantity);
 
-/// For people: "812.3 us", "21.90 ms".
+/// Formats a time for people: "812.3 us", "21.90 ms".
 std::string format_time(Seconds time);
 std::string format_nanoseconds(int64_t time);
-/// For people: "512 B", "64 MiB".
+/// Formats a size for people: "512 B", "64 MiB".
 std::string format_bytes(double bytes);
 
 }  // namespace fusesim

@@ -22,7 +22,7 @@ using OpenFile = std::unique_ptr<FILE, int (*)(FILE*)>;
 
 [[noreturn]] void fail_to_write(const std::string& path) { fail("{}: cannot be written: {}", path, last_failure()); }
 
-/// Also where the link leads to nothing yet.
+/// Follows symbolic links, even to a target that does not exist yet.
 fs::path link_target(fs::path path) {
   constexpr int most_links = 40;
   std::error_code ignored;
@@ -31,7 +31,7 @@ fs::path link_target(fs::path path) {
   return path;
 }
 
-/// Readers of folders pass over hidden files, so one that a kill leaves behind does no harm.
+/// A hidden file name beside `path`. Folder readers skip hidden files, so one left by a killed process is harmless.
 std::string hidden_beside(const std::string& path, const std::string& ending) {
   constexpr size_t longest_name = 200;
   const fs::path target = link_target(path);
@@ -45,7 +45,7 @@ bool is_open_as(int descriptor, const std::string& path) {
          opened.st_ino == named.st_ino;
 }
 
-/// Standard output keeps its own position, so that what is printed before and after stays whole.
+/// Opens a file to append. For standard output or error it reuses the stream, so that other output is not overwritten.
 OpenFile open_at_end(const std::string& path) {
   for (FILE* stream : {stdout, stderr}) {
     if (!is_open_as(fileno(stream), path)) continue;
@@ -98,7 +98,7 @@ void require_writable(const std::string& path) {
   if (is_input(path)) fail("{} is also an input; name another file", path);
   if (is_stream(path)) return;
   if (access(fs::absolute(link_target(path), ignored).parent_path().c_str(), W_OK) != 0) fail_to_write(path);
-  // A rename asks nothing of the file that it replaces, and root may write to any.
+  // A rename ignores the permissions of the file that it replaces, and root may write any file, so check the mode.
   struct stat old {};
   if (stat(path.c_str(), &old) == 0 && ((old.st_mode & 0222U) == 0 || access(path.c_str(), W_OK) != 0))
     fail("{}: cannot be written: it is write-protected", path);
@@ -127,7 +127,7 @@ void write_file(const std::string& path, std::string_view content) {
 void update_file(const std::string& path, const std::function<std::string(const std::string&)>& change) {
   require_writable(path);
   if (is_stream(path)) return write_file(path, change(""));
-  // The file itself cannot carry the lock, since it is replaced. Whoever held the lock before has removed its file.
+  // A separate file carries the lock, since the target is replaced. Each holder removes that file, hence the retry.
   const std::string name = hidden_beside(path, "lock");
   OpenFile lock = open_at_end(name);
   while (flock(fileno(lock.get()), LOCK_EX) == 0 && !is_open_as(fileno(lock.get()), name)) lock = open_at_end(name);
@@ -165,7 +165,7 @@ std::string free_partial_path(const std::string& path) {
 
 AppendedFile::AppendedFile(std::string path) : path_(std::move(path)), file_(nullptr, std::fclose) {
   require_writable(path_);
-  // Whoever held the lock a moment ago may have renamed or removed the file. Some file systems have no locks.
+  // The previous holder of the lock may have just renamed or removed the file. Some file systems have no locks.
   do {
     file_ = open_at_end(path_);
     if (!is_stream(path_) && flock(fileno(file_.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)

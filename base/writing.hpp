@@ -15,19 +15,19 @@ namespace fusesim {
 /// Fails now as writing would fail later, so that long work is not lost to a mistyped path.
 void require_writable(const std::string& path);
 
-/// A pipe, a device, or the file that standard output goes to. It is written to, and never replaced.
+/// Whether the path is a pipe, a device or the target of standard output. Those are written to, never replaced.
 bool is_stream(const std::string& path);
 
-/// Whether both lead to one file, which need not exist yet.
+/// Whether both paths lead to one file, which need not exist yet.
 bool is_same_path(const std::string& first, const std::string& second);
 
-/// Replaces `path` in one step.
+/// Replaces `path` atomically.
 void write_file(const std::string& path, std::string_view content);
 
-/// The same with the content of `draft`, which lies beside the file that `path` leads to, and is then gone.
+/// Atomically renames `draft` over the file that `path` leads to. Both must be in one folder.
 void replace_file(const std::string& path, const std::string& draft);
 
-/// Replaces a text file with what `change` makes of its text, "" if there is none. Processes that do so take turns.
+/// Replaces a text file with `change(text)`, where a missing file counts as "". A lock serialises processes.
 void update_file(const std::string& path, const std::function<std::string(const std::string&)>& change);
 
 /// A file whose name the user did not choose.
@@ -36,13 +36,13 @@ struct NewFile {
   std::function<std::string()> content;
 };
 
-/// Writes all, with their folders, or none if any is there already with other content.
+/// Writes the files and makes their folders. Writes none if any already exists with other content.
 void add_files(const std::vector<NewFile>& files);
 
-/// Where the results of unfinished work on `path` can go: PATH.partial, with a number if that is taken.
+/// A free name for the unfinished results of `path`: PATH.partial, with a number if that is taken.
 std::string free_partial_path(const std::string& path);
 
-/// A file that grows by whole pieces. Only one process at a time may have it so.
+/// A file that grows by whole records. Only one process at a time may have it open.
 class AppendedFile {
  public:
   explicit AppendedFile(std::string path);

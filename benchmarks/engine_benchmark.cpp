@@ -1,5 +1,5 @@
-// What fusesim costs on top of SimGrid. Each benchmark alternates between fusesim and a bare SimGrid program that does
-// the least which could stand for it, and reports their ratio.
+// Measures what fusesim costs on top of SimGrid. Each benchmark alternates between fusesim and a minimal SimGrid
+// program that sends the same messages, and reports their ratio.
 
 #include <benchmark/benchmark.h>
 #include <fmt/core.h>
@@ -59,7 +59,7 @@ class BareRing {
     s4u::Host* host = nullptr;
     int sent = 0;
     s4u::CommPtr message;
-    s4u::CommPtr ending;  // SimGrid still uses the one that it is reporting.
+    s4u::CommPtr ending;  // SimGrid still uses the message whose completion it is reporting.
   };
 
   void send(Rank& from) {
@@ -74,13 +74,13 @@ class BareRing {
   int size_ = 0;
 };
 
-/// SimGrid allows one.
+/// SimGrid allows one engine a process, so all benchmarks share this ring.
 BareRing& bare_ring() {
   static auto* const ring = new BareRing(most_ranks);
   return *ring;
 }
 
-/// The time of fusesim holds all that it does: building the programs, costing them, and the trip to the engine.
+/// fusesim's time includes building the programs, costing them, and the round trip to the engine.
 void unfolded_ring(benchmark::State& state, const char* system) {
   const auto ranks = static_cast<int>(state.range(0));
   fusesim::Catalog catalog;
@@ -125,7 +125,7 @@ void main_job(benchmark::State& state) {
   state.counters["times_bare"] = ours / theirs;
 }
 
-/// The whole command on a skewed DeepSeek-V3 layer, against the same on 64 ranks.
+/// Times the whole command on a skewed DeepSeek-V3 layer, relative to the same layer on 64 ranks.
 void moe_layer(benchmark::State& state) {
   constexpr int64_t usual_ranks = 64;
   const auto run = [&](int64_t ranks) {
@@ -146,7 +146,7 @@ void moe_layer(benchmark::State& state) {
   state.counters["times_the_pairs"] = std::pow(static_cast<double>(state.range(0)) / usual_ranks, 2);
 }
 
-/// A point simulates `serial` and `ring`. The bare loop carries as many messages as those have flows on all ranks.
+/// Each point simulates `serial` and `ring`. The bare loop sends one message for each of their flows on all ranks.
 void sweep_points(benchmark::State& state) {
   constexpr int points = 10'000;
   constexpr int ranks = 8;

@@ -5,7 +5,7 @@
 
 #include "fusesim/viewer/layout.hpp"
 
-// A frame's layout on 5 million slices against that on 50,000, turn by turn, at the same nanoseconds a pixel.
+// Compares the time to lay out a frame of 5 million slices with one of 50,000, alternately and at the same zoom.
 
 namespace fusesim::viewer {
 namespace {
@@ -41,7 +41,7 @@ const Scene& small_scene() {
   return scene;
 }
 
-/// One over `state.range(0)` of the large scene is in view. Where that is more than the small one has, all of it is.
+/// Shows 1 / `state.range(0)` of the large scene, and the same span of the small one, or all of it if it is shorter.
 void compare(benchmark::State& state, const Scene& large) {
   const int64_t length = large.work().size() / state.range(0);
   std::array<double, 2> seconds{};

@@ -1,4 +1,4 @@
-// What folding and pruning save, as ratios within one run.
+// Measures what folding and pruning save, as ratios within one run.
 
 #include <fmt/core.h>
 #include <sys/resource.h>
@@ -34,7 +34,7 @@ void folded_ring(benchmark::State& state, const char* system) {
 
 struct Usage {
   Seconds time{unlimited};
-  double mebibytes = 0;  ///< Of the command or its engine, whichever is larger.
+  double mebibytes = 0;  ///< The peak memory of the command or its engine, whichever is larger.
 };
 
 /// The best of a few runs of a whole command.

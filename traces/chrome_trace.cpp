@@ -14,7 +14,7 @@ std::string json_string(std::string_view text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-/// Written from integers, so that slices which touch do not come to overlap by rounding.
+/// Formats a time from integers, so that rounding cannot make adjacent slices overlap.
 std::string microseconds(int64_t nanoseconds) {
   return fmt::format("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
 }
@@ -72,7 +72,7 @@ std::string to_chrome_trace(const Timeline& timeline) {
   size_t id = 0;
   for (const Link& link : timeline.links) {
     ++id;
-    // A flow belongs to the slices that hold its two moments.
+    // A flow event binds to the slice that encloses its time, so each end goes in the middle of its slice.
     for (const auto& [end, phase] : {std::pair{link.from, R"("s")"}, {link.to, R"("f","bp":"e")"}}) {
       fmt::format_to(out, R"({}{{"ph":{},"cat":"dependency","name":"{}","id":{},"pid":{},"tid":{},"ts":{}}})",
                      separator, phase, link_kind_names.at(static_cast<size_t>(link.kind)), id,

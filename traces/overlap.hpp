@@ -6,7 +6,7 @@
 
 namespace fusesim {
 
-/// What a rank's device is doing. From `exposed` on, it communicates and computes nothing.
+/// What a rank's device is doing. In `exposed` and the later states, it communicates and does not compute.
 enum class State : uint8_t {
   compute,
   overlapped,
@@ -14,7 +14,7 @@ enum class State : uint8_t {
   exposed,              ///< The next computation is queued behind the communication.
   exposed_by_a_peer,    ///< The collective waits for another rank to arrive.
   exposed_by_the_host,  ///< The host has not yet launched the next computation.
-  exposed_at_the_end,   ///< There is none.
+  exposed_at_the_end,   ///< No computation is left.
 };
 
 struct StateName {
@@ -40,11 +40,11 @@ struct Phase {
   State state = State::compute;
 };
 
-/// In order; a rank is idle between them. `waiting` is when its collectives only wait for a peer. The causes that
-/// need more than the slices are left as `exposed`.
+/// A rank's phases in order of time; it is idle between them. `waiting` lists when its collectives only wait for a
+/// peer. Exposure whose cause the slices alone do not show is left as `exposed`.
 std::vector<Phase> phases_of(const RankTimeline& rank, std::span<const Range> waiting = {});
 
-/// The time in each state. So compute and communication are the lengths of the unions of such slices.
+/// The time in each state. Compute and communication are thus the lengths of the unions of their slices.
 struct Overlap {
   std::array<int64_t, state_names.size()> state_ns{};
 

@@ -116,7 +116,7 @@ void nest(Track& track) {
     size_t depth = last_at_depth.size();
     while (depth > 0 && (is_free(depth - 1) || slices[last_at_depth[depth - 1]].end_ns < slice.end_ns)) --depth;
     slice.parent = depth > 0 ? last_at_depth[depth - 1] : no_slice;
-    // Kernels of one stream can overlap without one holding the other.
+    // Kernels of one stream can overlap without one enclosing the other.
     while (depth < last_at_depth.size() && !is_free(depth)) ++depth;
     depth = std::min(depth, most_depths);
     slice.depth = static_cast<uint8_t>(depth);

@@ -28,11 +28,11 @@ struct Slice {
   int64_t start_ns = 0;
   int64_t end_ns = 0;
   SliceKind kind = SliceKind::compute;
-  uint32_t name = 0;          ///< In the timeline's `names`.
-  uint32_t details = 0;       ///< In its `details`.
-  int32_t parent = no_slice;  ///< The slice of its track that encloses it.
+  uint32_t name = 0;          ///< An index into the timeline's `names`.
+  uint32_t details = 0;       ///< An entry of the timeline's `details`.
+  int32_t parent = no_slice;  ///< The enclosing slice on the same track.
   uint8_t depth = 0;          ///< Slices of one depth never overlap.
-  bool is_fused = false;      ///< It both computes and communicates.
+  bool is_fused = false;      ///< Whether the kernel both computes and communicates.
 
   Range time() const { return {start_ns, end_ns}; }
   int64_t duration_ns() const { return end_ns - start_ns; }
@@ -51,11 +51,11 @@ struct Counter {
   std::vector<std::pair<int64_t, double>> samples;
 };
 
-/// What the table of kernel names says of one name. A text is empty where it says nothing.
+/// What the table of kernel names says about one name. A string is empty where the table says nothing.
 struct KernelClass {
   SliceKind kind = SliceKind::compute;
   bool is_fused = false;
-  bool host_waits = false;  ///< The host polls for what it writes.
+  bool host_waits = false;  ///< Whether the host polls for the kernel's result.
   std::string collective;
   std::string library;
   std::string algorithm;
@@ -71,7 +71,7 @@ struct RankTimeline {
   std::string name;
   std::vector<Track> tracks;
   std::vector<Counter> counters;
-  std::map<std::string, RankGroup> groups;  ///< Its process groups by their names, where a profile lists them.
+  std::map<std::string, RankGroup> groups;  ///< The rank's process groups by name, if a profile lists them.
 };
 
 /// Positions in a timeline's vectors.
@@ -83,14 +83,14 @@ struct SliceId {
   auto operator<=>(const SliceId&) const = default;
 };
 
-/// What one slice had to wait for, besides the one before it on its track.
+/// A dependency between slices, besides the order of their track.
 struct Link {
   enum class Kind : uint8_t {
     launch,    ///< `to` starts after the host's call `from`.
-    wait,      ///< It starts after `from` has ended.
-    inferred,  ///< The same, judged only by their times.
-    release,   ///< It is a wait, which `from` ends.
-    peer,      ///< It is a collective, which cannot finish before `from` has begun on another rank.
+    wait,      ///< `to` starts after `from` has ended.
+    inferred,  ///< A `wait` that was inferred from times alone.
+    release,   ///< `to` is a wait, which `from` ends.
+    peer,      ///< `to` is a collective, which cannot finish before `from` has begun on another rank.
   };
 
   SliceId from;
@@ -100,7 +100,7 @@ struct Link {
 
 inline constexpr std::array link_kind_names{"launch", "wait", "inferred", "release", "peer"};
 
-/// Each distinct name, once.
+/// A table of interned names.
 class Names {
  public:
   Names() = default;
@@ -126,9 +126,9 @@ class Details {
   uint32_t finish_entry();
   void drop_entry() { text_.resize(entry_); }
 
-  /// "" if the entry has no such key.
+  /// The value of a key; "" if the entry has no such key.
   std::string_view value(uint32_t entry, std::string_view key) const;
-  /// `otherwise` if it has none, or none that is a whole number.
+  /// The value of a key as an integer; `otherwise` if it is missing or not a number.
   int64_t number(uint32_t entry, std::string_view key, int64_t otherwise) const;
   std::vector<std::pair<std::string_view, std::string_view>> all(uint32_t entry) const;
 
@@ -143,16 +143,16 @@ struct Timeline {
   Names names;
   Details details;
   std::vector<Link> links;
-  bool is_own = false;  ///< fusesim simulated or ran it.
-  int world_size = 0;   ///< The ranks of the whole job, where a trace says.
-  std::string device;   ///< Its model, likewise. Several are joined by " and ".
+  bool is_own = false;  ///< Whether fusesim simulated or ran this timeline.
+  int world_size = 0;   ///< The ranks of the whole job, if the trace says.
+  std::string device;   ///< The device's model, if the trace says. Several are joined by " and ".
   double device_bytes = 0;
   int ranks_per_node = 0;
   bool title_may_name_a_host = false;
-  std::unordered_map<uint32_t, KernelClass> classes;  ///< Of a profile's work, by its name.
-  std::map<std::string, std::string> simulation;      ///< The machine and the query, if it was simulated.
+  std::unordered_map<uint32_t, KernelClass> classes;  ///< The class of each kernel name in a profile.
+  std::map<std::string, std::string> simulation;      ///< The machine and the query of a simulated run.
 
-  /// For what people pass on.
+  /// The title for output that gets shared, which must not name a host.
   std::string shareable_title() const { return title_may_name_a_host ? "a profile" : title; }
 
   const Track& track_of(SliceId id) const { return ranks[id.rank].tracks[id.track]; }
@@ -167,9 +167,9 @@ struct Timeline {
     }
   }
 
-  /// The details of a transfer between ranks. -1 stands for all of the group, and an empty group for all ranks.
+  /// Adds the details of a transfer. A rank of -1 stands for the whole group, and an empty group for all ranks.
   uint32_t add_transfer(int64_t bytes, int from, int to, Range group = {}, int stride = 1);
-  /// Those of sending to many ranks at once.
+  /// Adds the details of a send to many ranks at once.
   uint32_t add_exchange(int from, const std::vector<std::pair<int, int64_t>>& bytes_to);
 };
 

@@ -52,7 +52,7 @@ void Browser::go_to(Selection selection) {
   const Range time = time_of(selection);
   const double middle = camera.place_of(time.begin + time.size() / 2);
   if (time.overlap(camera.time()).size() < 0) camera.pan(middle - 0.5);
-  // It must be wide enough to be drawn on its own.
+  // Zoom in until the slice is wide enough to be drawn on its own.
   const double pixels = static_cast<double>(std::max<int64_t>(time.size(), 1)) / camera.length_ns() * viewport.width;
   if (pixels < 2 * viewport.narrowest() && viewport.width > 0)
     camera.zoom(viewport.line / pixels, camera.place_of(time.begin));

@@ -14,7 +14,7 @@ struct Selection {
 /// A stretch of the scene's time that the user measured, and its figures in each run.
 struct Measure {
   struct OfRun {
-    Overlap mean;  ///< Over the ranks.
+    Overlap mean;  ///< The mean over the ranks.
     std::vector<KernelTotal> kernels;
   };
 
@@ -22,41 +22,41 @@ struct Measure {
   std::vector<OfRun> runs;
 };
 
-/// All that a user has done to the view, and all that keys and the mouse can do. It needs no window.
+/// The state of the view, and every action that keys and the mouse can take on it. Needs no window.
 class Browser {
  public:
-  /// Fits the view to them, and drops the selection.
+  /// Shows these runs, fits the view to them, and drops the selection.
   void open(Runs runs);
 
   Scene scene;
   Camera camera;
   Viewport viewport;
 
-  /// To what is measured or selected, if it is not yet so; otherwise to the devices' work.
+  /// Fits the view to the measured range or the selection. If it already fits, or there is none, shows all device work.
   void fit();
   void scroll_by(double lines);
 
   const std::optional<Selection>& selection() const { return selection_; }
-  /// Into and out of the selection.
+  /// The links into and out of the selection.
   const std::vector<Link>& arrows() const { return arrows_; }
   void select(std::optional<Selection> selection);
-  /// Selects it, and moves the view as little as brings it in.
+  /// Selects a slice, and moves the view only if that is needed to show it.
   void go_to(Selection selection);
-  /// To what the selection waited for, or to what waited for it. With none, to the end of the critical path.
+  /// These go to the selection's cause or effect. With no selection, step_back goes to the end of the critical path.
   void step_back();
   void step_forward();
-  /// Selects a slice, and zooms into anything else.
+  /// Selects a slice or a step of the path, zooms into folded items, and measures anything else.
   void click(const PlacedRow& row, const Box& box);
 
   const std::optional<Measure>& measure() const { return measure_; }
   void measure(Range time);
   void clear_marks();
 
-  /// Any part of a name, in any letter case.
+  /// Finds the slices whose names contain `text`, ignoring case.
   void search(const std::string& text);
   bool is_searching() const { return !is_match_.empty(); }
   bool is_match(int run, const Slice& slice) const { return is_match_[run][slice.name]; }
-  /// In order of time.
+  /// The matches in order of time.
   const std::vector<Selection>& matches() const { return matches_; }
   void go_to_match(bool forward);
 

@@ -7,13 +7,13 @@
 
 namespace fusesim::viewer {
 
-/// The stretch of time that is in view, across the timeline's width. Places are shares of that width.
+/// The range of time that is in view. A place is a fraction of the timeline's width.
 class Camera {
  public:
-  /// The middle of the view stays within these.
+  /// The middle of the view stays within these bounds.
   void set_bounds(Range bounds) { bounds_ = bounds; }
 
-  /// With a margin on each side.
+  /// Shows a range with a margin on each side.
   void show(Range time) {
     constexpr double margin = 0.02;
     const auto length = static_cast<double>(time.size());
@@ -21,7 +21,7 @@ class Camera {
     start_ = static_cast<double>(time.begin) + (length - length_) / 2;
   }
 
-  /// What lies at `place` stays there.
+  /// Zooms about `place`, whose time stays put.
   void zoom(double factor, double place) {
     const double anchor = time_at(place);
     length_ = std::clamp(length_ / factor, shortest_ns, std::max(2 * static_cast<double>(bounds_.size()), shortest_ns));

@@ -2,7 +2,7 @@
 
 #include "fusesim/viewer/layout.hpp"
 
-// What tooltips and the panel of details say.
+// The text of tooltips and of the details panel.
 
 namespace fusesim::viewer {
 
@@ -11,10 +11,10 @@ struct Description {
   std::vector<std::pair<std::string, std::string>> facts;
 };
 
-/// To four digits, down to nanoseconds.
+/// Formats a duration to four digits, down to nanoseconds.
 std::string duration_text(int64_t nanoseconds);
 
-/// With `in_full`, also its whole name and all that the trace recorded of it.
+/// Describes a slice. `in_full` adds its whole name and all its recorded details.
 Description describe(const Run& run, SliceId id, bool in_full);
 Description describe(const Scene& scene, const RowKey& row, const Item& item);
 

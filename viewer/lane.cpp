@@ -36,7 +36,7 @@ void fold(std::span<const Item> items, int64_t cell_ns, std::vector<Item>& resul
       for (size_t shade = 0; shade < run.shades.size(); ++shade) run.shades[shade] += item.shades[shade];
     } else {
       result.push_back(item);
-      // Cells lie on a grid of time, so that runs do not change as the view pans.
+      // Cells lie on a fixed grid of time, so that the folding does not change as the view pans.
       cell_end = is_narrow ? (item.time.begin / cell_ns + 1) * cell_ns : closed;
     }
   }
@@ -58,7 +58,7 @@ Lane::Lane(std::vector<Item> items) {
 void Lane::collect(Range time, int64_t cell_ns, std::vector<Item>& result) const {
   const std::vector<Item>& items = (std::ranges::upper_bound(levels_, cell_ns, {}, &Level::cell_ns) - 1)->items;
   const auto first = first_reaching(items, whole_, time.begin);
-  // Folding reads these anyway.
+  // A linear search is enough, since folding reads these items anyway.
   const auto last = std::find_if(first, items.end(), [&](const Item& item) { return item.time.begin > time.end; });
   fold({first, last}, cell_ns, result);
 }

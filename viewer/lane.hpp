@@ -8,25 +8,26 @@
 
 namespace fusesim::viewer {
 
-/// What is drawn as one box: a slice, a phase or a sample, or a run of them that are too narrow to tell apart.
+/// What is drawn as one rectangle: a slice, a phase or a sample, or several that are too narrow to tell apart.
 struct Item {
   Range time;
-  uint32_t first = 0;  ///< Its number in what the lane was made from.
+  uint32_t first = 0;  ///< The index of its first slice, phase or sample.
   uint32_t count = 1;
-  /// The nanoseconds in each shade, which a run is drawn by.
+  /// The nanoseconds in each shade, from which folded items are drawn.
   std::array<float, 4> shades{};
 };
 
-/// Appends the items. Those narrower than `cell_ns` that start in one cell of that width become one.
+/// Appends the items to `result`, and merges those narrower than `cell_ns` that start in one cell of that width.
 void fold(std::span<const Item> items, int64_t cell_ns, std::vector<Item>& result);
 
-/// Items that do not overlap, kept folded for every zoom. So a frame costs by its pixels, however many items there are.
+/// One line of items that do not overlap, folded in advance for every zoom. A frame's cost thus depends on its pixels,
+/// not on the number of items.
 class Lane {
  public:
-  /// In order of time.
+  /// The items must be in order of time.
   explicit Lane(std::vector<Item> items = {});
 
-  /// Those that touch `time`, folded to cells of `cell_ns`.
+  /// Appends the items that touch `time` to `result`, folded to cells of `cell_ns`.
   void collect(Range time, int64_t cell_ns, std::vector<Item>& result) const;
 
  private:

@@ -60,7 +60,7 @@ class Placer {
   void add(const Lane& lane, int run, float top) {
     if (top + viewport_.line < 0 || top > viewport_.height) return;
     const int64_t offset = scene_.offset_ns(run);
-    // Far outside the view, a float would lose the pixels.
+    // Clamp to just outside the view, since a float loses pixel precision far from it.
     const auto x_of = [&](int64_t time) {
       return static_cast<float>(
           std::clamp(camera_.place_of(time - offset) * viewport_.width, -8.0, viewport_.width + 8.0));
@@ -73,7 +73,7 @@ class Placer {
     }
   }
 
-  /// Where the rank's exposed phases meet the communication of the track's first lane.
+  /// Adds a mark wherever the rank's exposed phases overlap communication on the track's first line.
   void add_marks(const Run& run, const RowKey& key, float top, Range slices) {
     const auto phases_from = std::ssize(frame_.boxes);
     add(run.ranks[key.rank].phases, key.run, top);

@@ -5,7 +5,7 @@
 #include "fusesim/viewer/camera.hpp"
 #include "fusesim/viewer/scene.hpp"
 
-// Where everything of a frame goes, in pixels from the top left of the timeline. Nothing here draws.
+// Lays out a frame, in pixels from the top left of the timeline. Nothing here draws.
 
 namespace fusesim::viewer {
 
@@ -13,7 +13,7 @@ struct Viewport {
   float width = 0;
   float height = 0;
   float line = 20;
-  double scroll = 0;  ///< In lines.
+  double scroll = 0;  ///< The scroll position, in lines.
 
   /// Items narrower than this are folded.
   float narrowest() const { return line * 0.15F; }
@@ -30,8 +30,8 @@ struct PlacedRow {
   Row row;
   float top = 0;
   float bottom = 0;
-  Range boxes;  ///< Positions in the frame's `boxes`.
-  Range marks;  ///< And of the exposed phases, which are marked over a track of the device.
+  Range boxes;  ///< The row's items, as indices into the frame's `rects`.
+  Range marks;  ///< The marks of exposed phases over a device's track, also in `rects`.
 };
 
 struct Tick {
@@ -40,21 +40,21 @@ struct Tick {
 };
 
 struct Frame {
-  std::vector<PlacedRow> rows;  ///< The pinned ones come last, since they lie on top.
+  std::vector<PlacedRow> rows;  ///< The pinned rows come last, since they are drawn on top.
   std::vector<Box> boxes;
   std::vector<Tick> ticks;
   float pinned_bottom = 0;
 
   std::span<const Box> boxes_in(Range range) const { return std::span(boxes).subspan(range.begin, range.size()); }
   const PlacedRow* row_at(float y) const;
-  /// The nearest within a few pixels.
+  /// The rectangle nearest to a point, if one is within a few pixels.
   const Box* box_at(float x, float y, const Viewport& viewport) const;
 };
 
-/// Fills `frame`, whose memory is used again.
+/// Fills `frame`, and reuses its memory.
 void lay_out(const Scene& scene, const Camera& camera, const Viewport& viewport, Frame& frame);
 
-/// The middle of the line on which a slice is drawn, or of the closed row that stands for it. It may be out of view.
+/// The y of the middle of a slice's line, or of the closed row that stands for it. This may be out of view.
 float height_of(const Scene& scene, const Viewport& viewport, int run, SliceId id);
 
 }  // namespace fusesim::viewer

@@ -12,8 +12,8 @@ namespace fusesim::viewer {
 
 struct RankLanes {
   Lane phases;                            ///< Shades: compute, overlapped, exposed, exposed by a late peer.
-  std::vector<std::vector<Lane>> tracks;  ///< One for each depth. Shades: all else, communication, copies.
-  std::vector<Lane> counters;             ///< Their one shade is the value over the highest.
+  std::vector<std::vector<Lane>> tracks;  ///< One strip for each depth. Shades: all else, communication, copies.
+  std::vector<Lane> counters;             ///< The only shade is the value relative to the highest.
   RankFigures figures;
 };
 

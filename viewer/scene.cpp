@@ -9,7 +9,7 @@ namespace {
 
 using Kind = RowKey::Kind;
 
-/// With more ranks, only the first begins open: their summaries are what shows a straggler.
+/// With more ranks than this, only the first starts open, since the ranks' summary rows show a straggler best.
 constexpr size_t most_open_ranks = 4;
 
 }  // namespace

@@ -11,12 +11,12 @@ struct RowKey {
   Kind kind = Kind::rank;
   int run = 0;
   int rank = 0;
-  int index = 0;  ///< Of the track or counter.
+  int index = 0;  ///< The index of the track or counter.
 
   auto operator<=>(const RowKey&) const = default;
 };
 
-/// Heights are in lines.
+/// One row of the timeline. Its top and height are in lines.
 struct Row {
   RowKey key;
   bool is_open = true;
@@ -30,13 +30,13 @@ struct Row {
 /// The rows of one run, or of two with their ranks side by side, as the user has folded and pinned them.
 class Scene {
  public:
-  /// What was folded or pinned stays so.
+  /// Replaces the runs, and keeps which rows are folded or pinned.
   void set_runs(Runs runs);
 
   const Runs& runs() const { return runs_; }
-  /// What a run's times are ahead of the scene's. Two runs begin their work together.
+  /// What to subtract from a run's times to get the scene's. Two runs are aligned by the start of their work.
   int64_t offset_ns(int run) const { return runs_.size() > 1 ? runs_[run]->trace.work.begin : 0; }
-  /// Of all slices, and of the devices' work.
+  /// `time` spans all slices, and `work` spans the devices' work.
   Range time() const { return joint(&Trace::time); }
   Range work() const { return joint(&Trace::work); }
 
@@ -50,7 +50,7 @@ class Scene {
   void toggle_ranks();
   void show_path(bool shown);
 
-  /// Opens what hides a slice, and returns its row.
+  /// Opens the rows that hide a slice, and returns the slice's row.
   Row reveal(int run, SliceId id);
 
  private:

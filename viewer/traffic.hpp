@@ -6,13 +6,13 @@
 
 namespace fusesim::viewer {
 
-/// Bytes, by sender and receiver.
+/// The bytes sent, by sender and receiver.
 using Traffic = std::map<std::pair<int, int>, int64_t>;
 
-/// A sum from all ranks comes to the rank that has the slice, and what goes to all leaves from there.
+/// Adds a slice's bytes. A reduction from all ranks arrives at the slice's rank, and a multicast leaves from it.
 void add_traffic(const Timeline& timeline, int rank, const Slice& slice, Traffic& traffic);
 
-/// Gives the ranks of a folded run the traffic of those that stand for them; past 512 ranks, it leaves none.
+/// Copies the traffic of a folded run's simulated ranks to the ranks that they stand for. Clears it past 512 ranks.
 void unfold_traffic(const Timeline& timeline, Traffic& traffic);
 
 }  // namespace fusesim::viewer

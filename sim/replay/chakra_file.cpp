@@ -46,7 +46,7 @@ void read_ids(pbf_reader& message, std::vector<uint64_t>& ids) {
   for (const uint64_t id : message.get_packed_uint64()) ids.push_back(id);
 }
 
-/// It has only texts and messages, where a node has numbers too.
+/// Checks that a record is metadata, which has only strings and messages. A node has numeric fields too.
 void require_metadata(pbf_reader message) {
   for (; message.next(); message.skip()) {
     if (message.wire_type() != WireType::length_delimited) fail("it is no metadata, with which a Chakra trace begins");

@@ -20,7 +20,7 @@ RankGroup ranks_of(const Json& list) {
   return ranks;
 }
 
-/// None if it is some other JSON. Fails if it is none at all.
+/// Returns nothing for JSON that is not a group file. Fails if the file is not JSON.
 std::optional<ChakraGroups> read_group_file(const std::string& path) {
   constexpr size_t largest = size_t{16} << 20U;
   const std::string text = read_text_file(path, largest);
@@ -93,7 +93,7 @@ ChakraGroups groups_listed_in(std::span<const ChakraNode> nodes) {
       read_json(node.inputs.substr(begin, end + 2 - begin), [&](const Json& list) {
         for (const Json& group : list) {
           RankGroup ranks = ranks_of(group.value("ranks", Json::array()));
-          // The group of all ranks lists none.
+          // The world group has an empty list of ranks.
           if (ranks.empty()) {
             ranks.resize(
                 parse_integer(flag_text(group.value("group_size", group.value("pg_size", Json(0)))), 0, most_ranks));
@@ -116,7 +116,7 @@ std::optional<int> peer_in_call(const ChakraNode& kernel, const std::map<uint64_
       const std::string third = item_of_list(node->inputs, 2);
       int peer = -1;
       std::from_chars(third.data(), third.data() + third.size(), peer);
-      // The third input of this one is its tag.
+      // The third input of recv_any_source is a tag, not a peer.
       return peer < 0 || node->name.starts_with("c10d::recv_any_source") ? std::nullopt : std::optional(peer);
     }
     if (node->control_dependencies.empty() || !by_id.contains(node->control_dependencies.front())) break;

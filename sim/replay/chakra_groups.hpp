@@ -6,21 +6,21 @@
 #include "fusesim/sim/replay/chakra_file.hpp"
 #include "fusesim/traces/timeline.hpp"
 
-// What Chakra's files say of groups and peers, in the ways of their writers.
+// Reads process groups and peers from Chakra files, in the forms that different tools write them.
 
 namespace fusesim::replay {
 
 /// The ranks of each group, by its name in ChakraNode.
 using ChakraGroups = std::map<std::string, RankGroup>;
 
-/// From ASTRA-sim's file of groups beside a rank's trace, as {"1": [0, 1]}. STAGE names it as it names the traces.
-/// One that was `named` comes first.
+/// Reads ASTRA-sim's group file, such as {"1": [0, 1]}: the file `named` if given, or else one beside the trace. STAGE
+/// gives that file the same stem as the traces.
 ChakraGroups groups_beside(const std::string& trace_path, const std::string& named);
 
-/// From the node in which PyTorch lists its process groups.
+/// Reads the groups from the node in which PyTorch lists its process groups.
 ChakraGroups groups_listed_in(std::span<const ChakraNode> nodes);
 
-/// Of a send or a receive from PyTorch: the peer's number within the group, which only the call above its kernel has.
+/// The peer of a PyTorch send or receive, as an index into its group. Only the host call above the kernel names it.
 std::optional<int> peer_in_call(const ChakraNode& kernel, const std::map<uint64_t, const ChakraNode*>& by_id);
 
 }  // namespace fusesim::replay

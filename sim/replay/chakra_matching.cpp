@@ -9,7 +9,7 @@
 namespace fusesim::replay {
 namespace {
 
-/// By their ids, as far as the dependencies allow, since the order in a file means nothing. A cycle comes last.
+/// Sorts the nodes topologically, with ties broken by id, since file order means nothing. Nodes in a cycle come last.
 std::vector<size_t> in_running_order(const std::vector<ChakraNode>& nodes,
                                      const std::vector<std::vector<size_t>>& needs) {
   std::vector<std::vector<size_t>> needed_by(nodes.size());
@@ -89,7 +89,7 @@ class MessageMatcher {
     if (place < 0 || each.group.empty()) return place;
     const std::set<int>& users = users_.at(each.group);
     const int peer = place < std::ssize(users) ? *std::next(users.begin(), place) : none;
-    // Then some of the group have no file.
+    // If the peer comes out as this rank, some ranks of the group have no file, and the peer is unknown.
     return peer == job_.rank_of[node] ? none : peer;
   }
 
@@ -104,7 +104,7 @@ class MessageMatcher {
     return none;
   }
 
-  /// One stage of a pipeline is replayed with the times that were recorded of its messages.
+  /// Whether a message may lack its other end. A lone pipeline stage is replayed with its messages' recorded times.
   bool may_stand_alone(size_t node, int64_t peer) const {
     const bool peer_has_a_file = peer >= 0 && peer <= most_ranks && job_.groups.contains(static_cast<int>(peer));
     return !peer_has_a_file && (job_.nodes[node].microseconds > 0 || job_.nodes[node].is_from_pytorch());
@@ -124,8 +124,9 @@ class MessageMatcher {
   }
 
   const ChakraJob& job_;
-  std::map<std::string, std::set<int>> users_;                                     ///< The ranks that name each group.
-  std::map<std::tuple<int64_t, std::string, int64_t>, std::deque<size_t>> sends_;  ///< By target, tag and source.
+  std::map<std::string, std::set<int>> users_;  ///< The ranks that name each group.
+  /// The unmatched sends, by target, tag and source.
+  std::map<std::tuple<int64_t, std::string, int64_t>, std::deque<size_t>> sends_;
   std::vector<ChakraMessage> messages_;
 };
 
@@ -151,7 +152,7 @@ void sort_alike(const ChakraJob& job, CallsByRank& calls) {
   }
 }
 
-/// By its name and, where they are listed, its ranks.
+/// The collective calls of each group, keyed by the group's name and, where they are listed, its ranks.
 std::map<std::pair<std::string, RankGroup>, CallsByRank> calls_by_group(const ChakraJob& job) {
   std::map<std::pair<std::string, RankGroup>, CallsByRank> groups;
   for (size_t index = 0; index < job.nodes.size(); ++index) {
@@ -209,7 +210,7 @@ std::vector<ChakraMessage> match_messages(const ChakraJob& job) { return Message
 std::vector<ChakraCollective> match_collectives(const ChakraJob& job) {
   std::vector<ChakraCollective> collectives;
   for (auto& [group, calls] : calls_by_group(job)) {
-    // A group that is not listed has the ranks that name it, or without a name all.
+    // An unlisted group consists of the ranks that name it, or of all ranks if it has no name.
     RankGroup ranks = group.second;
     for (const auto& [rank, listed] : job.groups) {
       if (ranks.empty() ? group.first.empty() : std::ranges::count(ranks, rank) > 0) calls[rank];

@@ -2,16 +2,16 @@
 
 #include "fusesim/sim/replay/chakra_groups.hpp"
 
-// Which nodes of different ranks are one message or one collective.
+// Matches the nodes of different ranks that form one message or one collective.
 
 namespace fusesim::replay {
 
-/// The nodes of all ranks, rank after rank. Each rank's are in an order that their dependencies allow.
+/// The nodes of all ranks, rank after rank. Each rank's nodes are in topological order.
 struct ChakraJob {
   std::vector<ChakraNode> nodes;
   std::vector<int> rank_of;
   std::vector<std::vector<size_t>> dependencies;
-  std::map<int, ChakraGroups> groups;  ///< Of each rank that has a file, as far as they are listed.
+  std::map<int, ChakraGroups> groups;  ///< The listed groups of each rank that has a file.
   bool lacks_dependencies = false;
 
   /// Fails if two nodes have one id.
@@ -19,7 +19,7 @@ struct ChakraJob {
   std::string describe(size_t node) const;
 };
 
-/// Either end is missing where its rank has no file, or no peer is named.
+/// A send and its receive. An end is missing if its rank has no file, or if no peer is named.
 struct ChakraMessage {
   std::optional<size_t> send;
   std::optional<size_t> receive;
@@ -27,10 +27,10 @@ struct ChakraMessage {
 
 struct ChakraCollective {
   std::vector<size_t> members;
-  RankGroup group;  ///< With the ranks that have no file.
+  RankGroup group;  ///< The whole group, including ranks that have no file.
 };
 
-/// Both fail with the node that can never finish.
+/// Both functions fail on an unmatched node, and name it.
 std::vector<ChakraMessage> match_messages(const ChakraJob& job);
 std::vector<ChakraCollective> match_collectives(const ChakraJob& job);
 

@@ -13,19 +13,19 @@ namespace fusesim::replay {
 /// An op and its flags, without a machine.
 using Shape = std::pair<std::string, Flags>;
 
-/// Simulates each shape once on each machine, which is the flags "system" and "set".
+/// Caches the simulated time of each shape on each machine. A machine is the flags "system" and "set".
 class Costs {
  public:
   Costs(Catalog& catalog, engine::Worker& worker) : catalog_(catalog), worker_(worker) {}
 
   System system_of(const Flags& machine);
-  /// Returns a name for it that no other system has.
+  /// Adds a system to the catalog, and returns the unique name that it gets there.
   std::string define(const System& system);
 
-  /// What `predict --trace` writes.
+  /// The timeline that `predict --trace` would write.
   Timeline timeline_of(const Shape& query, const Flags& machine);
 
-  /// Of `serial`; none if the machine cannot run it.
+  /// The time of the `serial` schedule; nothing if the machine cannot run the shape.
   std::optional<double> ns_of(const Shape& shape, const Flags& machine);
 
   /// The share of the serial time that the fastest schedule saves.

@@ -13,7 +13,7 @@ namespace {
 
 using Type = ChakraNode::Type;
 
-/// By CollectiveCommType. Gather, scatter and barrier have no op.
+/// The op for each value of CollectiveCommType. Gather, scatter and barrier have none.
 constexpr std::array<std::string_view, 9> collective_ops{
     "all-reduce", "reduce", "all-gather", "", "", "broadcast", "all-to-all", "reduce-scatter", "reduce-scatter"};
 
@@ -87,8 +87,8 @@ class ChakraConverter {
     if (node.is_from_pytorch() && node.type == Type::compute) {
       const auto [kernel, is_new] = workload_.recorded.classes.try_emplace(workload_.recorded.names.add(node.name));
       if (is_new) kernel->second = classify_kernel(node.name, patterns_);
-      // The converter knows only NCCL's kernels for communication. The others' need no network unless their row says
-      // so.
+      // Chakra's converter marks only NCCL's kernels as communication. Other libraries' kernels are taken to stay
+      // within a node, unless the table of kernel names says "network".
       if (kernel->second.kind == SliceKind::communication) {
         const Wire wire = kernel->second.bound == "network" ? Wire::network : Wire::link;
         return {Piece::Resource::wire, piece.ns, none, workload_.add_reach({.wire = wire})};
@@ -120,7 +120,7 @@ class ChakraConverter {
     graph().items.push_back(item);
   }
 
-  /// With the model's time where it has one, and else with the recorded one.
+  /// Adds a transfer with the cost model's time, or with the recorded time if the model has none.
   int add_transfer(const std::optional<Shape>& shape, uint64_t microseconds, const RankGroup& group) {
     const int domain = domain_of(system_, ranks_of_job(workload_.recorded));
     // A group that lies unevenly on its nodes is as slow as one with a rank on each.
@@ -136,7 +136,7 @@ class ChakraConverter {
                               workload_.add_reach({.groups = {group}, .has_one_peer = is_message})});
   }
 
-  /// How much of it is waiting for the other end is not known, so no faster wire shortens it.
+  /// Fixes a message at its recorded time. An unknown part of that is waiting, so a faster wire does not shorten it.
   void keep_as_recorded(size_t index) {
     workload_.assumptions.insert("sends and receives whose other end is in no file keep their recorded time");
     Item& item = graph().items[index];
@@ -208,7 +208,7 @@ class ChakraConverter {
     fail_stuck(fmt::format("these nodes wait for each other in a cycle: {}", fusesim::join(names)));
   }
 
-  /// Each lane runs one node at a time, in the order in which they would begin if it could run them all at once.
+  /// Serialises the nodes of each track, in the order in which they would start if they could all run at once.
   void take_turns(const Timing& timing) {
     std::vector<size_t> place(timing.order.size());
     for (size_t index = 0; index < place.size(); ++index) place[timing.order[index]] = index;
@@ -231,13 +231,13 @@ class ChakraConverter {
 
   const NamePatterns& patterns_;
   const ChakraJob& job_;
-  const std::vector<ChakraNode>& nodes_;  ///< In step with the items.
+  const std::vector<ChakraNode>& nodes_;  ///< Node i becomes the graph's item i.
   Costs& costs_;
   Flags machine_;
   System system_;
   Workload workload_;
   KernelBounds bounds_;
-  std::map<std::string, std::ptrdiff_t> tracks_;  ///< Of the last rank.
+  std::map<std::string, std::ptrdiff_t> tracks_;  ///< The current rank's track numbers, by name.
   std::map<size_t, int> meetings_;
 };
 

@@ -4,17 +4,17 @@
 #include "fusesim/sim/replay/workload.hpp"
 #include "fusesim/traces/analysis/host_ops.hpp"
 
-// Each slice keeps its recorded distance from what it waited for last, and only a usual one from all else.
+// Each slice keeps its recorded delay after its last dependency. Its delay after any other is capped at a usual gap.
 
 namespace fusesim::replay {
 namespace {
 
 constexpr int64_t usual_stream_gap_ns = 1'000;
 constexpr int64_t usual_launch_ns = 5'000;
-/// A slice that starts later than this after all that it is known to wait for has a cause that was not recorded.
+/// A slice that starts more than this after all its known dependencies has a cause that was not recorded.
 constexpr int64_t longest_explained_ns = 100'000;
 
-/// A moment that a slice cannot start before, and when that was known to allow it.
+/// A dependency of a slice: the moment that it must follow, and the recorded time at which that was satisfied.
 struct Bound {
   int moment = Graph::origin;
   int64_t ready_ns = 0;
@@ -78,7 +78,7 @@ class TraceConverter {
     }
   }
 
-  /// The last item to end before a time. In fusesim's own traces, that of any rank.
+  /// The rank's last item to end before `time`. In fusesim's own traces it may be on any rank.
   const Item* last_before(int rank, int64_t time) const {
     const auto& ends = ends_[timeline_.is_own ? 0 : rank];
     const auto after = ends.lower_bound(time);
@@ -95,7 +95,7 @@ class TraceConverter {
     }
   }
 
-  /// Returns until when the host was busy after its last call.
+  /// Makes a launch wait for the awaited work. Returns the time until which the host was busy after its last call.
   int64_t await_before_launch(const HostWait& wait, int last_call, int launch) {
     const Item* awaited = item_of(wait.awaited);
     if (awaited == nullptr || time_of(awaited->end) <= time_of(last_call)) return time_of(launch);
@@ -103,9 +103,9 @@ class TraceConverter {
     return std::min(time_of(launch), time_of(last_call) + wait.busy_ns);
   }
 
-  /// When each was made, and whether it launches or synchronises.
+  /// The host's calls, as (time, whether it launches rather than synchronises, slice).
   std::set<std::tuple<int64_t, bool, SliceId>> host_calls(int rank) {
-    // Of two at one time, the synchronisation comes first.
+    // At equal times, a synchronisation sorts before a launch.
     std::set<std::tuple<int64_t, bool, SliceId>> calls;
     timeline_.for_each_slice(rank, [&](SliceId id, const Slice& slice) {
       for (const Link& each : links_to(timeline_, id)) {
@@ -173,7 +173,7 @@ class TraceConverter {
     }
   }
 
-  /// Of the kernels that one call launches on a stream, as a graph's does, only the first waits for it.
+  /// The dependency on the launch call. If a call launches several kernels on a stream, only the first depends on it.
   std::optional<Bound> launch_of(SliceId id) {
     for (const Link& each : links_to(timeline_, id)) {
       if (each.kind != Link::Kind::launch || !launched_on_.emplace(each.from, id.track).second) continue;
@@ -199,7 +199,7 @@ class TraceConverter {
     }
     const std::optional<Bound> launch = launch_of(item.slice);
     if (launch) bounds.push_back(*launch);
-    // A collective takes what was computed just before it, and what comes just after it is launched to take its result.
+    // Assume that a collective depends on the kernel just before it, and the kernel just after it on the collective.
     const Item* before = index > 0 && !timeline_.is_own ? &graph_.items[index - 1] : nullptr;
     if (before != nullptr && before->slice.rank == item.slice.rank && time_of(before->end) <= time_of(item.start) &&
         graph_.communicates(*before) != graph_.communicates(item))
@@ -224,7 +224,7 @@ class TraceConverter {
     }
   }
 
-  /// What ended last during a wait: on another rank if it waits for a peer, and else on its own.
+  /// The last item to end during a wait: on another rank if it waits for a peer, and otherwise on its own rank.
   const Item* likely_cause(const Item& wait, bool awaits_peer) const {
     const auto& ends = ends_.front();
     for (auto each = ends.lower_bound(time_of(wait.end)); each != ends.begin();) {
@@ -235,7 +235,7 @@ class TraceConverter {
     return nullptr;
   }
 
-  /// A measured trace does not say what ended a wait. What is left of one for a peer is data on its way.
+  /// Links a wait to what ended it, which a measured trace does not record. The rest of a wait for a peer is transfer.
   void release(const Item& item) {
     const auto links = links_to(timeline_, item.slice);
     const auto known = std::ranges::find(links, Link::Kind::release, &Link::kind);
@@ -282,7 +282,7 @@ Workload workload_of(Trace trace) {
   describe_pieces(trace, workload);
   workload.measured = std::chrono::nanoseconds(trace.work.size());
   workload.recorded = std::move(trace.timeline);
-  // Whoever analyses it again finds these anew.
+  // Drop the inferred links: analysing the timeline again finds them anew.
   std::erase_if(workload.recorded.links, [&](const Link& link) {
     return link.kind > Link::Kind::wait && (!workload.recorded.is_own || link.kind != Link::Kind::release);
   });

@@ -8,7 +8,7 @@
 namespace fusesim::replay {
 namespace {
 
-/// Walks back from a moment that still waits, along others that do, until it comes round.
+/// Finds a cycle by walking back from a blocked moment through other blocked moments.
 std::vector<int> cycle_behind(int moment, const Graph& graph, const std::vector<int>& awaited) {
   std::vector<int> cause(awaited.size(), none);
   for (const Edge& edge : graph.edges) {

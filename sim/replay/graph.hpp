@@ -5,7 +5,7 @@
 
 #include "fusesim/traces/timeline.hpp"
 
-// A recorded run as moments, each of which comes as soon as all that it depends on allows.
+// A recorded run as a dependency graph. Its nodes are moments, and each comes as early as its edges allow.
 
 namespace fusesim::replay {
 
@@ -17,15 +17,15 @@ struct Piece {
 
   Resource resource = Resource::memory;
   double ns = 0;
-  int shape = none;             ///< Among the workload's, if a cost model knows it.
-  int reach = none;             ///< Likewise, of a wire.
-  bool keeps_its_time = false;  ///< No figure of a system bounds it, as with a barrier or a copy from the host.
-  bool is_guessed = false;      ///< It may be bound by FLOPs or by memory.
+  int shape = none;             ///< An index into the workload's shapes, if a cost model covers this work.
+  int reach = none;             ///< An index into the workload's reaches, for communication.
+  bool keeps_its_time = false;  ///< No rate of the system bounds this work, as with a barrier or a host copy.
+  bool is_guessed = false;      ///< Whether `resource` is only a guess between FLOPs and memory.
 };
 
-/// `to` comes no sooner than the lag and the piece's time after `from`.
+/// A dependency: `to` comes at least the lag plus the piece's time after `from`.
 struct Edge {
-  /// `arrival` leads from a rank to its collective, and `waiting` is a collective's for ranks that were not traced.
+  /// `arrival` leads from a rank to its collective. `waiting` is a collective's wait for ranks that were not traced.
   enum class Cause : uint8_t { order, host, arrival, waiting };
 
   int from = 0;
@@ -35,7 +35,7 @@ struct Edge {
   int piece = none;
 };
 
-/// A slice of a device. One without a piece only waits.
+/// A device slice with its two moments. An item without a piece only waits.
 struct Item {
   SliceId slice;
   int start = 0;
@@ -46,10 +46,10 @@ struct Item {
 struct Graph {
   static constexpr int origin = 0;
 
-  std::vector<double> recorded_ns{0};  ///< Of each moment. They only decide where a cycle is cut.
+  std::vector<double> recorded_ns{0};  ///< The recorded time of each moment. time_moments uses it only to cut cycles.
   std::vector<Edge> edges;
   std::vector<Piece> pieces;
-  std::vector<Item> items;  ///< Rank after rank, in order of their start.
+  std::vector<Item> items;  ///< The items of each rank in turn, in order of their start.
 
   int add_moment(int64_t ns);
   int add_piece(const Piece& piece);
@@ -61,11 +61,11 @@ struct Graph {
 
 struct Timing {
   std::vector<double> ns;
-  std::vector<int> order;  ///< In which the moments became known.
-  std::vector<int> cycle;  ///< The first that had to be cut.
+  std::vector<int> order;  ///< The moments in topological order.
+  std::vector<int> cycle;  ///< The moments of the first cycle that had to be cut, if any.
 };
 
-/// The longest path to every moment.
+/// Times every moment by the longest path to it.
 Timing time_moments(const Graph& graph);
 
 }  // namespace fusesim::replay

@@ -45,18 +45,18 @@ class HostWatcher {
     for (const SliceId id : work) last_on_stream_[id.track] = id;
     queued_.push(timeline_[work.back()].end_ns);
     const auto known = timeline_.classes.find(timeline_[work.front()].name);
-    // No host polls within a graph.
+    // The host cannot poll between the kernels of one graph launch.
     const bool is_polled = work.size() == 1 && known != timeline_.classes.end() && known->second.host_waits;
     polled_ = is_polled ? std::optional(work.front()) : std::nullopt;
   }
 
-  /// The result may be written before the kernel ends.
+  /// Detects polling for a kernel that is known to be polled. Its result may be written before it ends.
   std::optional<HostWait> for_known_kernel(const Slice& before, int64_t launch_ns) const {
     if (!polled_ || launch_ns < timeline_[*polled_].start_ns) return std::nullopt;
     return HostWait{*polled_, before.duration_ns()};
   }
 
-  /// A driver queues about a thousand launches, and a further one returns only once a kernel has ended.
+  /// Detects a full launch queue. A driver queues about a thousand launches, then blocks until a kernel ends.
   std::optional<HostWait> for_room_in_the_queue(const Slice& before, int64_t launch_ns) {
     constexpr size_t long_queue = 512;
     constexpr int64_t longest_free_launch_ns = 15'000;
@@ -69,7 +69,7 @@ class HostWatcher {
     return HostWait{work, launch_ns - end};
   }
 
-  /// The host was silent for long, and went on just as a stream ran dry.
+  /// Detects a long silence of the host that ends just as a stream runs out of work.
   std::optional<HostWait> for_any_kernel(const Slice& before, int64_t launch_ns) const {
     constexpr int64_t longest_wake_ns = 100'000;
     constexpr int64_t shortest_silence_ns = 200'000;
@@ -87,7 +87,7 @@ class HostWatcher {
     return 2 * busy < silence.size() ? std::optional(HostWait{*last, before.duration_ns() + busy}) : std::nullopt;
   }
 
-  /// The time of the host's innermost slices that begin in this range, but for those that only ask or wait.
+  /// The total time of the host's innermost slices that begin in this range, except queries, polls and waits.
   int64_t busy_within(Range range) const {
     int64_t busy = 0;
     for (const Track& track : timeline_.ranks[rank_].tracks) {

@@ -38,7 +38,7 @@ void KernelBounds::describe(std::string_view name, const KernelClass& kernel, Pi
     piece.resource = kernel.bound == "flops" ? flops : memory;
     return;
   }
-  // A library takes a narrow tile for few tokens, and those wait for the weights. So do the GEMMs of a decoding step.
+  // Libraries pick a narrow tile for few tokens, and such GEMMs are memory-bound, as are those of a decoding step.
   constexpr int widest_tile_of_few_tokens = 48;
   const int side = name.find("sgemm") == std::string_view::npos ? narrow_side_in(name) : 0;
   constexpr int least_tile_of_many_tokens = 128;

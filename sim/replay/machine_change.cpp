@@ -10,7 +10,7 @@
 namespace fusesim::replay {
 namespace {
 
-/// Of two figures, either of which may be 0 or unlimited.
+/// The ratio of two figures, or 1 if a zero or unlimited figure leaves it infinite or undefined.
 double ratio(double first, double second) { return std::isfinite(first / second) ? first / second : 1; }
 
 bool is_factor_on_a_rate(const std::string& setting) {

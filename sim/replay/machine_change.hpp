@@ -10,25 +10,25 @@ class UnknownWire : public Error {
   using Error::Error;
 };
 
-/// How kernels whose bound is only guessed are taken.
+/// How to scale the kernels whose bound (FLOPs or memory) is only guessed.
 enum class Guess : uint8_t { likeliest, fastest, slowest };
 
-/// From the machine that a workload ran on to that of a what-if.
+/// Moves a workload from the machine that it ran on to the machine of a what-if.
 class MachineChange {
  public:
-  /// Fails if the what-if needs the first machine, and that is not known.
+  /// Fails if the what-if depends on the original machine, and that is unknown.
   MachineChange(const Workload& workload, const Flags& what_if, Costs& costs);
 
   bool changes() const { return from_.flags != to_.flags; }
   const Flags& target() const { return to_.flags; }
 
-  /// Scales the graph's pieces and its host. Returns the share of the devices' time that went through the cost models.
+  /// Scales the graph's pieces and host delays. Returns the share of device time that went through the cost models.
   double apply(Graph& graph, Guess guess);
 
-  /// The share of their time that fusing these two saves on the second machine.
+  /// The share of the pair's time that fusing it saves on the target machine.
   double saving_of(const Neighbours& pair);
 
-  /// Whether some collective's wire on the first machine is not known.
+  /// Whether some collective's wire on the original machine is unknown.
   bool lacks_a_wire() const;
 
  private:
@@ -42,7 +42,7 @@ class MachineChange {
   Wire wire_of(const Reach& reach, const Machine& machine) const;
   std::optional<Shape> placed(int shape, int reach, const Machine& machine) const;
   std::optional<double> modelled_factor(const std::optional<Shape>& before, const std::optional<Shape>& after);
-  /// The least and the most; they differ where the wire is not known.
+  /// The least and the greatest factor on a transfer's time. They differ where the wire is unknown.
   std::pair<double, double> wire_factors(const Reach& reach) const;
 
   const Workload& workload_;

@@ -8,7 +8,7 @@
 #include "fusesim/traces/analysis/host_ops.hpp"
 #include "fusesim/traces/read/kernel_names.hpp"
 
-// What a trace's kernels and collectives are, in the terms of the cost models.
+// Describes a trace's kernels and collectives in the terms of the cost models.
 
 namespace fusesim::replay {
 namespace {
@@ -81,7 +81,7 @@ class Describer {
     return entry->second;
   }
 
-  /// Of the rank whose first item this is.
+  /// Whether a rank's first attention kernel decodes. `first` is the rank's first item.
   bool begins_by_decoding(const Item& first) {
     for (const Item& item : std::span(graph_.items).subspan(&first - graph_.items.data())) {
       if (item.slice.rank != first.slice.rank) break;
@@ -91,7 +91,7 @@ class Describer {
     return false;
   }
 
-  /// ROCm and mapped memory call a copy to a peer one within the device, so its devices and its call are asked too.
+  /// ROCm and mapped memory report a copy to a peer as a local one, so its devices and its host call are checked too.
   void describe_copy(const Item& item) {
     const uint32_t details = timeline_[item.slice].details;
     const std::vector<SliceId> calls = ops_behind(timeline_, item.slice);
@@ -104,8 +104,8 @@ class Describer {
     }
   }
 
-  /// Of a profile, only those of 16 bits: whether fp32 ran on tensor cores depends on a setting that traces do not
-  /// hold.
+  /// The GEMM that a kernel runs. In a profile only 16-bit GEMMs count, because a trace does not say whether fp32 ran
+  /// on tensor cores.
   std::optional<TracedGemm> gemm_of(SliceId kernel) const {
     const uint32_t details = timeline_[kernel].details;
     const auto size = [&](const char* key) { return timeline_.details.number(details, key, 0); };
@@ -131,7 +131,7 @@ class Describer {
     if (piece.reach != none) return;
     const std::vector<RankGroup>& groups = groups_.groups_of(call);
     const Wire wire = wire_of(class_of(item.slice));
-    // A kernel's own wire says more than a group that its trace does not name.
+    // The wire that a kernel's name implies outranks a group that was only inferred.
     const bool trusts_groups = wire == Wire::unknown || call.record != 0;
     const auto [reach, is_new] = reaches_.try_emplace({&groups, wire});
     if (is_new)
@@ -143,7 +143,7 @@ class Describer {
       piece.shape = workload_.add_shape(collective_shape(call.op, call.ranks, call.bytes, call.algorithm));
   }
 
-  /// Of one of fusesim's own: to a peer, to several, or through the switch.
+  /// The reach of a transfer in one of fusesim's own traces: to a peer, to several, or through the switch.
   Reach reach_of_transfer(SliceId id) const {
     const uint32_t details = timeline_[id].details;
     const auto rank_in = [&](const char* key) {
@@ -162,7 +162,7 @@ class Describer {
     return {.groups = {{from, to}}, .has_one_peer = true};
   }
 
-  /// In fusesim's own traces a collective of the library is a start-up with its name, and the transfers after that.
+  /// In fusesim's own traces, a library collective is a start-up slice with the op's name, followed by its transfers.
   void describe_transfer(const Item& item) {
     const auto detail = [&](const Slice& slice, const char* key) {
       return timeline_.details.number(slice.details, key, 0);
@@ -175,7 +175,7 @@ class Describer {
     if (is_modelled(op) && ranks > 1 && detail(timeline_[item.slice], "bytes") == 0) {
       piece.keeps_its_time = true;
       const std::vector<Slice>& slices = timeline_.track_of(item.slice).slices;
-      // What a rank sends for each byte of the tensor, to its peers or through the switch.
+      // The bytes that a rank sends to its peers for each byte of the tensor.
       const double to_peers = (op == "all-reduce" ? 2.0 : 1.0) * (ranks - 1) / ranks;
       double bytes = 0;
       for (end = item.slice.slice + 1; end < std::ssize(slices); ++end) {
@@ -206,7 +206,7 @@ class Describer {
     return std::nullopt;
   }
 
-  /// None if the collective is not of the product's operand or result.
+  /// The fused op's shape; nothing if the collective's size matches neither the GEMM's input nor its output.
   static std::optional<Shape> fused_gemm(const TracedCollective& call, const TracedGemm& gemm) {
     const bool gathers = call.op == "all-gather";
     if (static_cast<double>(call.bytes) !=
@@ -250,7 +250,8 @@ class Describer {
   std::unordered_map<uint32_t, KernelClass> classes_;
   KernelBounds bounds_;
   std::map<std::pair<const std::vector<RankGroup>*, Wire>, int> reaches_;
-  std::map<std::pair<int, int>, std::pair<int, int>> running_;  ///< By track: a collective's shape, and where it ends.
+  /// For each track, the shape of the running collective and the index at which its slices end.
+  std::map<std::pair<int, int>, std::pair<int, int>> running_;
 };
 
 }  // namespace

@@ -12,7 +12,7 @@ std::map<int, int> ranks_by_node(const RankGroup& group, int domain) {
   return counts;
 }
 
-/// 0 unless all its ranks lie equally far apart.
+/// The distance between neighbouring ranks of a group; 0 if they are not evenly spaced.
 int stride_of(RankGroup group) {
   std::ranges::sort(group);
   const int stride = group.size() > 1 ? group[1] - group[0] : 1;
@@ -41,11 +41,11 @@ int domain_of(const System& system, int all_ranks) {
 std::optional<Shape> placed_on(Shape shape, const RankGroup& group, int domain) {
   const std::map<int, int> counts = ranks_by_node(group, domain);
   const int on_first = counts.begin()->second;
-  // A query fills its nodes alike, and leaves the rest to the last.
+  // A query can only describe nodes with equal numbers of ranks, and fewer on the last.
   for (const auto& [node, count] : counts) {
     if (count > on_first || (count < on_first && node != counts.rbegin()->first)) return std::nullopt;
   }
-  // One message does not share its wire with those of other groups.
+  // A single message gets no stride, since it does not share its wire with other groups.
   const int stride = shape.first == "send-recv" ? 0 : stride_of(group);
   const auto size = static_cast<int>(group.size());
   Flags& flags = shape.second;

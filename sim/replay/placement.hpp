@@ -5,29 +5,29 @@
 #include "fusesim/sim/replay/costs.hpp"
 #include "fusesim/traces/timeline.hpp"
 
-// Where the ranks of a traced collective lie, and so which wire it uses.
+// Finds where the ranks of a traced collective lie, and so which wire it uses.
 
 namespace fusesim::replay {
 
 enum class Wire : uint8_t { unknown, link, network };
 
-/// All that a trace tells of where some bytes go.
+/// What a trace says about where a transfer's bytes go.
 struct Reach {
-  std::vector<RankGroup> groups;  ///< Those that it may be; one if that is known.
-  int ranks = 0;                  ///< Of its group; 0 if that is not known.
-  Wire wire = Wire::unknown;      ///< Where its kernel works on only one.
-  bool has_one_peer = false;      ///< On a mesh it then has only that peer's link.
+  std::vector<RankGroup> groups;  ///< The candidate groups; exactly one if the group is known.
+  int ranks = 0;                  ///< The group's size; 0 if it is unknown.
+  Wire wire = Wire::unknown;      ///< The wire that the kernel uses, if it supports only one.
+  bool has_one_peer = false;      ///< On a mesh, a transfer to one peer gets only that peer's link.
 
-  /// On a machine with so many ranks a scale-up domain, in a job of `all_ranks`.
+  /// The wire that is used with `domain` ranks in each scale-up domain, in a job of `all_ranks`.
   Wire wire_on(int domain, int all_ranks) const;
 
   auto operator<=>(const Reach&) const = default;
 };
 
-/// Where a domain spans nodes, a job takes as few domains as it can, and fills them alike.
+/// The job's ranks in each scale-up domain. Where domains span nodes, a job fills as few as it can, evenly.
 int domain_of(const System& system, int all_ranks);
 
-/// With the flags that put as many of its ranks on a node as the group has. None if its nodes hold unlike numbers.
+/// Adds the flags that place the shape's ranks on nodes as `group` lies. Returns nothing if the group lies unevenly.
 std::optional<Shape> placed_on(Shape shape, const RankGroup& group, int domain);
 
 }  // namespace fusesim::replay

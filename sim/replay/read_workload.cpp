@@ -30,7 +30,7 @@ std::vector<std::string> chakra_files(const std::vector<std::string>& paths) {
   return files;
 }
 
-/// A job on nodes of four devices has another machine than its device's system, whose nodes hold eight.
+/// Overrides the system's node size with the job's, as for nodes of four devices where the built-in system has eight.
 void set_nodes(Workload& workload, int ranks_per_node, Costs& costs) {
   const System system = costs.system_of({{"system", workload.system.empty() ? usual_system : workload.system}});
   const bool matters = ranks_of_job(workload.recorded) > std::min(ranks_per_node, system.link.ranks);

@@ -46,7 +46,7 @@ class WhatIf {
     }
   }
 
-  /// Every collective then takes its transfer time from its own rank's arrival.
+  /// Removes waiting for stragglers: on each rank, a collective ends its transfer time after that rank arrives.
   void part_ranks() {
     std::vector<int> start_of(graph().recorded_ns.size(), none);
     for (const Item& item : graph().items) {
@@ -68,7 +68,7 @@ class WhatIf {
     }
   }
 
-  /// It takes no time where it was, and runs back to back from its rank's first work on.
+  /// Ideal overlap: communication delays nothing, and runs back to back from the start of its rank's work.
   void set_communication_free() {
     graph().scale(Edge::Cause::waiting, 0);
     for (Edge& edge : graph().edges) {

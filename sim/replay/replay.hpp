@@ -3,14 +3,14 @@
 #include "fusesim/sim/replay/workload.hpp"
 #include "fusesim/traces/read/kernel_names.hpp"
 
-// A what-if is flags: "system", "from", "ranks-per-node", "wire", "set", "overlap", "launch", "no-stragglers" and
-// "fuse".
+// A what-if is given by the flags "system", "from", "ranks-per-node", "wire", "set", "overlap", "launch",
+// "no-stragglers" and "fuse".
 
 namespace fusesim::replay {
 
 inline constexpr const char* title_of_a_replayed_job = "replay of a recorded job";
 
-/// Reads profiles, fusesim's own traces or Chakra's, and finds the system that they are of.
+/// Reads profiles, fusesim's own traces or Chakra traces, and finds the system that they ran on.
 Workload read_workload(const std::vector<std::string>& paths, const NamePatterns& patterns, const Flags& what_if,
                        Costs& costs);
 
@@ -18,9 +18,9 @@ struct Replayed {
   Graph graph;
   Timing timing;
   Seconds span{};
-  double modelled_share = 0;  ///< Of the devices' time, what went through the cost models. The rest was scaled.
-  int fused = 0;              ///< Neighbours.
-  std::shared_ptr<const Timeline> simulated;  ///< Where the run was simulated again, the graph is of this.
+  double modelled_share = 0;  ///< The share of device time that went through the cost models. The rest was scaled.
+  int fused = 0;              ///< The number of collectives that were fused with a neighbour.
+  std::shared_ptr<const Timeline> simulated;  ///< The graph's timeline, if the run was simulated again.
 };
 
 Replayed replay(const Workload& workload, const Flags& what_if, Costs& costs);
@@ -32,7 +32,7 @@ std::pair<Seconds, Seconds> span_range(const Workload& workload, const Flags& wh
 /// The devices' work at its new times.
 Timeline replayed_timeline(const Workload& workload, const Replayed& replayed);
 
-/// Of the collectives' transfer time, the share that has a neighbour to fuse with, and that has its shapes too.
+/// The shares of transfer time that have a neighbour to fuse with, and that also have known shapes.
 std::pair<double, double> fusable_shares(const Workload& workload);
 
 struct Gain {
@@ -40,7 +40,7 @@ struct Gain {
   Seconds span{};
 };
 
-/// Each usual what-if on top of this one, the best first. Those that need a wire which is not known are left out.
+/// Tries each usual what-if on top of this one, and returns the best first. Skips any that needs an unknown wire.
 std::vector<Gain> gains(const Workload& workload, const Flags& what_if, Costs& costs);
 
 }  // namespace fusesim::replay

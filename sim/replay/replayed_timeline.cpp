@@ -3,7 +3,7 @@
 
 #include "fusesim/sim/replay/replay.hpp"
 
-// People pass a replay on, so it takes nothing from the profile that may name a host or a folder.
+// Replays get shared, so they copy nothing from the profile that may name a host or a folder.
 
 namespace fusesim::replay {
 namespace {

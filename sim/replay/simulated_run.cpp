@@ -18,7 +18,7 @@ std::string system_in_title(const std::string& title) {
   return is_known ? words[3] : "";
 }
 
-/// Another release's models, or a file that has changed or is not here, give another run.
+/// Whether the query still reproduces the trace. Another release, or a changed or missing file, may give another run.
 bool simulates_alike(const Workload& workload, Costs& costs) {
   try {
     const Workload again = simulate_again(workload, MachineChange(workload, {}, costs).target(), costs);

@@ -2,14 +2,14 @@
 
 #include "fusesim/sim/replay/workload.hpp"
 
-// A trace that fusesim simulated names its machine, and mostly its query, so it can be simulated again on another.
+// A simulated trace records its machine and usually its query, so it can be simulated again on another machine.
 
 namespace fusesim::replay {
 
-/// Gives the workload its placement, and `with_machine` also its system and, if that still gives this trace, its query.
+/// Restores the workload's placement. `with_machine` adds its system, and its query if that still gives this trace.
 void restore_simulation(Workload& workload, bool with_machine, Costs& costs);
 
-/// The workload's query on this machine.
+/// Simulates the workload's query on this machine.
 Workload simulate_again(const Workload& workload, const Flags& machine, Costs& costs);
 
 }  // namespace fusesim::replay

@@ -12,9 +12,9 @@ namespace fusesim::replay {
 
 /// A collective and the kernel beside it, which one schedule could fuse.
 struct Neighbours {
-  int collective = 0;  ///< Pieces.
+  int collective = 0;  ///< This and `kernel` are indices into the graph's pieces.
   int kernel = 0;
-  int shape = none;  ///< Of the fused op, if the trace has the sizes.
+  int shape = none;  ///< The fused op's shape, if the trace has the sizes.
 };
 
 struct Workload {
@@ -23,12 +23,12 @@ struct Workload {
   std::vector<Shape> shapes;
   std::vector<Reach> reaches;
   std::vector<Neighbours> neighbours;
-  std::string system;                        ///< That it ran on; "" if that is not known.
-  std::string settings;                      ///< The KEY=VALUE words in which its machine differs from that.
-  std::shared_ptr<const System> own_system;  ///< If the trace holds its system, as no name finds it.
-  int domain = 0;                            ///< The ranks a node of a simulated run.
-  std::optional<Shape> query;                ///< That simulates it again.
-  std::optional<Seconds> measured;           ///< Its span. A Chakra trace has none.
+  std::string system;                        ///< The system that the job ran on; "" if it is unknown.
+  std::string settings;                      ///< The KEY=VALUE settings by which its machine differs from `system`.
+  std::shared_ptr<const System> own_system;  ///< The system embedded in the trace, if no name finds it.
+  int domain = 0;                            ///< The ranks on each node of a simulated run.
+  std::optional<Shape> query;                ///< The query that reproduces a simulated run.
+  std::optional<Seconds> measured;           ///< The recorded span. A Chakra trace has none.
   std::set<std::string> assumptions;
 
   int add_shape(const Shape& shape);
@@ -43,16 +43,16 @@ struct Workload {
   throw CheckFailed("the trace can never finish: " + cause);
 }
 
-/// Of a profile, or of one of fusesim's own traces.
+/// Builds the workload of a profile, or of one of fusesim's own traces.
 Workload workload_of(Trace trace);
 
 /// Gives kernels and collectives their resources and shapes, and finds the neighbours.
 void describe_pieces(const Trace& trace, Workload& workload);
 
-/// Whether it lists the ranks of a Chakra trace's groups.
+/// Whether the file lists the ranks of a Chakra trace's groups.
 bool is_chakra_group_file(const std::string& path);
 
-/// Of Chakra's files, one a rank, whose costs are those of `system`.
+/// Builds a workload from Chakra files, one for each rank, with the costs of `system`.
 Workload chakra_workload(const std::vector<std::string>& paths, const std::string& system, Costs& costs,
                          const NamePatterns& patterns = {}, const std::string& group_file = "");
 

@@ -31,7 +31,7 @@ class Npu {
 
   Npu& computing(int start, int end) { return slice(summary, 0, "Computing", start, end, ""); }
 
-  /// Of a million elements of two bytes.
+  /// Adds a collective of a million two-byte elements.
   Npu& call(const std::string& name, const std::string& group, int start, int end, const std::string& args = "",
             int thread = 0) {
     describe(calls, thread, "thread_name", "name", fmt::format("Group {} Communication", group));
@@ -72,7 +72,7 @@ class Npu {
   std::vector<std::string> events_;
 };
 
-/// Of each rank: its compute, communication and exposed communication.
+/// Each rank's compute, communication and exposed communication, in microseconds.
 std::vector<std::array<int64_t, 3>> npu_times(const std::string& file) {
   const Trace trace = read_texts({file}).trace;
   std::vector<std::array<int64_t, 3>> times;
@@ -84,7 +84,7 @@ std::vector<std::array<int64_t, 3>> npu_times(const std::string& file) {
   return times;
 }
 
-/// Each as "op bytes ranks traced transfer", with a '?' after ranks that are assumed.
+/// Formats each call as "op bytes ranks traced transfer", with a '?' after ranks that are assumed.
 std::vector<std::string> hccl_calls(const Trace& trace) {
   std::vector<std::string> calls;
   calls.reserve(trace.collectives.size());
@@ -96,7 +96,7 @@ std::vector<std::string> hccl_calls(const Trace& trace) {
 }
 
 TEST(AscendTasks, ComputeUnderEveryVersionsTypes) {
-  // 100 + 20 + 3 of kernels. The wait, the copy and the marker are none.
+  // The kernels take 100 + 20 + 3. The wait, the copy and the marker do not compute.
   Npu npu;
   npu.task("MatMul", "KERNEL_AICORE", 0, 100).task("Add", "KERNEL_SIMT", 100, 120).task("GELU", "Other", 120, 123);
   npu.task("EVENT_WAIT", "Other", 123, 200)
@@ -113,7 +113,7 @@ TEST(AscendTasks, ThatDriveACollectiveDoNotHideIt) {
   npu.task("MatMul", "AI_CORE", 0, 100).task("allreduceAicpuKernel", "AI_CPU", 75, 150, 2);
   npu.call("hcom_allReduce__5_0_1", "a", 80, 150).call("hcom_allReduce_AicpuKernel_5_0_1", "a", 80, 150, "", 9);
   npu.task("AivKernel", "AI_VECTOR_CORE", 200, 230, 2).call("hcom_allGather__5_1_1", "a", 200, 230);
-  // 70 + 30 of communication, of which the GEMM hides 20.
+  // Communication takes 70 + 30, of which the GEMM hides 20.
   EXPECT_THAT(npu_times(npu.file()), ElementsAre(ElementsAre(100, 100, 80)));
   EXPECT_EQ(read_texts({npu.file()}).trace.collectives.size(), 2);
   // Where no collective is listed, the task stands for it.
@@ -176,7 +176,7 @@ TEST(HcclGroups, ThatRunAtOnceKeepTheirOwnSubTasks) {
   Npu npu;
   npu.call("hcom_alltoall__5_0_1", "a", 0, 100).peers(0, {1, 2, 3}, 50);
   npu.call("hcom_alltoallv__6_0_1", "b", 40, 60, "", 10).peers(0, {1}, 50, "SDMA", 11);
-  // An all-to-all counts what goes to one rank, and an all-to-all-v all.
+  // An all-to-all's count is what goes to one rank, and an all-to-all-v's is the total.
   EXPECT_THAT(hccl_calls(read_texts({npu.file()}).trace),
               ElementsAre("all-to-all 8000000 4 1 100", "all-to-all 2000000 2 1 20"));
 }

@@ -12,7 +12,7 @@ namespace {
 
 using testing::ElementsAre;
 
-/// Of each rank: its span, compute and exposed communication in microseconds.
+/// Each rank's span, compute and exposed communication, in microseconds.
 std::vector<std::array<int64_t, 3>> times_of(const Trace& trace) {
   std::vector<std::array<int64_t, 3>> times;
   for (int rank = 0; rank < std::ssize(trace.timeline.ranks); ++rank) {

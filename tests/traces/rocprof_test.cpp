@@ -25,7 +25,7 @@ std::string dispatch_record(int kernel, int agent, int start, int end) {
                   kernel));
 }
 
-/// The tables of names come last, as where the keys were sorted.
+/// The tables of names come last, as in a file whose keys were sorted.
 std::string rocprof_process(int id, const std::vector<std::string>& kernels, const std::string& more_records = "") {
   return fmt::format(R"json({{"metadata":{{"pid":{},"command":["a", "b"]}},
     "agents":[{{"id":{{"handle":10}},"type":1}},
@@ -43,7 +43,7 @@ std::string rocprof_file(const std::vector<std::string>& processes) {
   return fmt::format(R"({{"rocprofiler-sdk-tool":[{}]}})", join(processes));
 }
 
-/// Of each rank: its compute, exposed communication and time in copies alone.
+/// Each rank's compute, exposed communication and time in copies alone, in microseconds.
 std::vector<std::array<int64_t, 3>> gpu_times(const Trace& trace) {
   std::vector<std::array<int64_t, 3>> times;
   for (int rank = 0; rank < std::ssize(trace.timeline.ranks); ++rank) {

@@ -43,7 +43,7 @@ class Window : public testing::Test {
     on_display("xdotool mousemove 800 300");
   }
 
-  /// Does it, and waits until the window shows what is expected.
+  /// Runs an xdotool action, and waits until the window shows what is expected.
   testing::AssertionResult after(const std::string& action, const std::function<bool()>& expected) {
     on_display("xdotool " + action);
     if (eventually([&] {

@@ -51,7 +51,7 @@ class Describer {
     return std::clamp<int64_t>(timeline_.details.number(slice.details, key, 0), 0, most_elements);
   }
 
-  /// What newer profilers write on the kernel and on record_param_comms.
+  /// Reads the metadata that newer profilers put on the kernel and on record_param_comms. False if there is none.
   bool from_record(const Slice& slice) {
     const auto text = [&](std::string_view key) { return std::string(timeline_.details.value(slice.details, key)); };
     if (text("Collective name").empty()) return false;
@@ -64,7 +64,7 @@ class Describer {
     return true;
   }
 
-  /// The reader has added what the profile says of the group.
+  /// Reads an HCCL call, to whose details describe_hccl_groups has added its group.
   void from_hccl() {
     const auto text = [&](std::string_view key) { return std::string(timeline_.details.value(kernel_.details, key)); };
     const std::string& name = timeline_.names[kernel_.name];
@@ -74,13 +74,13 @@ class Describer {
     call_.ranks_are_assumed = text("Group size").empty();
     call_.ranks = static_cast<int>(
         std::min<int64_t>(count(kernel_, call_.ranks_are_assumed ? "Assumed group size" : "Group size"), most_ranks));
-    // An all-to-all-v counts all that the rank sends.
+    // The count of an all-to-all-v is the total that the rank sends, not one block.
     const bool counts_a_block = call_.op == "all-gather" || call_.op == "reduce-scatter" ||
                                 (call_.op == "all-to-all" && !matches(lower_case(name), "alltoallv"));
     call_.bytes = count(kernel_, "count") * element_bytes(text("data_type")) * (counts_a_block ? call_.ranks : 1);
   }
 
-  /// NCCL runs many collectives under one kernel's name, so the op around the launch comes first.
+  /// Reads the op and size from the host op around the launch, since NCCL runs many collectives under one kernel name.
   void from_shapes() {
     for (const SliceId id : ops_) {
       const std::string& op = timeline_.names[timeline_[id].name];
@@ -99,7 +99,7 @@ class Describer {
       call_.op = class_.collective;
   }
 
-  /// These ops have both the whole and one rank's block, which gives the group's size.
+  /// Infers the group's size from ops whose inputs are both the whole tensor and one rank's block.
   void from_block_sizes() {
     for (const SliceId id : ops_) {
       const std::string& op = timeline_.names[timeline_[id].name];
@@ -121,7 +121,7 @@ class Describer {
   TracedCollective call_;
 };
 
-/// Whether two ranks' slices can be of one call. But for a broadcast, which its root leaves early, all end together.
+/// Whether two ranks' slices can be one call. Ranks end a call together, except that a broadcast's root leaves early.
 bool can_meet(const Timeline& timeline, const TracedCollective& a, const TracedCollective& b) {
   const Range first = timeline[a.last_to_arrive].time();
   const Range second = timeline[b.last_to_arrive].time();
@@ -137,7 +137,7 @@ void join_call(TracedCollective& call, const TracedCollective& member) {
   call.last_to_arrive = member.last_to_arrive;
 }
 
-/// Ranks call a group's collectives in one order. Where some are missing, those that end nearest belong together.
+/// Merges one rank's calls into the group's. They match in order, or by the nearest end where some are missing.
 void merge_rank(const Timeline& timeline, std::vector<TracedCollective>& calls, std::vector<TracedCollective> of_rank) {
   const auto meet = [&](const TracedCollective& a, const TracedCollective& b) { return can_meet(timeline, a, b); };
   if (std::ranges::equal(calls, of_rank, meet)) {
@@ -180,7 +180,7 @@ std::vector<TracedCollective> find_collectives(const Timeline& timeline) {
     timeline.for_each_slice(rank, [&](SliceId id, const Slice& slice) {
       if (slice.kind != SliceKind::communication) return;
       TracedCollective call = Describer(timeline, id).describe();
-      // A send does not say whose receive it meets.
+      // A send does not name its receive, so neither is matched across ranks.
       (call.op == "send-recv" ? all : of_rank[{call.group, call.op}]).push_back(std::move(call));
     });
     for (auto& [kind, in_order] : of_rank) {

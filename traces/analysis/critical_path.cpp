@@ -66,13 +66,13 @@ class Walker {
     now_ = since;
   }
 
-  /// Returns the slice to go on with.
+  /// Adds a slice to the path, and returns the slice to continue with.
   std::optional<SliceId> pass(SliceId id) {
     const Slice& slice = timeline_[id];
     const std::optional<Link> cause = last_cause(trace_, id);
     if (cause && cause->kind == Link::Kind::release) return cause->from;
     if (cause && cause->kind == Link::Kind::peer) {
-      // The last to arrive has no such cause, so the walk goes on before it.
+      // The last rank to arrive waited for no peer, so the walk continues from its slice.
       spend(slice.start_ns + trace_.waiting_ns(id), Part::communication, id);
       return cause->from;
     }
@@ -83,7 +83,7 @@ class Walker {
     return pass_host(cause->from);
   }
 
-  /// The host has been busy since it last waited for the device.
+  /// Charges the host with the time since it last waited for the device, and returns that wait.
   std::optional<SliceId> pass_host(SliceId id) {
     const auto& syncs = syncs_[id.rank];
     const auto after = std::ranges::upper_bound(syncs, timeline_[id].start_ns, {}, &std::pair<int64_t, SliceId>::first);

@@ -6,25 +6,25 @@
 
 namespace fusesim {
 
-/// What a slice waited for last: one of its links, or else the slice before it on its stream, as a `wait`.
+/// A slice's last dependency: one of its links, or else the slice before it on its stream, as a `wait` link.
 std::optional<Link> last_cause(const Trace& trace, SliceId id);
 
-/// The slice that waited for this one first, by the same rule.
+/// The first slice that depends on this one: through a link, or else as the next on its stream.
 std::optional<SliceId> first_effect(const Trace& trace, SliceId id);
 
 struct PathStep {
-  /// `latency` is all that lies between a cause and its effect.
+  /// `latency` is the gap between a cause and its effect.
   enum class Part : uint8_t { compute, communication, memory, host, latency };
 
   Range time;
   Part part = Part::compute;
-  SliceId slice;  ///< For the host and for a latency, the one that it leads to.
+  SliceId slice;  ///< For `host` and `latency`, this is the slice that the step leads to.
 };
 
 inline constexpr std::array path_part_names{"compute", "communication", "copies", "host", "latency"};
 
 struct CriticalPath {
-  std::vector<PathStep> steps;  ///< In order, and without gaps.
+  std::vector<PathStep> steps;  ///< The steps in order of time, without gaps.
   std::array<int64_t, path_part_names.size()> part_ns{};
 };
 

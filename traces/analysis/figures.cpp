@@ -78,7 +78,7 @@ RankFigures figures_of(const Trace& trace, int rank, Range window) {
   RankFigures figures{.overlap = overlap_in(trace.phases[rank], window)};
   std::optional<Range> span;
   trace.timeline.for_each_slice(rank, [&](SliceId /*unused*/, const Slice& slice) {
-    // fusesim's own times hold the first launch and the last wait.
+    // In fusesim's own traces, the span includes the first launch and the last wait.
     if (!(is_work(slice.kind) || trace.timeline.is_own) || !lies_in(slice, window)) return;
     extend(span, slice.time().overlap(window));
     if (slice.kind <= SliceKind::communication) ++figures.kernels;

@@ -2,7 +2,7 @@
 
 #include "fusesim/traces/analysis/trace.hpp"
 
-// The figures of a part of a trace. A slice that reaches out of the part counts with what lies inside.
+// Statistics of a time window of a trace. A slice that crosses the window's edge counts with the part inside.
 
 namespace fusesim {
 
@@ -14,13 +14,13 @@ Windows same_window(const Trace& trace, Range time);
 /// The numbers N of the host's slices "ProfilerStep#N".
 std::vector<int64_t> steps_of(const Trace& trace);
 
-/// On each rank, from the first to the last work that the step launched. Fails if there is no such step.
+/// Each rank's window from the first to the last work that the step launched. Fails if there is no such step.
 Windows step_windows(const Trace& trace, int64_t step);
 
 struct RankFigures {
   int64_t kernels = 0;
   Range span;
-  int64_t fused_ns = 0;  ///< In kernels that both compute and communicate.
+  int64_t fused_ns = 0;  ///< The time in kernels that both compute and communicate.
   Overlap overlap;
 
   int64_t idle_ns() const { return span.size() - overlap.busy_ns(); }
@@ -28,7 +28,7 @@ struct RankFigures {
 
 RankFigures figures_of(const Trace& trace, int rank, Range window);
 
-/// All kernels of one short name, over all ranks.
+/// The total of all kernels with one short name, over all ranks.
 struct KernelTotal {
   std::string name;
   SliceKind kind = SliceKind::compute;
@@ -37,16 +37,16 @@ struct KernelTotal {
   int64_t total_ns = 0;
 };
 
-/// The longest first.
+/// Returns the totals, the longest first.
 std::vector<KernelTotal> kernel_totals(const Trace& trace, const Windows& windows);
 
-/// Those whose last member to arrive starts within its window.
+/// The collectives whose last member to arrive starts within its rank's window.
 std::vector<const TracedCollective*> collectives_in(const Trace& trace, const Windows& windows);
 
 struct Straggler {
-  int rank = 0;  ///< Its position.
+  int rank = 0;  ///< An index into the timeline's ranks.
   int times_last = 0;
-  int64_t caused_ns = 0;  ///< What the others then waited, on average.
+  int64_t caused_ns = 0;  ///< The other ranks' mean wait, summed over the calls where this rank was last.
 };
 
 /// The ranks that others waited for, the costliest first.

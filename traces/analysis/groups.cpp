@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t last_possible_rank = 1 << 20;
 
-/// The fewest steps between neighbours after which they repeat, as a mesh's groups do; 0 if they never do.
+/// The shortest period with which the gaps between ranks repeat, as in a mesh's groups; 0 if they never do.
 size_t period_of(const RankGroup& ranks) {
   for (size_t period = 1; period + 1 < ranks.size(); ++period) {
     bool repeats = true;
@@ -24,7 +24,7 @@ size_t period_of(const RankGroup& ranks) {
   return 0;
 }
 
-/// Ranks of different groups do not end their collectives within microseconds of each other, call after call.
+/// Whether all members end within microseconds of each other. Ranks of different groups do not, call after call.
 bool ends_together(const Timeline& timeline, const TracedCollective& call) {
   constexpr int64_t together_ns = 50'000;
   const auto end_of = [&](SliceId id) { return timeline[id].end_ns; };
@@ -32,7 +32,7 @@ bool ends_together(const Timeline& timeline, const TracedCollective& call) {
   return end_of(last) - end_of(first) < together_ns;
 }
 
-/// The ranks of a named group of which none is missing from the trace; else empty.
+/// The ranks of a named group if all of them were traced, and otherwise an empty list.
 RankGroup traced_group(const Timeline& timeline, const TracedCollective& call) {
   RankGroup ranks;
   if (trim(call.group).empty() || std::ssize(call.members) != call.ranks) return ranks;
@@ -75,7 +75,7 @@ RankGroup ranks_in_list(std::string_view list, int size) {
 
 GroupFinder::GroupFinder(const Trace& trace) : timeline_(trace.timeline), all_(ranks_of_job(timeline_)) {
   std::iota(all_.begin(), all_.end(), 0);
-  // By rank and track: how many more of its calls show that they join all ranks than do not.
+  // By rank and track: the number of calls that seem to join all ranks, minus the number that do not.
   std::map<int, std::map<int, int64_t>> votes;
   for (const TracedCollective& call : trace.collectives) {
     const bool joins_all = call.members.size() == all_.size() && ends_together(timeline_, call);
@@ -83,7 +83,7 @@ GroupFinder::GroupFinder(const Trace& trace) : timeline_(trace.timeline), all_(r
   }
   for (const auto& [rank, tracks] : votes) {
     for (const auto& [track, balance] : tracks) {
-      // PyTorch gives each group a stream of its own, and a job that has only one group has all its ranks in that.
+      // PyTorch gives each group its own stream, so a rank with one such stream has only the world group.
       const bool is_the_only_group =
           tracks.size() == 1 && timeline_.ranks[rank].groups.empty() &&
           std::ranges::none_of(timeline_.ranks[rank].tracks[track].slices, [&](const Slice& slice) {
@@ -138,7 +138,7 @@ std::vector<RankGroup> GroupFinder::search(const TracedCollective& call) const {
   if (!has_size && streams_of_all_.contains({first.rank, first.track})) return {all_};
   std::set<RankGroup> possible;
   for (const auto& [name, listed] : rank.groups) {
-    // Older versions list no ranks for the group of all.
+    // Older profilers list no ranks for the world group.
     const RankGroup& group = listed.empty() ? all_ : listed;
     if (has_size ? std::ssize(group) == call.ranks : group.size() > 1) possible.insert(group);
   }

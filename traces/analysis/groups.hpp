@@ -6,11 +6,11 @@
 
 namespace fusesim {
 
-/// The ranks of the whole job, as far as the trace tells.
+/// The job's world size, as far as the trace tells.
 int ranks_of_job(const Timeline& timeline);
 
-/// The ranks in a list such as "[0, 8, 16]". A profiler cuts one of more than 30 short, as "[0, 8, ...]" or
-/// "[0, 8, ..., 248]"; it is continued in its pattern. Empty if that does not give `size` ranks.
+/// Parses a list such as "[0, 8, 16]". Profilers abbreviate a list of more than 30, as "[0, 8, ...]" or "[0, 8, ...,
+/// 248]"; its pattern is then continued. Returns an empty list if that does not give `size` ranks.
 RankGroup ranks_in_list(std::string_view list, int size);
 
 /// Finds which ranks a collective joined.
@@ -18,8 +18,8 @@ class GroupFinder {
  public:
   explicit GroupFinder(const Trace& trace);
 
-  /// One group where the trace tells, all that it may be where it only lists the rank's groups, and else none. Of a
-  /// send or a receive that names its peer, those two ranks.
+  /// The groups that the call may belong to: one if the trace names it, several if it only lists the rank's groups, and
+  /// otherwise none. The group of a send or receive that names its peer is those two ranks.
   const std::vector<RankGroup>& groups_of(const TracedCollective& call);
 
  private:
@@ -28,7 +28,7 @@ class GroupFinder {
 
   const Timeline& timeline_;
   RankGroup all_;
-  std::set<std::pair<int, int>> streams_of_all_;  ///< The ranks' tracks whose collectives are known to join all ranks.
+  std::set<std::pair<int, int>> streams_of_all_;  ///< The (rank, track) pairs whose collectives join all ranks.
   std::map<std::string, std::vector<RankGroup>> found_;
 };
 

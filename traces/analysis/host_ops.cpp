@@ -55,7 +55,7 @@ std::vector<OpInput> inputs_of(const Timeline& timeline, const Slice& op) {
   std::vector<OpInput> inputs;
   for (const std::string& item : items_of(dims)) {
     OpInput input{.type = inputs.size() < types.size() ? std::string(trim(types[inputs.size()])) : ""};
-    // A list of tensors has no one shape.
+    // A list of tensors has no single shape.
     for (const std::string& side : split(item.find("],") == std::string::npos ? item : "", "[], ")) {
       std::from_chars(side.data(), side.data() + side.size(), input.shape.emplace_back());
     }
@@ -83,7 +83,7 @@ std::optional<std::pair<OpInput, OpInput>> factors_of(const Timeline& timeline, 
 }
 
 int element_bytes(std::string_view type) {
-  // In this order, since "bfloat16" holds "float".
+  // The order matters, since "bfloat16" contains "float".
   constexpr std::array<std::pair<std::string_view, int>, 16> sizes{{{"float8", 1},
                                                                     {"fp8", 1},
                                                                     {"16", 2},

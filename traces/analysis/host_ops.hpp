@@ -5,33 +5,33 @@
 
 #include "fusesim/traces/timeline.hpp"
 
-// From a kernel to the ops that launched it, and to their shapes.
+// Finds the host ops that launched a kernel, and their shapes.
 
 namespace fusesim {
 
-/// The links must be sorted by `to`.
+/// The links that lead to a slice. The timeline's links must be sorted by `to`.
 std::span<const Link> links_to(const Timeline& timeline, SliceId id);
 
-/// The call that launched a kernel and the ops around that, from the innermost.
+/// The call that launched a kernel and the ops that enclose it, the innermost first.
 std::vector<SliceId> ops_behind(const Timeline& timeline, SliceId kernel);
 
 struct OpInput {
-  std::vector<int64_t> shape;  ///< Empty for a scalar.
+  std::vector<int64_t> shape;  ///< The dimensions; empty for a scalar.
   std::string type;
 
-  /// At most 2^50.
+  /// The number of elements, capped at 2^50.
   int64_t elements() const;
 };
 
-/// Empty unless the profiler recorded shapes.
+/// An op's inputs; empty unless the profiler recorded shapes.
 std::vector<OpInput> inputs_of(const Timeline& timeline, const Slice& op);
 
 /// The aten::mm or aten::addmm behind a kernel.
 std::optional<SliceId> product_behind(const Timeline& timeline, SliceId kernel);
-/// Its two matrices, if the profiler recorded them.
+/// The two input matrices of such an op, if the profiler recorded them.
 std::optional<std::pair<OpInput, OpInput>> factors_of(const Timeline& timeline, SliceId product);
 
-/// Of a type as PyTorch or HCCL names it; 0 for an unknown one.
+/// The size of an element type as PyTorch or HCCL names it; 0 for an unknown type.
 int element_bytes(std::string_view type);
 
 }  // namespace fusesim

@@ -10,7 +10,7 @@
 namespace fusesim {
 namespace {
 
-/// A stream takes up to this long to go on after the event that it waits for, and a host after its synchronisation.
+/// The longest that a stream takes to resume after an event, and a host after a synchronisation.
 constexpr int64_t stream_wake_ns = 20'000;
 constexpr int64_t host_wake_ns = 200'000;
 
@@ -19,7 +19,7 @@ void sort_links(Timeline& timeline) {
   std::ranges::stable_sort(timeline.links, {}, &Link::to);
 }
 
-/// A copy's call blocks too, unless it returns as quickly as any launch.
+/// Whether a host call blocks: a synchronisation, or a copy that takes longer than any launch.
 bool blocks_the_host(const Timeline& timeline, const Slice& slice) {
   constexpr int64_t longest_launch_ns = 100'000;
   const std::string& name = timeline.names[slice.name];
@@ -28,7 +28,7 @@ bool blocks_the_host(const Timeline& timeline, const Slice& slice) {
           (slice.duration_ns() > longest_launch_ns && name.find("Memcpy") != std::string::npos));
 }
 
-/// Most traces record no waits. A slice that starts late, and just as other work of its rank ends, waited for that.
+/// Most traces record no waits. A slice that starts late, just as other work of its rank ends, is taken to wait for it.
 void infer_waits(const Timeline& timeline, int rank, std::vector<Link>& inferred) {
   std::vector<std::pair<int64_t, SliceId>> ends;
   timeline.for_each_slice(rank, [&](SliceId id, const Slice& slice) {
@@ -55,7 +55,7 @@ void infer_waits(const Timeline& timeline, int rank, std::vector<Link>& inferred
   });
 }
 
-/// For each kernel that computes: when it starts, and when the host had launched it.
+/// For each compute kernel, the range from its launch on the host to its start.
 std::vector<Range> launches_of(const Timeline& timeline, int rank) {
   std::vector<Range> launches;
   timeline.for_each_slice(rank, [&](SliceId id, const Slice& slice) {
@@ -70,7 +70,7 @@ std::vector<Range> launches_of(const Timeline& timeline, int rank) {
   return launches;
 }
 
-/// Says of exposed communication what kept the next computation from running beside it.
+/// Splits exposed communication by what kept the next computation from running beside it.
 std::vector<Phase> with_causes(const std::vector<Phase>& phases, const std::vector<Range>& launches) {
   std::vector<Phase> result;
   for (const Phase& phase : phases) {

@@ -7,16 +7,16 @@
 
 namespace fusesim {
 
-/// A timeline with all that can be worked out from it.
+/// A timeline with the results of its analysis.
 struct Trace {
-  Timeline timeline;  ///< Its links are sorted by `to`, and hold the inferred ones.
+  Timeline timeline;  ///< The links are sorted by `to`, and include the inferred ones.
   std::vector<TracedCollective> collectives;
   std::map<SliceId, size_t> collective_of;
-  std::vector<std::vector<Phase>> phases;  ///< Of each rank.
-  Range time;                              ///< From 0 to the end of the last slice.
-  Range work;                              ///< From the start of the devices' first work to the end of their last.
+  std::vector<std::vector<Phase>> phases;  ///< The phases of each rank.
+  Range time;                              ///< The range from 0 to the end of the last slice.
+  Range work;                              ///< The range from the devices' first work to the end of their last.
 
-  /// What a collective's slice spent waiting for the last of its peers.
+  /// The time that a collective's slice spent waiting for its last peer.
   int64_t waiting_ns(SliceId id) const;
 };
 

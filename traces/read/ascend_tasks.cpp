@@ -14,7 +14,7 @@ bool starts_with_any(std::string_view text, std::initializer_list<std::string_vi
   return std::ranges::any_of(starts, [&](std::string_view start) { return text.starts_with(start); });
 }
 
-/// The time in which any of some slices runs.
+/// The union of some slices' time ranges.
 class Cover {
  public:
   explicit Cover(std::vector<Range> times) {
@@ -43,14 +43,14 @@ class Cover {
   std::vector<Range> parts_;
 };
 
-/// A process's id holds that of the host's process from bit 10 on, and the NPU's number in its last five bits.
+/// Parses a process id. Its bits from 10 up are the host's process id, and its low five bits are the NPU's number.
 int64_t number_of_process(const std::string& id) {
   int64_t number = 0;
   std::from_chars(id.data(), id.data() + id.size(), number);
   return std::max<int64_t>(number, 0);
 }
 
-/// Older versions leave the number out of the label.
+/// The NPU's number, from the label or else from the id. Older profilers leave it out of the label.
 int npu_of(const std::string& id, const TraceProcess& process) {
   constexpr std::string_view word = "NPU ";
   const auto labelled =
@@ -68,7 +68,7 @@ void assign_npus(TraceFile& file) {
         process.runs_tasks() || process.lists_collectives() || process.summarises() || process.label.starts_with("NPU");
     const auto npu = hardware.size() == 1 ? hardware.begin() : hardware.find(npu_of(id, process));
     if (!is_of_an_npu || npu == hardware.end()) continue;
-    // A file that was merged from several hosts' has a number several times.
+    // In a file merged from several hosts, an NPU's number occurs once for each host.
     const auto same_host = npu->second.find(number_of_process(id) / 1024);
     const std::string& nearest = (same_host == npu->second.end() ? npu->second.begin() : same_host)->second;
     process.device = TraceDevice{npu->first, process.runs_tasks() ? id : nearest, "NPU"};
@@ -90,7 +90,7 @@ class NpuClassifier {
     for_each([&](const TraceThread& thread, Slice& slice) {
       if (process_of(thread).summarises()) slice.kind = SliceKind::annotation;
       if (!process_of(thread).lists_collectives()) return;
-      // A collective that the AI CPU drives is listed twice. That of a fused kernel is listed only so.
+      // A collective that the AI CPU drives is listed twice, but a fused kernel's is listed only under the AI CPU.
       const bool counts = is_collective(thread, slice) && !(is_on_the_aicpu(slice) && calls.meets(slice.time()));
       slice.kind = counts ? kind_of_collective(slice) : SliceKind::annotation;
       if (counts) collective_names_.insert(slice.name);
@@ -136,7 +136,7 @@ class NpuClassifier {
 
   bool is_on_the_aicpu(const Slice& slice) const { return name_of(slice).find("AicpuKernel") != std::string::npos; }
 
-  /// The table of names knows HCCL's own, which leaves users their say.
+  /// HCCL's own calls stay `compute` here. The table of kernel names classifies them later, so users can override it.
   SliceKind kind_of_collective(const Slice& slice) const {
     return name_of(slice).starts_with("hcom_") ? SliceKind::compute : SliceKind::communication;
   }
@@ -147,7 +147,7 @@ class NpuClassifier {
            collective_names_.contains(task.name) || starts_with_any(type_of(task), {"COMMUNICATION", "HCCL"});
   }
 
-  /// Types come and go between versions, and "Other" may be anything. So the profiler's summary has the last word.
+  /// Task types change between versions, and "Other" may be anything, so the profiler's summary decides unknown types.
   SliceKind kind_of_task(const Slice& task, const Cover& computing) const {
     const std::string_view type = type_of(task);
     const auto is_one_of = [&](std::initializer_list<std::string_view> starts) {

@@ -3,37 +3,37 @@
 #include "fusesim/traces/read/events.hpp"
 #include "fusesim/traces/read/kernel_names.hpp"
 
-// The steps from files' threads to a timeline, in their order. Each is in a file of its own.
+// The steps that turn the files' threads into a timeline, in the order in which they run. Each has its own file.
 
 namespace fusesim {
 
-/// The traces in these files and folders, each once. Fails if a rank's is cut off or cannot be read.
+/// Reads the traces in these files and folders, each once. Fails if a rank's trace is cut off or cannot be read.
 std::vector<TraceFile> gather_traces(const std::vector<std::string>& paths, Timeline& timeline,
                                      std::vector<std::string>& warnings);
 
-/// Tells an Ascend profile's work from what only describes it, and gives each process its NPU.
+/// Separates an Ascend profile's work from its annotations, and assigns each process its NPU.
 void classify_ascend(TraceFile& file, const Timeline& timeline);
 
-/// Gives each slice its final kind, and the timeline the class of each name.
+/// Sets each slice's final kind, and records the class of each name in the timeline.
 void classify_slices(TraceFile& file, Timeline& timeline, const NamePatterns& patterns,
                      std::vector<std::string>& warnings);
 
 /// Drops or shortens the slices whose times cannot be true.
 void repair_times(TraceFile& file, const Timeline& timeline, std::vector<std::string>& warnings);
 
-/// Makes one file of a rank's profiler cycles, without the time between them. All files must count from one moment.
+/// Joins each rank's profiler cycles into one file, without the time between them. The files must share a time base.
 void join_cycles(std::vector<TraceFile>& files, std::vector<std::string>& warnings);
 
-/// Gives the timeline what the files say of the whole job and its machine.
+/// Copies what the files say about the whole job and its machine into the timeline.
 void describe_job(const std::vector<TraceFile>& files, Timeline& timeline);
 
-/// Gives each of HCCL's collectives its group, and the timeline what the groups say of the job.
+/// Finds the group of each HCCL collective, and infers the job's size and nodes from the groups.
 void describe_hccl_groups(std::vector<TraceFile>& files, Timeline& timeline);
 
 /// Moves the threads into ranks and tracks, and binds the files' flows to their slices.
 void assemble_ranks(std::vector<TraceFile>& files, Timeline& timeline, std::vector<std::string>& warnings);
 
-/// Ranks end a collective together. Where one's all end earlier or later by the same time, its clock is off by that.
+/// Corrects clock offsets. Ranks end a collective together, so a constant difference between their ends is an offset.
 void align_clocks(Timeline& timeline, std::vector<std::string>& warnings);
 
 /// Adds the launches and the waits between streams that Kineto records.

@@ -21,7 +21,7 @@ std::vector<int64_t> ends_of_communication(const Timeline& timeline, int rank) {
   return ends;
 }
 
-/// 0 unless most ends agree on it.
+/// The clock offset between two ranks, from the ends of their collectives; 0 unless most ends agree on it.
 int64_t offset_between(const std::vector<int64_t>& first, std::vector<int64_t> other) {
   if (first.size() != other.size() || first.size() < fewest_collectives) return 0;
   std::ranges::transform(other, first, other.begin(), std::minus<>());
@@ -55,7 +55,7 @@ void align_clocks(Timeline& timeline, std::vector<std::string>& warnings) {
     offsets.push_back(offset_between(first, ends_of_communication(timeline, rank)));
   const auto [least, most] = std::ranges::minmax(offsets);
   if (least == most) return;
-  // All move later, so that no time becomes negative.
+  // Ranks are only shifted later, so that no time becomes negative.
   for (size_t rank = 0; rank < offsets.size(); ++rank) shift(timeline.ranks[rank], most - offsets[rank]);
   warnings.push_back(
       fmt::format("the ranks' clocks differ by up to {}, so they were aligned by the ends of their collectives",

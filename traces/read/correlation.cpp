@@ -12,7 +12,7 @@ void link_rank(Timeline& timeline, int rank) {
   const auto number = [&](const Slice& slice, std::string_view key) {
     return timeline.details.number(slice.details, key, -1);
   };
-  // A profiler may begin its ids anew in each cycle.
+  // Calls are keyed by id and start, since a profiler may restart its ids in each cycle.
   std::map<std::pair<int64_t, int64_t>, SliceId> calls;
   std::map<int64_t, Work> streams;
   std::vector<const Slice*> waits;
@@ -33,7 +33,7 @@ void link_rank(Timeline& timeline, int rank) {
         timeline.links.push_back({call->second, id, Link::Kind::launch});
     }
   }
-  // From the last work launched before the event was recorded, to the first launched after the wait.
+  // A wait links the last work launched before the event was recorded to the first work launched after the wait.
   for (const Slice* wait : waits) {
     const Work& source = streams[number(*wait, "wait_on_stream")];
     const Work& waiting = streams[number(*wait, "stream")];

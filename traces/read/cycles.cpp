@@ -10,7 +10,8 @@
 namespace fusesim {
 namespace {
 
-/// Who wrote a file. Containers reuse process ids and a folder's name may hold a rank, so those are not sure.
+/// The process that wrote a file. A process id or a rank in the path may mislead: containers reuse ids, and a folder's
+/// name may hold a rank.
 struct Writer {
   std::string name;
   bool is_sure = false;
@@ -29,7 +30,7 @@ Writer writer_of(const TraceFile& file) {
   if (ranks.empty() && file.rank) ranks.insert(std::to_string(*file.rank));
   if (!ranks.empty()) return {"rank " + join(std::vector(ranks.begin(), ranks.end())), true};
   if (const auto rank = file.rank_in_its_name()) return {fmt::format("rank {}", *rank)};
-  // XLA writes a file for each host, and names it so.
+  // XLA writes a file for each host, and names it after the host.
   if (file.is_of_xla()) return {"the host of " + std::filesystem::path(file.path).filename().string(), true};
   return {file.host + " " + join(std::vector(processes.begin(), processes.end()))};
 }
@@ -51,7 +52,7 @@ bool is_next_cycle(const Recording& first, const Recording& second) {
          first.time.overlap(second.time).size() < std::min(first.time.size(), second.time.size()) / 4;
 }
 
-/// Recordings that overlap in time are of one cycle, which then begins where the one before has ended.
+/// Removes the time between cycles. Recordings that overlap in time belong to one cycle, and move together.
 void close_gaps(const std::vector<Recording>& in_order) {
   int64_t end = in_order.front().time.begin;
   int64_t gaps = 0;

@@ -18,7 +18,7 @@ constexpr size_t most_threads = 200'000;
 constexpr int most_damaged_events = 1000;
 constexpr size_t longest_detail = 1000;
 
-/// Exact, where a double would resolve only 0.25 us of a time since 1970.
+/// Parses a time exactly. A double would resolve only 0.25 us of a time since 1970.
 std::optional<int64_t> nanoseconds_of(std::string_view microseconds) {
   const char* const begin = std::to_address(microseconds.begin());
   const char* const end = begin + microseconds.size();
@@ -37,7 +37,7 @@ std::optional<int64_t> nanoseconds_of(std::string_view microseconds) {
   return std::llround(1000 * value);
 }
 
-/// Nothing for a category that no profiler of PyTorch has.
+/// Returns nothing for a category that neither PyTorch's profiler nor fusesim writes.
 std::optional<SliceKind> kind_of_category(const std::string& category) {
   using enum SliceKind;
   static const std::map<std::string, SliceKind, std::less<>> kinds{{"kernel", compute},
@@ -64,7 +64,7 @@ std::optional<SliceKind> kind_of_category(const std::string& category) {
   return found == kinds.end() ? std::nullopt : std::optional(found->second);
 }
 
-/// Nothing for arrows that only repeat a correlation id, or that join an op to its gradient.
+/// Returns nothing for flows that only repeat a correlation id, or that join an op to its gradient.
 std::optional<Link::Kind> kind_of_flow(std::string_view category, std::string_view name) {
   if (category == "ac2g" || category == "async" || category == "async_cpu_to_gpu" || category == "fwdbwd")
     return std::nullopt;
@@ -76,13 +76,13 @@ std::optional<Link::Kind> kind_of_flow(std::string_view category, std::string_vi
              : Link::Kind::wait;
 }
 
-/// Counters of the profiler's own, which would be a third of all details.
+/// Whether a key is one of the profiler's internal counters, which would make up a third of all details.
 bool is_bookkeeping(std::string_view key) {
   return key == "Ev Idx" || key == "External id" || key == "Record function id" || key == "Python id" ||
          key == "Python parent id" || key == "Fwd thread id" || key.ends_with("_raw");
 }
 
-/// Reads one trace, from where the scanner stands.
+/// Reads one trace from the scanner's current position.
 class EventReader {
  public:
   EventReader(JsonScanner& json, const std::string& path, Timeline& timeline, std::vector<std::string>& warnings)
@@ -162,7 +162,7 @@ class EventReader {
     fail("{}: it has more than {} events; profile fewer steps", file_.path, most_events);
   }
 
-  /// False at the end of the array.
+  /// Returns false at the end of the array.
   bool read_event() {
     timeline_.details.drop_entry();
     json_.take(',');
@@ -227,7 +227,7 @@ class EventReader {
   void take_event() {
     const char phase = event_.phase.size() == 1 ? event_.phase.front() : '?';
     if (phase == 'M') return take_metadata();
-    // The profiler's own span is no work of the program.
+    // The "Trace" category is the profiler's own span, not the program's work.
     if (std::string_view("XBECsf").find(phase) == std::string_view::npos || event_.category == "Trace") return;
     if (!event_.time || (phase == 'X' && event_.duration.value_or(-1) < 0)) {
       if (timeless_++ == 0) first_timeless_ = json_.line();

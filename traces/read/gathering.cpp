@@ -14,14 +14,14 @@
 namespace fusesim {
 namespace {
 
-/// The files of a run's ranks differ only in their digits.
+/// A file's name without its digits, which is the same for all ranks of a run.
 std::string kind_of_name(const std::string& path) {
   std::string name = std::filesystem::path(path).filename();
   std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
   return name;
 }
 
-/// Of a file that does not begin as a trace: whether its writer was stopped before it got that far.
+/// Whether a file that does not look like a trace is one that was cut off before its events.
 bool is_stump_of_a_trace(const std::string& path, const std::set<std::string>& kinds_of_name) {
   const std::string name = lower_case(std::filesystem::path(path).filename().string());
   if (!name.ends_with(".json") && !name.ends_with(".json.gz")) return false;
@@ -36,14 +36,14 @@ bool is_stump_of_a_trace(const std::string& path, const std::set<std::string>& k
   return is_named_as_one && start.size() < enough / 2 && !is_closed;
 }
 
-/// Names a format that is not read, if the folder has one. A database says more than a table beside it.
+/// Fails, and names an unsupported format if the folder has one. Databases go first, since they give better advice.
 [[noreturn]] void refuse_folder(const std::string& folder, std::vector<std::string> paths) {
   std::ranges::stable_partition(paths, [](const std::string& path) { return path.ends_with(".db"); });
   for (const std::string& path : paths) refuse_unread_format(path);
   fail("{}: the folder holds no Chrome trace that can be read", folder);
 }
 
-/// A rank whose profile is only a database would be missed. Those beside a trace are side files, and not among these.
+/// Fails if a rank's profile is only a database, which would be missed. Databases beside a trace are not in `paths`.
 void require_all_exported(const std::vector<std::string>& paths) {
   for (const std::string& path : paths) {
     if (std::filesystem::path(path).filename().string().starts_with("ascend_pytorch_profiler"))
@@ -96,7 +96,7 @@ class Gatherer {
     if (files_.empty()) throw Error(no_kernels_);
     for (size_t index = 0; files_.size() > 1 && index < files_.size(); ++index) {
       const TraceFile& file = files_[index];
-      // The others' waiting for this rank would count as their transfers.
+      // Without this rank's events, the time that others wait for it would count as transfer time.
       if (!file.loss.empty())
         fail("{}, so its rank cannot be set beside the others; get the whole file, or leave it out", file.loss);
       if (file.is_own)
@@ -107,7 +107,7 @@ class Gatherer {
   }
 
  private:
-  /// rocprofv3 writes a file for a launcher too.
+  /// Skips a file without kernels, as rocprofv3 writes for a launcher. Fails if the file names a rank.
   void leave_out_idle(const std::string& path) {
     no_kernels_ = printable(path) + ": it records no kernels; run rocprofv3 with --kernel-trace";
     if (rank_named_in(path)) throw Error(no_kernels_);

@@ -6,8 +6,8 @@
 #include "fusesim/base/text.hpp"
 #include "fusesim/traces/read/assembly.hpp"
 
-// Ascend's profiler says little of a collective's group. This gathers what there is, and adds it to each call's
-// details.
+// Ascend's profiler says little about a collective's group. This file gathers the evidence, and adds the result to each
+// call's details.
 
 namespace fusesim {
 namespace {
@@ -16,8 +16,8 @@ namespace {
 struct HcclMember {
   std::vector<Slice*> calls;
   RankGroup listed;        ///< The group's ranks in the job, where the profile's metadata has them.
-  std::set<int> named;     ///< By its sub-tasks: itself and its peers, as the group numbers them.
-  std::set<int> far_away;  ///< Those on other nodes.
+  std::set<int> named;     ///< The ranks that its sub-tasks name: itself and its peers, numbered within the group.
+  std::set<int> far_away;  ///< The named ranks that are on other nodes.
 
   int on_its_node() const { return static_cast<int>(named.size() - far_away.size()); }
 };
@@ -45,7 +45,7 @@ std::string key_of_group(const std::string& call, const std::string& thread) {
   return numbers.front() + " " + (is_an_index ? "" : group);
 }
 
-/// The groups of one NPU.
+/// Finds the groups that one NPU belongs to.
 class MemberFinder {
  public:
   MemberFinder(const TraceFile& file, std::vector<TraceThread*> threads, const Timeline& timeline)
@@ -55,7 +55,7 @@ class MemberFinder {
 
   std::map<std::string, HcclMember> find() && {
     for (TraceThread* thread : threads_) add_calls(*thread);
-    // A group's planes follow its own thread.
+    // A group's "Plane" threads come after the group's own thread.
     std::string owner;
     for (const TraceThread* thread : threads_) {
       if (thread->name.ends_with("Communication")) owner = thread->name;
@@ -103,7 +103,7 @@ class MemberFinder {
   std::vector<TraceThread*> threads_;
   const Timeline& timeline_;
   std::map<std::string, HcclMember> members_;
-  /// By their thread's name and their start: the end, and whose they are.
+  /// Each call's end and member, keyed by its thread's name and its start.
   std::map<std::string, std::map<int64_t, std::pair<int64_t, HcclMember*>>> calls_;
 };
 
@@ -123,10 +123,10 @@ std::map<std::string, HcclGroup> find_hccl_groups(std::vector<TraceFile>& files,
   return groups;
 }
 
-/// What the members' sub-tasks say together.
+/// The peers that the sub-tasks of a group's members name.
 struct Peers {
   std::set<int> named;
-  int most_named = 0;  ///< By one member, as are the next two.
+  int most_named = 0;  ///< This and the next two are the largest counts of any one member.
   int on_a_node = 0;
   int far_away = 0;
 
@@ -145,7 +145,8 @@ struct Peers {
   }
 };
 
-/// In a mesh a rank names all of its node, and its twins on some other nodes. In a ring it names two neighbours.
+/// Infers a group's size. In a mesh, a rank names its whole node and its counterparts on some other nodes. In a ring,
+/// it names two neighbours.
 GroupSize size_by_peers(const Peers& peers, int members, bool is_mesh) {
   const auto count = static_cast<int>(peers.named.size());
   if (count < 2) return {};
@@ -173,7 +174,7 @@ GroupSize size_of_group(const HcclGroup& group, const Details& details) {
 void write_group(const HcclMember& member, int number, GroupSize size, Details& details) {
   const std::string ranks = fmt::format("{}", member.listed);
   for (Slice* call : member.calls) {
-    // The views end with the next entry.
+    // Writing the next entry invalidates these views, so they are copied.
     const auto views = details.all(call->details);
     const std::vector<std::pair<std::string, std::string>> known(views.begin(), views.end());
     details.drop_entry();
@@ -185,7 +186,7 @@ void write_group(const HcclMember& member, int number, GroupSize size, Details& 
   }
 }
 
-/// Sub-tasks that leave a node show its size, and that the job is larger.
+/// Sub-tasks that leave a node reveal the node's size, and that the job has at least two nodes.
 void describe_nodes(int on_a_node, int far_away, Timeline& timeline) {
   if (far_away == 0 || on_a_node == 0) return;
   if (timeline.ranks_per_node == 0) timeline.ranks_per_node = on_a_node;
@@ -210,7 +211,7 @@ void describe_hccl_groups(std::vector<TraceFile>& files, Timeline& timeline) {
     if (size.is_sure) timeline.world_size = std::max(timeline.world_size, size.ranks);
     const Peers peers(group);
     far_away = std::max(far_away, peers.far_away);
-    // A ring's three say nothing of a node.
+    // Three named ranks may be a rank and its ring neighbours, which says nothing about the node's size.
     if (size.is_sure && peers.on_a_node != 3) on_a_node = std::max(on_a_node, peers.on_a_node);
   }
   describe_nodes(on_a_node, far_away, timeline);

@@ -12,7 +12,7 @@
 namespace fusesim {
 namespace {
 
-/// A trace is of use without any part of its header.
+/// Ignores a malformed part of the header, since a trace is usable without it.
 void read_if_sound(std::string_view text, const std::function<void(const Json&)>& read) {
   try {
     read_json(text, read);

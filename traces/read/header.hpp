@@ -8,12 +8,12 @@ namespace fusesim {
 
 class JsonScanner;
 
-/// A sum of three such times still fits.
+/// The largest time that is accepted. A sum of three such times still fits in int64_t.
 inline constexpr double latest_ns = 3e18;
 
 /// What a trace says outside its events.
 struct TraceHeader {
-  int64_t base_ns = 0;  ///< What its times are counted from.
+  int64_t base_ns = 0;  ///< The origin of the trace's timestamps.
   std::optional<int> rank;
   int world_size = 0;
   std::map<std::string, RankGroup> groups;
@@ -26,10 +26,10 @@ struct TraceHeader {
   std::map<std::string, std::string> simulation;
 };
 
-/// Reads the value of the trace's member `key`. It may run again on the same member.
+/// Reads the value of the top-level member `key`. It is safe to call again on the same member.
 void read_header(const std::string& key, JsonScanner& json, TraceHeader& header);
 
-/// None unless the text begins with a possible rank or count of them.
+/// Parses a leading rank or count of ranks; nothing if it is missing or out of range.
 std::optional<int> count_of_ranks_in(std::string_view text);
 
 }  // namespace fusesim

@@ -32,7 +32,7 @@ Seats seats_of(const std::vector<TraceFile>& files, const Details& details) {
   return seats;
 }
 
-/// Whether nodes of so many ranks put just those on one host that name it. Containers may all have one name.
+/// Whether nodes of `count` ranks agree with the host names. Containers may share one name, so a single name fits.
 bool fits_host_names(const Seats& seats, int count) {
   std::map<std::string, int> node_of_host;
   std::map<int, std::string> host_of_node;
@@ -45,9 +45,9 @@ bool fits_host_names(const Seats& seats, int count) {
   return fits || node_of_host.size() < 2;
 }
 
-// Each of these gives the ranks a node, or 0 if it cannot tell.
+// Each by_ function returns the ranks on a node, or 0 if it cannot tell.
 
-/// Where only some ranks were traced, the usual node if that fits, and else the largest that does.
+/// Only some ranks may be traced, so this picks the usual node size if it fits, and otherwise the largest that does.
 int by_host_names(const Seats& seats) {
   constexpr int usual_node = 8;
   constexpr int largest_node = 72;

@@ -22,7 +22,7 @@ void append_utf8(std::string& text, uint32_t code) {
 
 constexpr size_t block_size = size_t{1} << 20U;
 constexpr size_t longest_value = size_t{64} << 20U;
-/// Zeros after the window end every scan, also one that reads a word at a time.
+/// Zeros after the window stop every scan, even one that reads a word at a time.
 constexpr size_t padding = 16;
 
 bool is_space(char letter) { return letter == ' ' || letter == '\n' || letter == '\r' || letter == '\t'; }
@@ -162,7 +162,7 @@ const char* JsonScanner::end_of_string(const char* from, bool is_member, bool& h
       return at;
     if (*at != '\\') continue;
     has_escapes = true;
-    // In "C:\dir\", "pid" the quote is not escaped: no valid string could end as the next quote would end this one.
+    // In "C:\dir\", "pid" the backslash does not escape the quote: a key follows, so the string ends here.
     if (is_member && at[1] == '"' && at[2] == ',') {
       const char* key = skip_spaces(at + 3);
       if (*key == '"' && is_word_letter(key[1])) return at + 1;

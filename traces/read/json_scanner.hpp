@@ -19,8 +19,8 @@ class JsonScanner {
 
   explicit JsonScanner(const std::string& path);
 
-  /// Runs `read`, which must be able to run again from its start: it does so if the window ends too soon. All views
-  /// that the calls below return last until the next `whole`.
+  /// Runs `read`, and runs it again from the start if the window ends too soon, so it must be repeatable. The views
+  /// that the methods below return stay valid until the next `whole`.
   template <typename Read>
   auto whole(const Read& read) {
     for (size_t wanted = usual_lookahead;; wanted = longer_lookahead(wanted)) {
@@ -37,26 +37,26 @@ class JsonScanner {
     }
   }
 
-  /// The next letter that is no space.
+  /// The next character that is not white space.
   char peek();
-  /// The same outside `whole`; none at the end of the file.
+  /// Like peek, but for use outside `whole`. Returns nothing at the end of the file.
   std::optional<char> next_letter();
-  /// Some 64 KiB from here on, or all that is left.
+  /// About 64 KiB of text from the current position, or all that is left.
   std::string_view ahead() const { return {at_, end_}; }
   bool take(char letter);
   void expect(char letter);
 
-  /// A member's key, up to its value. Nothing, at the end of the object.
+  /// Reads a member's key, and stops before its value. Returns false at the end of the object.
   bool next_key(std::string_view& key);
 
-  /// Of a member: a string without its quotes and escapes, a scalar, or an array or object without its spaces. The
-  /// view may be of `scratch`.
+  /// Reads a member's value: a string without its quotes and escapes, a scalar, or an array or object without its
+  /// spaces. The view may point into `scratch`.
   std::string_view value(std::string& scratch);
 
   /// Passes over a string or a scalar in an array.
   void skip_scalar_item();
 
-  /// Goes on to the next object that follows another. False if there is none.
+  /// Skips to the start of the next object in a list. Returns false if there is none.
   bool find_next_object();
 
   int64_t line() const;

@@ -14,10 +14,10 @@ namespace {
 
 using Properties = std::map<std::string, std::string>;
 
-/// What follows in a longer name is only more template arguments.
+/// A longer name is cut here, since the rest is only more template arguments.
 constexpr size_t longest_name = 4096;
 
-/// A name's letters and digits, so that all_reduce, AllReduce and allreduce are one, and small_reduce is none of them.
+/// A name split into words, so that all_reduce, AllReduce and allreduce match each other, but small_reduce does not.
 class Words {
  public:
   explicit Words(std::string_view name) {

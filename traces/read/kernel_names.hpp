@@ -9,8 +9,8 @@
 
 namespace fusesim {
 
-/// Users' own patterns, which come before the built-in table. One matches any part of a name in any letter case, and a
-/// '*' in it any text.
+/// A user's own patterns, which take precedence over the built-in table. A pattern matches any part of a name, ignoring
+/// case, and '*' matches any text.
 struct NamePatterns {
   std::vector<std::string> communication;
   std::vector<std::string> compute;
@@ -22,13 +22,13 @@ bool matches(std::string_view lower_case_name, std::string_view pattern);
 
 KernelClass classify_kernel(std::string_view name, const NamePatterns& patterns);
 
-/// The same for a framework's own op, in a trace that has no kernels.
+/// Like classify_kernel, but for a framework's op in a trace that has no kernels.
 KernelClass classify_op(std::string_view name, const NamePatterns& patterns);
 
 /// The collective in the name of a host's op, such as "nccl:all_reduce"; "" if it holds none.
 std::string collective_of_op(std::string_view name);
 
-/// Without its return type, namespaces, template arguments and parameters, if it is C++'s.
+/// Strips a C++ name of its return type, namespaces, template arguments and parameters.
 std::string short_name(std::string_view name);
 
 }  // namespace fusesim

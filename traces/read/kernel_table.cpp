@@ -84,7 +84,7 @@ std::vector<KernelRule> read_kernel_table(const std::string& path) {
   constexpr size_t largest_table = size_t{1} << 20U;
   const std::string text = read_text_file(path, largest_table);
   std::vector<KernelRule> rules = at_place(path, [&] { return parse_kernel_table(text); });
-  // Whoever names a kernel's collective means that it communicates.
+  // A user's row that names a collective implies that the kernel communicates.
   for (KernelRule& rule : rules) {
     if (rule.properties.contains("collective")) rule.properties.emplace("kind", "communication");
   }

@@ -10,12 +10,12 @@ namespace fusesim {
 struct KernelRule {
   using Pattern = std::vector<std::string>;
 
-  std::vector<Pattern> names;      ///< Any part of the whole name.
-  std::vector<Pattern> functions;  ///< The letters and digits of the function's own name, from the start of a word.
+  std::vector<Pattern> names;      ///< Patterns for any part of the whole name.
+  std::vector<Pattern> functions;  ///< Patterns for the bare function name, matched from the start of a word.
   std::map<std::string, std::string> properties;
 };
 
-/// A user's file. Fails with the row and the cause.
+/// Reads a user's table. An error names the row and the cause.
 std::vector<KernelRule> read_kernel_table(const std::string& path);
 
 const std::vector<KernelRule>& builtin_kernel_table();

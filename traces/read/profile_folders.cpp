@@ -23,7 +23,7 @@ fs::path whole_path(const std::string& path) {
   return fs::absolute(path, ignored).lexically_normal();
 }
 
-/// Plain or gzipped; "" if there is neither.
+/// The path of the file or of its gzipped form; "" if neither exists.
 std::string existing(const std::string& path) {
   std::error_code ignored;
   return fs::exists(path, ignored) ? path : fs::exists(path + ".gz", ignored) ? path + ".gz" : "";
@@ -42,7 +42,7 @@ bool is_whole_timeline(const std::string& name) {
          (name.ends_with(".json") || name.ends_with(".json.gz"));
 }
 
-/// Of the file at `path`, which lies in or is `entry`.
+/// Whether `path` is a side file of a trace_view.json. `entry` is `path` itself or a folder above it.
 bool is_beside_trace_view(const fs::path& path, const fs::path& entry) {
   const std::string name = entry.filename();
   const bool is_of_the_profiler = name == output_of_torch || name == "FRAMEWORK" || name.starts_with("PROF_") ||
@@ -90,7 +90,7 @@ bool is_side_file(const std::string& path) {
   for (fs::path entry = file; entry.has_relative_path(); entry = entry.parent_path()) {
     if (is_beside_trace_view(file, entry) || is_beside_msprof_timeline(file, entry)) return true;
   }
-  // Of rocprofv3's formats, the JSON is read first, and then the table of kernels.
+  // Among rocprofv3's formats, the JSON is preferred, and then the table of kernels.
   for (const std::string_view ending :
        {"kernel_trace.csv", "agent_info.csv", "memory_copy_trace.csv", "results.db", "results.pftrace"}) {
     if (!path.ends_with(ending)) continue;

@@ -8,16 +8,17 @@ namespace fusesim {
 
 struct TraceHeader;
 
-/// Whether a profiler wrote this file beside a trace that holds all that it would add.
+/// Whether a profiler wrote this file beside a trace that already holds its information.
 bool is_side_file(const std::string& path);
 
 /// The folder that holds all ranks of this trace's run.
 std::string folder_of_run(const std::string& path);
 
-/// Adds the rank and the groups that torch_npu's profiler writes beside this trace, where it has.
+/// Adds the rank and the groups from the files that torch_npu's profiler writes beside this trace, if they exist.
 void read_ascend_metadata(const std::string& path, TraceHeader& header);
 
-/// "12_agent_info.csv" for rocprofv3's "12_kernel_trace.csv" and "agent_info.csv"; "" if there is no such file.
+/// Finds a table beside rocprofv3's kernel table, as "12_agent_info.csv" for "12_kernel_trace.csv" and the name
+/// "agent_info.csv". Returns "" if there is no such file.
 std::string beside_kernel_table(const std::string& path, const std::string& name);
 
 }  // namespace fusesim

@@ -53,7 +53,7 @@ void split_processes(TraceFile& file) {
     file.processes[id].rank.reset();
     int count = 0;
     for (const auto& [numbers, threads] : of_process) {
-      // The first keeps the threads that name no place.
+      // The first rank keeps the process's id, and so the threads that name no rank.
       const std::string own_id = count == 0 ? id : fmt::format("{}/{:06}", id, count);
       file.processes[own_id].name = (name.empty() ? "" : name + ", ") + place_named_in(threads.front()->name).second;
       for (TraceThread* thread : threads) thread->process = own_id;
@@ -80,7 +80,7 @@ std::vector<Part> named_parts(const TraceFile& file, size_t number) {
   return parts;
 }
 
-/// One part for each device that works, where the file says which its processes describe.
+/// One part for each device that has work, for files that say which device each process describes.
 std::vector<Part> device_parts(const TraceFile& file, size_t number) {
   std::map<std::pair<int, std::string>, Part> by_device;
   for (const TraceThread& thread : file.threads) {
@@ -110,7 +110,7 @@ std::vector<Part> parts_of(TraceFile& file, size_t number) {
   for (const TraceThread& thread : file.threads) {
     if (thread.has_work() && seen.insert(thread.process).second) working.push_back(thread.process);
   }
-  // One process that drives several GPUs, or a framework's own trace of several ranks.
+  // Several working processes mean one program that drives several GPUs, or a framework's trace of several ranks.
   if (parts.empty() && !file.rank && working.size() > 1) {
     std::ranges::sort(working, {},
                       [](const std::string& id) { return std::pair(std::min(id.find('/'), id.size()), id); });
@@ -131,7 +131,7 @@ std::vector<Part> parts_of(TraceFile& file, size_t number) {
   return parts;
 }
 
-/// If the parts do not all have ranks of their own, they are numbered in the order of their devices, or else in theirs.
+/// Sorts the parts by rank. Unless all have distinct ranks, numbers them by device, or else in the order given.
 void number_parts(std::vector<Part>& parts, const std::vector<TraceFile>& files, std::vector<std::string>& warnings) {
   std::set<int> ranks;
   for (const Part& part : parts) ranks.insert(part.rank.value_or(-1));
@@ -183,7 +183,7 @@ class Assembler {
       const TraceThread& thread = file_.threads[index];
       return std::tuple(thread.process, file_.is_own ? index : thread.id.size(), thread.id);
     });
-    // Devices come first, then the host, then what only describes them.
+    // Device tracks come first, then host threads, then annotations.
     for (const size_t thread : threads)
       add_track(
           position, thread, [](const Slice& slice) { return slice.kind != SliceKind::annotation; }, true);
@@ -208,7 +208,7 @@ class Assembler {
   }
 
  private:
-  /// Moves those of a thread's slices that `takes` likes to a new track.
+  /// Moves the slices of a thread for which `takes` is true to a new track.
   template <typename Takes>
   void add_track(int32_t position, size_t index, const Takes& takes, bool only_of_a_device) {
     TraceThread& thread = file_.threads[index];
@@ -247,7 +247,7 @@ class Assembler {
   TraceFile& file_;
   Timeline& timeline_;
   std::map<std::string, std::vector<size_t>> threads_of_;
-  std::vector<std::optional<SliceId>> tracks_;  ///< The first of each thread.
+  std::vector<std::optional<SliceId>> tracks_;  ///< The first track of each thread.
 };
 
 }  // namespace

@@ -11,7 +11,7 @@
 namespace fusesim {
 namespace {
 
-/// A serving engine's front end writes a profile too, which is no rank.
+/// Drops files without device work, such as the profile of a serving engine's front end, which is not a rank.
 void drop_files_of_the_host(std::vector<TraceFile>& files, std::vector<std::string>& warnings) {
   if (std::ranges::none_of(files, &TraceFile::has_work)) return;
   std::erase_if(files, [&](const TraceFile& file) {
@@ -27,7 +27,7 @@ void drop_files_of_the_host(std::vector<TraceFile>& files, std::vector<std::stri
 }
 
 void add_bases(std::vector<TraceFile>& files) {
-  // The base stands last in a file, so one that was cut off has lost it.
+  // The time base comes last in a file, so a file that was cut off has lost it.
   const int64_t base = std::ranges::max_element(files, {}, &TraceFile::base_ns)->base_ns;
   for (TraceFile& file : files) file.shift(file.base_ns == 0 && file.time().begin < base / 2 ? base : file.base_ns);
 }

@@ -7,11 +7,11 @@ namespace fusesim {
 /// Whether a file begins as a Chrome trace does, or as rocprofv3's JSON or table of kernels.
 bool looks_like_trace(const std::string& path);
 
-/// Whether such a file is one that fusesim wrote.
+/// Whether fusesim wrote this trace.
 bool looks_like_own_trace(const std::string& path);
 
-/// Reads such files and folders of them as the ranks of one run. Times are aligned, and begin at 0.
-/// What was damaged or had to be assumed goes to `warnings`.
+/// Reads trace files and folders as the ranks of one run. Times are aligned, and begin at 0. Damage and assumptions are
+/// reported in `warnings`.
 Timeline read_trace(const std::vector<std::string>& paths, const NamePatterns& patterns,
                     std::vector<std::string>& warnings);
 

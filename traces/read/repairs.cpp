@@ -29,8 +29,8 @@ void drop_lost_times(TraceFile& file, std::vector<std::string>& warnings) {
         fmt::format("{}: {} slices have a time of zero, and were passed over", printable(file.path), dropped));
 }
 
-/// A kernel may begin before the one ahead of it has ended, and a graph's branches run side by side under one stream's
-/// name. But no work outlasts what a later call put on its stream. Adds those that claim to, as they were.
+/// Shortens slices that outlast work which a later call put on their stream, and adds the originals to `overlong`.
+/// Other overlap is real: a kernel may start before the one ahead ends, and a graph's branches share a stream's name.
 void shorten_overlong(std::vector<Slice*>& stream, const Details& details, std::vector<Slice>& overlong) {
   constexpr int64_t timer_error_ns = 50'000;
   const auto launch_of = [&](const Slice* slice) {

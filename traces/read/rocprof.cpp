@@ -55,7 +55,7 @@ class RocprofConverter {
     return fmt::format("Memcpy {}to{}", from_gpu ? 'D' : 'H', to_gpu ? 'D' : 'H');
   }
 
-  /// A peer's GPU, which only gives or takes data, is no rank of this process.
+  /// The GPU that a copy is shown on. A peer that only gives or takes data is not a rank of this process.
   int64_t issuer_of(const RocprofRecord& copy) const {
     if (working_.contains(copy.agent)) return copy.agent;
     return working_.contains(copy.target) ? copy.target : *working_.begin();

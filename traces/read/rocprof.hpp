@@ -2,7 +2,7 @@
 
 #include "fusesim/traces/read/trace_file.hpp"
 
-// What rocprofv3 records of one process, as its JSON and its tables both tell it. Times are in nanoseconds.
+// The records of one process, common to rocprofv3's JSON and its tables. Times are in nanoseconds.
 
 namespace fusesim {
 
@@ -14,12 +14,12 @@ struct RocprofAgent {
 
 struct RocprofRecord {
   Range time;
-  uint32_t name = 0;  ///< In the timeline's names. A copy is named by its agents.
+  uint32_t name = 0;  ///< An index into the timeline's names. A copy is named after its agents.
   int64_t correlation = -1;
-  int64_t agent = -1;  ///< Of a copy, its source.
+  int64_t agent = -1;  ///< The agent that runs a kernel, or a copy's source.
   int64_t target = -1;
-  int64_t stream = 0;  ///< 0 also where the profiler does not know it.
-  int64_t queue = 0;   ///< Of a host's call, its thread.
+  int64_t stream = 0;  ///< The stream, or 0 if the profiler does not know it.
+  int64_t queue = 0;   ///< A kernel's queue, or a host call's thread.
   int64_t bytes = 0;
 };
 
@@ -32,15 +32,15 @@ struct RocprofProcess {
   std::vector<RocprofRecord> calls;
 };
 
-/// None for a process that ran no kernel, such as a launcher.
+/// Converts a process to a trace. Returns nothing if it ran no kernel, as with a launcher.
 std::optional<TraceFile> trace_of_rocprof(const RocprofProcess& process, const std::string& path, Timeline& timeline,
                                           std::vector<std::string>& warnings);
 
-/// Of a file's start.
+/// These two recognise a format by the start of the file.
 bool is_rocprof_json(std::string_view start);
 bool is_rocprof_table(std::string_view start);
 
-/// Each gives a trace for each process that ran kernels.
+/// Both readers return a trace for each process that ran kernels.
 std::vector<TraceFile> read_rocprof_json(JsonScanner& json, const std::string& path, Timeline& timeline,
                                          std::vector<std::string>& warnings);
 std::vector<TraceFile> read_rocprof_table(const std::string& path, Timeline& timeline,

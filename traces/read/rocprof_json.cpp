@@ -6,7 +6,7 @@
 #include "fusesim/traces/read/json_scanner.hpp"
 #include "fusesim/traces/read/rocprof.hpp"
 
-// rocprofv3's results.json. Its records name their kernels and calls by numbers, whose tables may come later.
+// Reads rocprofv3's results.json. Its records name kernels and calls by numbers, whose tables may come later.
 
 namespace fusesim {
 namespace {
@@ -18,7 +18,7 @@ class JsonWalker {
  public:
   explicit JsonWalker(JsonScanner& json) : json_(json) {}
 
-  /// `read` must take the member's value. Any other value than an object is passed over.
+  /// Calls `read` for each member, whose value it must consume. Skips a value that is not an object.
   void for_each_member(const std::function<void(const std::string& key)>& read) {
     if (!take('{')) return skip();
     for (std::string key; json_.whole([&] { return next_key(key); });) read(key);
@@ -32,7 +32,7 @@ class JsonWalker {
     }
   }
 
-  /// Calls `read` with the fields of each object of a list at hand.
+  /// Loads the fields of each object in a list, and calls `read` for it.
   void for_each_record(const std::function<void()>& read) {
     for_each_item([&] {
       load();
@@ -63,7 +63,7 @@ class JsonWalker {
     --depth_;
   }
 
-  /// Inner objects' keys are joined with '.'.
+  /// A field of the loaded object. The keys of nested objects are joined with '.'.
   std::string_view text(std::string_view key) const {
     const auto found = fields_.find(key);
     return found == fields_.end() ? std::string_view() : found->second;

@@ -7,7 +7,7 @@
 #include "fusesim/traces/read/profile_folders.hpp"
 #include "fusesim/traces/read/rocprof.hpp"
 
-// rocprofv3's kernel_trace.csv, with the tables of agents and of copies beside it.
+// Reads rocprofv3's kernel_trace.csv, with the tables of agents and of copies beside it.
 
 namespace fusesim {
 namespace {
@@ -16,13 +16,13 @@ class RocprofRow {
  public:
   RocprofRow(const CsvTable& table, const CsvRow& row) : table_(table), row_(row) {}
 
-  /// "" if the table has no such column.
+  /// A cell's text; "" if the table has no such column.
   std::string text(std::string_view column) const {
     const auto found = std::ranges::find(table_.columns, column);
     return found == table_.columns.end() ? "" : row_.cells[found - table_.columns.begin()];
   }
 
-  /// Of "2" or "Agent 2"; 0 if there is none.
+  /// The number in a cell such as "2" or "Agent 2"; 0 if the cell is empty.
   int64_t id(std::string_view column) const {
     const std::vector<std::string> words = split(text(column), " \u00a0");
     return words.empty() ? 0 : whole_number(column, words.back());
@@ -34,7 +34,7 @@ class RocprofRow {
   }
 
  private:
-  /// A spreadsheet rounds a timestamp to 1.7E+14, which leaves nothing of it.
+  /// Accepts only digits, since a spreadsheet rounds a timestamp to a useless 1.7E+14.
   static int64_t whole_number(std::string_view column, const std::string& digits) {
     constexpr size_t most_digits = 18;
     if (digits.empty() || digits.size() > most_digits || digits.find_first_not_of("0123456789") != std::string::npos)
@@ -78,14 +78,14 @@ bool is_rocprof_table(std::string_view start) {
 
 std::vector<TraceFile> read_rocprof_table(const std::string& path, Timeline& timeline,
                                           std::vector<std::string>& warnings) {
-  // What rocpd converts may hold several processes, each with its guid.
+  // A table that rocpd exports may hold several processes, each with its guid.
   std::map<std::string, RocprofProcess> processes;
   for_each_rocprof_row(path, "start-timestamp", [&](const RocprofRow& row) {
     if (row.text("kernel-name").empty() ||
         (!row.text("kind").empty() && letters_of(row.text("kind")) != "kerneldispatch"))
       fail("this row is no dispatch of a named kernel; give the table as rocprofv3 wrote it");
     RocprofProcess& process = processes[row.text("guid")];
-    // The table does not name the process, but its threads are its own.
+    // The table does not name the process, so a thread's id stands for it.
     if (process.id.empty()) process.id = fmt::format("{}{}", printable(row.text("guid")), row.id("thread-id"));
     RocprofRecord& kernel = process.kernels.emplace_back(row.record());
     kernel.name = timeline.names.add(row.text("kernel-name"));

@@ -23,7 +23,7 @@ bool holds_any(std::string_view text, std::initializer_list<std::string_view> pa
   return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
 }
 
-/// A database begins with its tables' definitions.
+/// Identifies an SQLite database by the table definitions at its start, or else by its name.
 std::string describe_database(const std::string& name, std::string_view start) {
   std::string of_ascend =
       fmt::format("a database of Ascend's profiler, as MindStudio Insight (msinsight) opens; {}", ascend_export);
@@ -40,7 +40,7 @@ std::string describe_database(const std::string& name, std::string_view start) {
                      ascend_export, rocpd_export);
 }
 
-/// "" for any other table.
+/// Identifies a profiler's side table; "" for any other table.
 std::string describe_table(std::string_view start) {
   const std::string header = letters_of(start.substr(0, std::min<size_t>(start.find('\n'), 4096)));
   if (!holds_any(header, {",", ";", "\t"}) || holds_any(header, {"timeus"})) return "";
@@ -60,7 +60,7 @@ std::string describe_format(const std::string& path, std::string_view start) {
   const std::string name = lower_case(file.filename().string());
   const std::string ending = lower_case(file.extension().string());
   if (start.starts_with("SQLite format 3")) return describe_database(name, start);
-  // Some give a Chrome trace the name of what is to open it.
+  // Some users give a Chrome trace the extension of the tool that is to open it.
   if (holds_any(start, {"\"ph\"", "\"traceEvents\""}) || start.starts_with('{')) return "";
   if (ending == ".db" || ending == ".sqlite") return describe_database(name, start);
   if (ending == ".nsys-rep" || ending == ".qdrep" || start.starts_with("NVIDIA Tegra Profiler Report"))

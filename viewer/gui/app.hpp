@@ -5,17 +5,17 @@
 
 namespace fusesim::viewer {
 
-/// One frame of the whole window after another, on whatever gives Dear ImGui its input and draws its output.
+/// Draws the whole window, frame by frame, on any Dear ImGui back end.
 class App {
  public:
   App(Session& session, std::string search)
       : session_(session), browser_(session.browser), search_(std::move(search)), is_starting_(!search_.empty()) {}
 
-  /// Between ImGui::NewFrame and ImGui::Render.
+  /// Call this between ImGui::NewFrame and ImGui::Render.
   void draw();
 
   bool wants_to_quit() const { return wants_to_quit_; }
-  /// What is shown, as a JSON document.
+  /// Describes what is shown, as a JSON document.
   std::string state() const;
 
  private:

@@ -7,11 +7,11 @@
 namespace fusesim::viewer {
 
 struct DisplayOptions {
-  int width = 1600;  ///< At a scale of 1.
+  int width = 1600;  ///< The width and height are in pixels at a scale of 1.
   int height = 900;
-  std::optional<float> scale;  ///< Otherwise the monitor's.
-  std::string search;          ///< Its first match in view is selected.
-  std::string state_file;      ///< Kept up to date with that document.
+  std::optional<float> scale;  ///< The default is the monitor's scale.
+  std::string search;          ///< A search whose first match in view is selected.
+  std::string state_file;      ///< A file that is kept up to date with the JSON document.
 };
 
 /// Returns when the window is closed. Fails if there is no display.

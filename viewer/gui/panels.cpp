@@ -11,7 +11,7 @@ using Cells = std::vector<std::string>;
 
 constexpr size_t most_kernels_of_a_range = 8;
 
-/// Only the rows in view are asked for. All columns but the first are figures.
+/// Draws a table, and asks `row_at` only for the rows in view. All columns but the first are right-aligned.
 void table(const char* id, const Cells& header, int rows, const std::function<Cells(int)>& row_at) {
   if (!ImGui::BeginTable(id, static_cast<int>(header.size()),
                          ImGuiTableFlags_ScrollY | ImGuiTableFlags_BordersInnerH | ImGuiTableFlags_SizingStretchSame))
@@ -45,7 +45,7 @@ std::string percent(int64_t part, int64_t whole) {
 
 std::string letter_of(const Scene& scene, int run) { return scene.runs().size() == 1 ? "" : run == 0 ? "A  " : "B  "; }
 
-/// The answer to an overlap question, in one sentence.
+/// Says in one sentence how much communication is exposed, and why.
 std::string finding_of(const Run& run) {
   Overlap sum;
   for (const RankLanes& rank : run.ranks)

@@ -7,10 +7,10 @@ namespace fusesim::viewer {
 
 void tooltip(const Description& description);
 
-/// The ranks' figures, the critical path, the differences of two runs, and the warnings, as tabs.
+/// Draws the ranks' figures, the critical path, the differences of two runs, and the warnings, as tabs.
 void figures_panel(Browser& browser, bool open_path);
 
-/// The selected slice, or the measured range.
+/// Draws the details of the selected slice or the measured range.
 void details_panel(const Browser& browser);
 
 void what_if_panel(Session& session);

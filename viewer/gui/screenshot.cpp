@@ -46,7 +46,7 @@ class Picture {
  private:
   using Corners = std::array<const ImDrawVert*, 3>;
 
-  /// Twice the area of a, b and a point; negative if they turn the other way.
+  /// Twice the signed area of the triangle a, b, (x, y).
   static double area(ImVec2 a, ImVec2 b, double x, double y) {
     return (static_cast<double>(b.x) - a.x) * (y - a.y) - (static_cast<double>(b.y) - a.y) * (x - a.x);
   }
@@ -63,7 +63,7 @@ class Picture {
          y < bottom; ++y) {
       for (int x = first(std::min({a.x, b.x, c.x}), clip.x), right = end(std::max({a.x, b.x, c.x}), clip.z, width_);
            x < right; ++x) {
-        // Just off the centre, so that no pixel lies on an edge that two triangles share.
+        // Sample just off the pixel's centre, so that no sample lies on an edge that two triangles share.
         const double across = x + 0.50013;
         const double down = y + 0.50029;
         const std::array weights{area(b, c, across, down) / whole, area(c, a, across, down) / whole,
@@ -90,7 +90,7 @@ class Picture {
     }
   }
 
-  /// The font's texture between its four nearest texels.
+  /// Samples the font's texture with bilinear filtering.
   double coverage(double u, double v) const {
     const double x = std::clamp(u * font_width_ - 0.5, 0.0, font_width_ - 1.001);
     const double y = std::clamp(v * font_height_ - 0.5, 0.0, font_height_ - 1.001);

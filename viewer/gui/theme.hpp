@@ -8,7 +8,7 @@
 
 namespace fusesim::viewer {
 
-// Okabe and Ito's colours, which colour-blind readers tell apart. What is exposed also has a place of its own.
+// The Okabe-Ito palette, which colour-blind readers can tell apart. Exposed time is also marked by its position.
 namespace colours {
 inline constexpr ImU32 compute = IM_COL32(0x7c, 0xc3, 0xee, 0xff);
 inline constexpr ImU32 communication = IM_COL32(0xf2, 0xb7, 0x3c, 0xff);
@@ -33,13 +33,13 @@ ImU32 with_alpha(ImU32 colour, float alpha);
 /// Loads the font at this many times the usual size. $FUSESIM_FONT names a TrueType file of the user's choice.
 void apply_theme(float scale);
 
-// Users' text is never a format or a label.
+// These draw text literally, so that a user's text is never taken for a format string or a widget's label.
 void text(std::string_view words, ImU32 colour = colours::ink);
 void wrapped_text(std::string_view words, ImU32 colour = colours::ink);
 void draw_text(ImDrawList& list, ImVec2 at, ImU32 colour, std::string_view words, float right);
 float width_of(std::string_view words);
 
-/// A square of colour before a word.
+/// Draws a coloured square before some words.
 void swatch(ImU32 colour, std::string_view words);
 
 }  // namespace fusesim::viewer

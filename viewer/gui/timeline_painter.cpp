@@ -125,14 +125,14 @@ class Painter {
     }
   }
 
-  /// A run of items, as a bar for each shade as tall as its share.
+  /// Draws folded items as a stack of bars, one for each shade, each as tall as its share.
   void stack(const Box& box, const std::array<ImU32, 4>& shades, float alpha, bool fills_the_line) {
     const auto& parts = box.item.shades;
     const float sum = parts[0] + parts[1] + parts[2] + parts[3];
     const auto length = static_cast<float>(box.item.time.size());
     if (sum <= 0)
       return fill(box.left, box.top + inset_, box.right, box.top + line_ - inset_, with_alpha(shades[0], alpha / 2));
-    // Where the gaps between its slices are most of a run, it is paler.
+    // The more of the folded range is gaps, the paler it is drawn.
     if (fills_the_line) alpha *= 0.45F + 0.55F * sum / length;
     float bottom = box.top + line_ - inset_;
     for (size_t shade = parts.size(); shade-- > 0;) {
@@ -226,7 +226,7 @@ class Painter {
           link.kind == Link::Kind::inferred ? colours::faint_ink : colours::ink);
   }
 
-  /// Where the path changes its track, if it does so few enough times to follow.
+  /// Draws a line wherever the critical path changes track, unless too many steps are in view.
   void path_arrows(int run) {
     const std::vector<PathStep>& steps = scene_.runs()[run]->path.steps;
     const Range time = browser_.camera.time().shifted(scene_.offset_ns(run));

@@ -8,8 +8,8 @@ namespace fusesim::viewer {
 
 /// The timeline's place in the window.
 struct Canvas {
-  ImVec2 corner;  ///< Of the names and the ruler.
-  ImVec2 origin;  ///< Of the frame.
+  ImVec2 corner;  ///< The top left corner, including the row names and the ruler.
+  ImVec2 origin;  ///< The top left corner of the area where slices are drawn.
 };
 
 /// `dragged` is a range that is being measured.

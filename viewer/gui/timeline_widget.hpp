@@ -4,14 +4,14 @@
 
 namespace fusesim::viewer {
 
-/// The timeline, and what the mouse does on it.
+/// Draws the timeline, and handles the mouse on it.
 class TimelineWidget {
  public:
   void draw(Browser& browser, ImVec2 size);
 
   const Frame& frame() const { return frame_; }
   const Canvas& canvas() const { return canvas_; }
-  /// Where keys zoom: under the mouse, or else in the middle.
+  /// The place that keys zoom about: under the mouse, or else the middle.
   double focus() const { return focus_; }
   const std::optional<RowKey>& hovered_row() const { return hovered_row_; }
 

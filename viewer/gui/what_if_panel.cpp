@@ -41,7 +41,7 @@ bool choose_replay(Question& question) {
   return changed;
 }
 
-/// Its radio button plots it; its field and two buttons change it.
+/// Draws a knob: a radio button that plots it, and a field and two buttons that change it. Returns true on a change.
 bool edit_knob(Question& question, const std::string& name) {
   const float unit = ImGui::GetFontSize();
   const bool is_factor = question.factors.contains(name);

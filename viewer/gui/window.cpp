@@ -89,8 +89,8 @@ class Window {
 
  private:
 #if IMGUI_VERSION_NUM < 18700
-  // Before 1.87 Dear ImGui keeps no queue of input, and would miss a key that goes down and up between two frames. So
-  // it hears only of presses at once, and of releases after a frame.
+  // Dear ImGui 1.86 has no input queue, and would miss a key that goes down and up between two frames. So presses are
+  // passed on at once, and releases only after a frame.
   void keep_short_presses() {
     glfwSetKeyCallback(window_, [](GLFWwindow* window, int key, int code, int action, int modifiers) {
       if (action != GLFW_RELEASE) ImGui_ImplGlfw_KeyCallback(window, key, code, action, modifiers);
