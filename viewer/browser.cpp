@@ -73,16 +73,16 @@ void Browser::step_forward() {
     go_to({selection_->run, *effect});
 }
 
-void Browser::click(const PlacedRow& row, const Box& box) {
+void Browser::click(const PlacedRow& row, const ItemRect& rect) {
   const RowKey& key = row.row.key;
-  const Range time = box.item.time.shifted(-scene.offset_ns(key.run));
-  if (box.item.count > 1) {
+  const Range time = rect.item.time.shifted(-scene.offset_ns(key.run));
+  if (rect.item.count > 1) {
     constexpr double closer = 10;
     camera.zoom(closer, camera.place_of(time.begin));
   } else if (key.kind == RowKey::Kind::track) {
-    select(Selection{key.run, {key.rank, key.index, static_cast<int32_t>(box.item.first)}});
+    select(Selection{key.run, {key.rank, key.index, static_cast<int32_t>(rect.item.first)}});
   } else if (key.kind == RowKey::Kind::path) {
-    go_to({key.run, scene.runs()[key.run]->path.steps[box.item.first].slice});
+    go_to({key.run, scene.runs()[key.run]->path.steps[rect.item.first].slice});
   } else {
     measure(time);
   }

@@ -13,13 +13,13 @@ struct Selection {
 
 /// A stretch of the scene's time that the user measured, and its figures in each run.
 struct Measure {
-  struct OfRun {
+  struct RunFigures {
     Overlap mean;  ///< The mean over the ranks.
     std::vector<KernelTotal> kernels;
   };
 
   Range time;
-  std::vector<OfRun> runs;
+  std::vector<RunFigures> runs;
 };
 
 /// The state of the view, and every action that keys and the mouse can take on it. Needs no window.
@@ -46,7 +46,7 @@ class Browser {
   void step_back();
   void step_forward();
   /// Selects a slice or a step of the path, zooms into folded items, and measures anything else.
-  void click(const PlacedRow& row, const Box& box);
+  void click(const PlacedRow& row, const ItemRect& rect);
 
   const std::optional<Measure>& measure() const { return measure_; }
   void measure(Range time);

@@ -19,9 +19,9 @@ float top_of(const Scene& scene, const Viewport& viewport, const Row& row) {
                             (row.top + (row.is_pinned ? 0 : pinned_lines(scene, viewport) - viewport.scroll)));
 }
 
-/// The room above a row's first lane.
+/// The room above a row's first strip.
 float padding_of(const Row& row, const Viewport& viewport) {
-  return static_cast<float>(row.height() - row.lanes) / 2 * viewport.line;
+  return static_cast<float>(row.height() - row.strips) / 2 * viewport.line;
 }
 
 class Placer {
@@ -37,27 +37,27 @@ class Placer {
     const RowKey& key = row.key;
     const Run& run = *scene_.runs()[key.run];
     const float top = top_of(scene_, viewport_, row);
-    PlacedRow placed{row, top, top + static_cast<float>(row.height()) * viewport_.line, {std::ssize(frame_.boxes), 0}};
+    PlacedRow placed{row, top, top + static_cast<float>(row.height()) * viewport_.line, {std::ssize(frame_.rects), 0}};
     const float first = top + padding_of(row, viewport_);
-    if (key.kind == Kind::path) add(run.path_lane, key.run, first);
+    if (key.kind == Kind::path) add(run.path_strip, key.run, first);
     if (key.kind == Kind::rank) add(run.ranks[key.rank].phases, key.run, first);
     if (key.kind == Kind::counter) add(run.ranks[key.rank].counters[key.index], key.run, first);
-    for (int depth = 0; key.kind == Kind::track && depth < row.lanes; ++depth) {
+    for (int depth = 0; key.kind == Kind::track && depth < row.strips; ++depth) {
       add(run.ranks[key.rank].tracks[key.index][depth], key.run, first + static_cast<float>(depth) * viewport_.line);
     }
-    placed.boxes.end = std::ssize(frame_.boxes);
-    if (key.kind == Kind::track && communicates(frame_.boxes_in(placed.boxes)))
-      add_marks(run, key, first, placed.boxes);
-    placed.marks = {placed.boxes.end, std::ssize(frame_.boxes)};
+    placed.rects.end = std::ssize(frame_.rects);
+    if (key.kind == Kind::track && communicates(frame_.rects_in(placed.rects)))
+      add_marks(run, key, first, placed.rects);
+    placed.marks = {placed.rects.end, std::ssize(frame_.rects)};
     frame_.rows.push_back(placed);
   }
 
  private:
-  static bool communicates(std::span<const Box> boxes) {
-    return std::ranges::any_of(boxes, [](const Box& box) { return box.item.shades[1] > 0; });
+  static bool communicates(std::span<const ItemRect> rects) {
+    return std::ranges::any_of(rects, [](const ItemRect& rect) { return rect.item.shades[1] > 0; });
   }
 
-  void add(const Lane& lane, int run, float top) {
+  void add(const ItemStrip& strip, int run, float top) {
     if (top + viewport_.line < 0 || top > viewport_.height) return;
     const int64_t offset = scene_.offset_ns(run);
     // Clamp to just outside the view, since a float loses pixel precision far from it.
@@ -66,27 +66,27 @@ class Placer {
           std::clamp(camera_.place_of(time - offset) * viewport_.width, -8.0, viewport_.width + 8.0));
     };
     items_.clear();
-    lane.collect(camera_.time().shifted(offset), cell_ns_, items_);
+    strip.collect(camera_.time().shifted(offset), cell_ns_, items_);
     for (const Item& item : items_) {
       const float left = x_of(item.time.begin);
-      frame_.boxes.push_back({left, std::max(x_of(item.time.end), left + 1), top, item});
+      frame_.rects.push_back({left, std::max(x_of(item.time.end), left + 1), top, item});
     }
   }
 
   /// Adds a mark wherever the rank's exposed phases overlap communication on the track's first line.
   void add_marks(const Run& run, const RowKey& key, float top, Range slices) {
-    const auto phases_from = std::ssize(frame_.boxes);
+    const auto phases_from = std::ssize(frame_.rects);
     add(run.ranks[key.rank].phases, key.run, top);
-    const std::vector<Box> phases(frame_.boxes.begin() + phases_from, frame_.boxes.end());
-    frame_.boxes.resize(phases_from);
+    const std::vector<ItemRect> phases(frame_.rects.begin() + phases_from, frame_.rects.end());
+    frame_.rects.resize(phases_from);
     auto phase = phases.begin();
-    for (int64_t index = slices.begin; index < slices.end && frame_.boxes[index].top == top; ++index) {
-      const Box slice = frame_.boxes[index];
+    for (int64_t index = slices.begin; index < slices.end && frame_.rects[index].top == top; ++index) {
+      const ItemRect slice = frame_.rects[index];
       while (phase != phases.end() && phase->item.time.end <= slice.item.time.begin) ++phase;
       for (auto each = phase;
            slice.item.shades[1] > 0 && each != phases.end() && each->item.time.begin < slice.item.time.end; ++each) {
         if (each->item.shades[2] + each->item.shades[3] > 0)
-          frame_.boxes.push_back(
+          frame_.rects.push_back(
               {std::max(slice.left, each->left), std::min(slice.right, each->right), top, each->item});
       }
     }
@@ -121,7 +121,7 @@ void add_ticks(const Camera& camera, const Viewport& viewport, std::vector<Tick>
 
 void lay_out(const Scene& scene, const Camera& camera, const Viewport& viewport, Frame& frame) {
   frame.rows.clear();
-  frame.boxes.clear();
+  frame.rects.clear();
   frame.ticks.clear();
   frame.pinned_bottom = static_cast<float>(pinned_lines(scene, viewport)) * viewport.line;
   if (viewport.width < 1) return;
@@ -142,14 +142,14 @@ const PlacedRow* Frame::row_at(float y) const {
   return found == rows.end() ? nullptr : &*found;
 }
 
-const Box* Frame::box_at(float x, float y, const Viewport& viewport) const {
+const ItemRect* Frame::rect_at(float x, float y, const Viewport& viewport) const {
   const PlacedRow* row = row_at(y);
-  const Box* nearest = nullptr;
+  const ItemRect* nearest = nullptr;
   float least = viewport.narrowest();
-  for (const Box& box : boxes_in(row == nullptr ? Range{} : row->boxes)) {
-    const float distance = std::max({box.left - x, x - box.right, 0.0F});
-    if (y < box.top || y >= box.top + viewport.line || distance >= least) continue;
-    nearest = &box;
+  for (const ItemRect& rect : rects_in(row == nullptr ? Range{} : row->rects)) {
+    const float distance = std::max({rect.left - x, x - rect.right, 0.0F});
+    if (y < rect.top || y >= rect.top + viewport.line || distance >= least) continue;
+    nearest = &rect;
     least = distance;
   }
   return nearest;
@@ -160,7 +160,7 @@ float height_of(const Scene& scene, const Viewport& viewport, int run, SliceId i
     for (const std::vector<Row>* rows : {&scene.pinned_rows(), &scene.rows()}) {
       const auto row = std::ranges::find(*rows, key, &Row::key);
       if (row == rows->end()) continue;
-      const int depth = std::min<int>(scene.runs()[run]->timeline()[id].depth, row->lanes - 1);
+      const int depth = std::min<int>(scene.runs()[run]->timeline()[id].depth, row->strips - 1);
       return top_of(scene, viewport, *row) + padding_of(*row, viewport) +
              (static_cast<float>(depth) + 0.5F) * viewport.line;
     }

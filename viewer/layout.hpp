@@ -19,7 +19,8 @@ struct Viewport {
   float narrowest() const { return line * 0.15F; }
 };
 
-struct Box {
+/// Where an item is drawn. It is one line tall.
+struct ItemRect {
   float left = 0;
   float right = 0;
   float top = 0;
@@ -30,7 +31,7 @@ struct PlacedRow {
   Row row;
   float top = 0;
   float bottom = 0;
-  Range boxes;  ///< The row's items, as indices into the frame's `rects`.
+  Range rects;  ///< The row's items, as indices into the frame's `rects`.
   Range marks;  ///< The marks of exposed phases over a device's track, also in `rects`.
 };
 
@@ -41,14 +42,14 @@ struct Tick {
 
 struct Frame {
   std::vector<PlacedRow> rows;  ///< The pinned rows come last, since they are drawn on top.
-  std::vector<Box> boxes;
+  std::vector<ItemRect> rects;
   std::vector<Tick> ticks;
   float pinned_bottom = 0;
 
-  std::span<const Box> boxes_in(Range range) const { return std::span(boxes).subspan(range.begin, range.size()); }
+  std::span<const ItemRect> rects_in(Range range) const { return std::span(rects).subspan(range.begin, range.size()); }
   const PlacedRow* row_at(float y) const;
   /// The rectangle nearest to a point, if one is within a few pixels.
-  const Box* box_at(float x, float y, const Viewport& viewport) const;
+  const ItemRect* rect_at(float x, float y, const Viewport& viewport) const;
 };
 
 /// Fills `frame`, and reuses its memory.

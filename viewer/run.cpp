@@ -16,7 +16,7 @@ Item item_of(Range time, size_t number, size_t shade, double strength = 1) {
   return item;
 }
 
-std::vector<Lane> lanes_of(const Track& track) {
+std::vector<ItemStrip> strips_of(const Track& track) {
   std::vector<std::vector<Item>> by_depth(1);
   for (size_t index = 0; index < track.slices.size(); ++index) {
     const Slice& slice = track.slices[index];
@@ -26,31 +26,31 @@ std::vector<Lane> lanes_of(const Track& track) {
                                             : slice.kind == SliceKind::memory      ? 2
                                                                                    : 0));
   }
-  std::vector<Lane> lanes;
-  lanes.reserve(by_depth.size());
-  for (std::vector<Item>& items : by_depth) lanes.emplace_back(std::move(items));
-  return lanes;
+  std::vector<ItemStrip> strips;
+  strips.reserve(by_depth.size());
+  for (std::vector<Item>& items : by_depth) strips.emplace_back(std::move(items));
+  return strips;
 }
 
-Lane lane_of(const std::vector<Phase>& phases) {
+ItemStrip strip_of(const std::vector<Phase>& phases) {
   std::vector<Item> items;
   items.reserve(phases.size());
   for (const Phase& phase : phases) {
     constexpr std::array<size_t, state_names.size()> shade_of_state{0, 1, 0, 2, 3, 2, 2};
     items.push_back(item_of(phase.time, items.size(), shade_of_state.at(static_cast<size_t>(phase.state))));
   }
-  return Lane(std::move(items));
+  return ItemStrip(std::move(items));
 }
 
-Lane lane_of(const CriticalPath& path) {
+ItemStrip strip_of(const CriticalPath& path) {
   std::vector<Item> items;
   items.reserve(path.steps.size());
   for (const PathStep& step : path.steps)
     items.push_back(item_of(step.time, items.size(), std::min<size_t>(static_cast<size_t>(step.part), 2)));
-  return Lane(std::move(items));
+  return ItemStrip(std::move(items));
 }
 
-Lane lane_of(const Counter& counter, int64_t end_ns) {
+ItemStrip strip_of(const Counter& counter, int64_t end_ns) {
   double most = counter.name.ends_with("% busy") ? 100 : 0;
   for (const auto& [time, value] : counter.samples) most = std::max(most, value);
   std::vector<Item> items;
@@ -59,7 +59,7 @@ Lane lane_of(const Counter& counter, int64_t end_ns) {
     const int64_t until = index + 1 < counter.samples.size() ? counter.samples[index + 1].first : end_ns;
     if (value > 0 && until > time) items.push_back(item_of({time, until}, index, 0, value / most));
   }
-  return Lane(std::move(items));
+  return ItemStrip(std::move(items));
 }
 
 }  // namespace
@@ -68,15 +68,15 @@ Run::Run(Timeline timeline, std::vector<std::string> notes)
     : trace(analyse(std::move(timeline))),
       warnings(std::move(notes)),
       path(critical_path(trace)),
-      path_lane(lane_of(path)) {
+      path_strip(strip_of(path)) {
   const Timeline& all = trace.timeline;
   for (uint32_t name = 0; name < all.names.size(); ++name) labels.push_back(printable(short_name(all.names[name])));
   for (int position = 0; position < std::ssize(all.ranks); ++position) {
     const RankTimeline& rank = all.ranks[position];
-    RankLanes& lanes =
-        ranks.emplace_back(RankLanes{lane_of(trace.phases[position]), {}, {}, figures_of(trace, position, trace.time)});
-    for (const Track& track : rank.tracks) lanes.tracks.push_back(lanes_of(track));
-    for (const Counter& counter : rank.counters) lanes.counters.push_back(lane_of(counter, trace.time.end));
+    RankStrips& strips = ranks.emplace_back(
+        RankStrips{strip_of(trace.phases[position]), {}, {}, figures_of(trace, position, trace.time)});
+    for (const Track& track : rank.tracks) strips.tracks.push_back(strips_of(track));
+    for (const Counter& counter : rank.counters) strips.counters.push_back(strip_of(counter, trace.time.end));
     if (all.is_own)
       all.for_each_slice(position,
                          [&](SliceId /*unused*/, const Slice& slice) { add_traffic(all, rank.rank, slice, traffic); });
@@ -91,7 +91,7 @@ std::vector<Difference> differences(const Run& first, const Run& second) {
   constexpr size_t most_kernels = 12;
   const auto mean = [](const Run& run, int64_t (*figure)(const RankFigures&)) {
     int64_t sum = 0;
-    for (const RankLanes& rank : run.ranks) sum += figure(rank.figures);
+    for (const RankStrips& rank : run.ranks) sum += figure(rank.figures);
     return sum / std::ssize(run.ranks);
   };
   const std::array<std::pair<const char*, int64_t (*)(const RankFigures&)>, 5> figures{

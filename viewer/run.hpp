@@ -5,15 +5,15 @@
 
 #include "fusesim/traces/analysis/critical_path.hpp"
 #include "fusesim/traces/analysis/figures.hpp"
-#include "fusesim/viewer/lane.hpp"
+#include "fusesim/viewer/item_strip.hpp"
 #include "fusesim/viewer/traffic.hpp"
 
 namespace fusesim::viewer {
 
-struct RankLanes {
-  Lane phases;                            ///< Shades: compute, overlapped, exposed, exposed by a late peer.
-  std::vector<std::vector<Lane>> tracks;  ///< One strip for each depth. Shades: all else, communication, copies.
-  std::vector<Lane> counters;             ///< The only shade is the value relative to the highest.
+struct RankStrips {
+  ItemStrip phases;                            ///< Shades: compute, overlapped, exposed, exposed by a late peer.
+  std::vector<std::vector<ItemStrip>> tracks;  ///< One strip for each depth. Shades: all else, communication, copies.
+  std::vector<ItemStrip> counters;             ///< The only shade is the value relative to the highest.
   RankFigures figures;
 };
 
@@ -26,9 +26,9 @@ struct Run {
   Trace trace;
   std::vector<std::string> warnings;
   std::vector<std::string> labels;  ///< The short form of each name.
-  std::vector<RankLanes> ranks;
+  std::vector<RankStrips> ranks;
   CriticalPath path;
-  Lane path_lane;  ///< Shades: compute, communication, all else.
+  ItemStrip path_strip;  ///< Shades: compute, communication, all else.
   std::set<SliceId> on_path;
   std::vector<KernelTotal> kernels;
   std::vector<Straggler> stragglers;

@@ -56,18 +56,18 @@ void Scene::add_row(const RowKey& key, bool is_visible) {
   Row row{key, is_open(key), key.kind == Kind::path || pinned_.contains(key)};
   if (!is_visible && !row.is_pinned) return;
   if (key.kind == Kind::track && row.is_open)
-    row.lanes = static_cast<int>(runs_[key.run]->ranks[key.rank].tracks[key.index].size());
+    row.strips = static_cast<int>(runs_[key.run]->ranks[key.rank].tracks[key.index].size());
   std::vector<Row>& rows = row.is_pinned ? pinned_rows_ : rows_;
   row.top = height_of(rows);
   rows.push_back(row);
 }
 
 void Scene::add_rank(int run, int rank) {
-  const RankLanes& lanes = runs_[run]->ranks[rank];
+  const RankStrips& strips = runs_[run]->ranks[rank];
   std::vector<RowKey> keys;
-  keys.reserve(lanes.tracks.size() + lanes.counters.size());
-  for (int index = 0; index < std::ssize(lanes.tracks); ++index) keys.push_back({Kind::track, run, rank, index});
-  for (int index = 0; index < std::ssize(lanes.counters); ++index) keys.push_back({Kind::counter, run, rank, index});
+  keys.reserve(strips.tracks.size() + strips.counters.size());
+  for (int index = 0; index < std::ssize(strips.tracks); ++index) keys.push_back({Kind::track, run, rank, index});
+  for (int index = 0; index < std::ssize(strips.counters); ++index) keys.push_back({Kind::counter, run, rank, index});
   const auto more =
       std::stable_partition(keys.begin(), keys.end(), [&](const RowKey& key) { return !is_among_more(key); });
   add_row({Kind::rank, run, rank}, true);

@@ -21,10 +21,10 @@ struct Row {
   RowKey key;
   bool is_open = true;
   bool is_pinned = false;
-  int lanes = 1;
+  int strips = 1;
   double top = 0;
 
-  double height() const { return lanes + (key.kind == RowKey::Kind::rank ? 0.6 : 0.2); }
+  double height() const { return strips + (key.kind == RowKey::Kind::rank ? 0.6 : 0.2); }
 };
 
 /// The rows of one run, or of two with their ranks side by side, as the user has folded and pinned them.

@@ -169,16 +169,16 @@ std::map<std::pair<std::string, RankGroup>, CallsByRank> calls_by_group(const Ch
 
 }  // namespace
 
-void ChakraJob::add_rank(int rank, std::vector<ChakraNode> of_rank, const ChakraGroups& listed_beside) {
+void ChakraJob::add_rank(int rank, std::vector<ChakraNode> rank_nodes, const ChakraGroups& listed_beside) {
   std::map<uint64_t, const ChakraNode*> by_id;
-  for (const ChakraNode& node : of_rank) {
+  for (const ChakraNode& node : rank_nodes) {
     if (!by_id.emplace(node.id, &node).second) fail("two nodes have the id {}", node.id);
   }
-  if (nodes.size() + of_rank.size() > most_chakra_nodes)
+  if (nodes.size() + rank_nodes.size() > most_chakra_nodes)
     fail("the files have more than the limit of {} nodes", most_chakra_nodes);
-  ChakraGroups& own = groups[rank] = groups_listed_in(of_rank);
+  ChakraGroups& own = groups[rank] = groups_listed_in(rank_nodes);
   std::vector<std::vector<size_t>> needs;
-  for (ChakraNode& node : of_rank) {
+  for (ChakraNode& node : rank_nodes) {
     if (const auto listed = listed_beside.find(node.group); listed != listed_beside.end() && node.communicates())
       own.insert(*listed);
     if (const auto peer = node.communicates() ? peer_in_call(node, by_id) : std::nullopt)
@@ -188,13 +188,13 @@ void ChakraJob::add_rank(int rank, std::vector<ChakraNode> of_rank, const Chakra
     if (!node.is_from_pytorch()) std::ranges::copy(node.control_dependencies, std::back_inserter(ids));
     lacks_dependencies |= std::erase_if(ids, [&](uint64_t id) { return !by_id.contains(id); }) > 0;
     needs.emplace_back();
-    for (const uint64_t id : ids) needs.back().push_back(by_id.at(id) - of_rank.data());
+    for (const uint64_t id : ids) needs.back().push_back(by_id.at(id) - rank_nodes.data());
   }
-  const std::vector<size_t> order = in_running_order(of_rank, needs);
+  const std::vector<size_t> order = in_running_order(rank_nodes, needs);
   std::vector<size_t> place(order.size());
   for (size_t index = 0; index < order.size(); ++index) place[order[index]] = nodes.size() + index;
   for (const size_t node : order) {
-    nodes.push_back(std::move(of_rank[node]));
+    nodes.push_back(std::move(rank_nodes[node]));
     rank_of.push_back(rank);
     for (size_t& other : needs[node]) other = place[other];
     dependencies.push_back(std::move(needs[node]));

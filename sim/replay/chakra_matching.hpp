@@ -15,7 +15,7 @@ struct ChakraJob {
   bool lacks_dependencies = false;
 
   /// Fails if two nodes have one id.
-  void add_rank(int rank, std::vector<ChakraNode> of_rank, const ChakraGroups& listed_beside);
+  void add_rank(int rank, std::vector<ChakraNode> rank_nodes, const ChakraGroups& listed_beside);
   std::string describe(size_t node) const;
 };
 

@@ -71,7 +71,7 @@ class ChakraConverter {
     bounds_ = KernelBounds();
   }
 
-  static std::string lane_of(const ChakraNode& node) {
+  static std::string track_name_of(const ChakraNode& node) {
     if (node.is_on_the_host()) return fmt::format("thread {}", node.number("tid", 0));
     if (node.type == Type::send || node.type == Type::receive) return node.type == Type::send ? "sends" : "receives";
     if (node.type == Type::collective) return "collectives";
@@ -106,7 +106,7 @@ class ChakraConverter {
                            : node.type == Type::compute ? SliceKind::compute
                                                         : SliceKind::memory;
     std::vector<Track>& tracks = workload_.recorded.ranks.back().tracks;
-    const auto [known, is_new] = tracks_.emplace(lane_of(node), std::ssize(tracks));
+    const auto [known, is_new] = tracks_.emplace(track_name_of(node), std::ssize(tracks));
     if (is_new) tracks.push_back({known->first});
     const auto track = tracks.begin() + known->second;
     track->slices.push_back({.kind = kind, .name = workload_.recorded.names.add(node.name)});

@@ -21,10 +21,10 @@ class WhatIf {
     if (change_.changes()) result_.modelled_share = change_.apply(graph(), guess);
     if (flags_.contains("fuse")) fuse();
     if (parse_choice(flags_, "launch", {"recorded", "graph"}) == 1) graph().scale(Edge::Cause::host, 0);
-    if (flags_.contains("no-stragglers")) part_ranks();
+    if (flags_.contains("no-stragglers")) remove_stragglers();
     const auto overlap = parse_choice(flags_, "overlap", {"recorded", "none", "ideal"});
     if (overlap == 1) serialise();
-    if (overlap == 2) set_communication_free();
+    if (overlap == 2) overlap_ideally();
     result_.timing = time_moments(graph());
     measure();
     return std::move(result_);
@@ -47,7 +47,7 @@ class WhatIf {
   }
 
   /// Removes waiting for stragglers: on each rank, a collective ends its transfer time after that rank arrives.
-  void part_ranks() {
+  void remove_stragglers() {
     std::vector<int> start_of(graph().recorded_ns.size(), none);
     for (const Item& item : graph().items) {
       if (graph().communicates(item)) start_of[item.end] = item.start;
@@ -69,7 +69,7 @@ class WhatIf {
   }
 
   /// Ideal overlap: communication delays nothing, and runs back to back from the start of its rank's work.
-  void set_communication_free() {
+  void overlap_ideally() {
     graph().scale(Edge::Cause::waiting, 0);
     for (Edge& edge : graph().edges) {
       if (edge.piece != none && graph().pieces[edge.piece].resource == Resource::wire) edge.piece = none;

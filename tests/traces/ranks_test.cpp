@@ -34,9 +34,9 @@ std::string plain_event(const std::string& name, int process, int thread, int st
                      end - start);
 }
 
-std::string name_event(const std::string& of, const std::string& name, int process, int thread = 0) {
-  return fmt::format(R"({{"ph":"M","name":"{}_name","pid":{},"tid":{},"args":{{"name":"{}"}}}})", of, process, thread,
-                     name);
+std::string name_event(const std::string& scope, const std::string& name, int process, int thread = 0) {
+  return fmt::format(R"({{"ph":"M","name":"{}_name","pid":{},"tid":{},"args":{{"name":"{}"}}}})", scope, process,
+                     thread, name);
 }
 
 auto late_rank_times() { return ElementsAre(ElementsAre(290, 140, 150), ElementsAre(300, 250, 50)); }
@@ -66,8 +66,8 @@ TEST(Ranks, HoldAllTheirCyclesWithoutTheTimeBetween) {
     EXPECT_EQ(trace.timeline[link.from].start_ns, trace.timeline[link.to].start_ns);
   }
   EXPECT_THAT(error_of([&] { read_texts({cycle(0, 10), cycle(0, 50)}); }), HasSubstr("both of rank 0"));
-  const std::string of_a_larger_job = trace_of_rank(0, {kernel_event("gemm", 7, 9e9, 9e9 + 100)}, 16);
-  EXPECT_THAT(error_of([&] { read_texts({cycle(0, 10), of_a_larger_job}); }), HasSubstr("both of rank 0"));
+  const std::string larger_job = trace_of_rank(0, {kernel_event("gemm", 7, 9e9, 9e9 + 100)}, 16);
+  EXPECT_THAT(error_of([&] { read_texts({cycle(0, 10), larger_job}); }), HasSubstr("both of rank 0"));
 }
 
 TEST(Ranks, AreAllReadOrTheirFileIsNamed) {

@@ -49,14 +49,14 @@ TEST_F(Browsing, PlacesSlicesAndMarksWhatIsExposed) {
                                        "stream 20", "host and more"));
   // The work begins at 10 us, after a margin of 6 pixels.
   const PlacedRow& row = frame.rows[2];
-  ASSERT_EQ(row.boxes.size(), 1);
-  const Box& all_reduce = frame.boxes_in(row.boxes)[0];
+  ASSERT_EQ(row.rects.size(), 1);
+  const ItemRect& all_reduce = frame.rects_in(row.rects)[0];
   EXPECT_NEAR(all_reduce.left, 106, 0.01);
   EXPECT_NEAR(all_reduce.right, 256, 0.01);
   ASSERT_EQ(row.marks.size(), 2);
-  EXPECT_NEAR(frame.boxes_in(row.marks)[1].left, 206, 0.01);
-  EXPECT_EQ(frame.box_at(150, all_reduce.top + 5, browser.viewport), &all_reduce);
-  EXPECT_EQ(frame.box_at(50, all_reduce.top + 5, browser.viewport), nullptr);
+  EXPECT_NEAR(frame.rects_in(row.marks)[1].left, 206, 0.01);
+  EXPECT_EQ(frame.rect_at(150, all_reduce.top + 5, browser.viewport), &all_reduce);
+  EXPECT_EQ(frame.rect_at(50, all_reduce.top + 5, browser.viewport), nullptr);
   EXPECT_EQ(frame.ticks.at(1).label, "200 us");
 }
 
@@ -147,7 +147,7 @@ TEST(TheWhatIf, AnswersTheLatestQuestionWithItsCurveAndTraffic) {
   EXPECT_EQ(session.browser.scene.runs().size(), 2);
 }
 
-TEST(LaneProperty, FoldingLosesNothingAndBoundsTheBoxes) {
+TEST(ItemStripProperty, FoldingLosesNothingAndBoundsTheItems) {
   for_all([] {
     std::vector<Item> items;
     for (int64_t count = draw(1, 400), now = 0; count > 0; --count) {
@@ -157,7 +157,7 @@ TEST(LaneProperty, FoldingLosesNothingAndBoundsTheBoxes) {
     }
     const int64_t cell = draw(1, 2000);
     std::vector<Item> folded;
-    Lane(items).collect({0, items.back().time.end}, cell, folded);
+    ItemStrip(items).collect({0, items.back().time.end}, cell, folded);
     uint32_t next = 0;
     for (const Item& run : folded) {
       expect(run.first == next && run.time == Range{items[next].time.begin, items[next + run.count - 1].time.end},

@@ -138,16 +138,17 @@ void join_call(TracedCollective& call, const TracedCollective& member) {
 }
 
 /// Merges one rank's calls into the group's. They match in order, or by the nearest end where some are missing.
-void merge_rank(const Timeline& timeline, std::vector<TracedCollective>& calls, std::vector<TracedCollective> of_rank) {
+void merge_rank(const Timeline& timeline, std::vector<TracedCollective>& calls,
+                std::vector<TracedCollective> rank_calls) {
   const auto meet = [&](const TracedCollective& a, const TracedCollective& b) { return can_meet(timeline, a, b); };
-  if (std::ranges::equal(calls, of_rank, meet)) {
-    for (size_t index = 0; index < calls.size(); ++index) join_call(calls[index], of_rank[index]);
+  if (std::ranges::equal(calls, rank_calls, meet)) {
+    for (size_t index = 0; index < calls.size(); ++index) join_call(calls[index], rank_calls[index]);
     return;
   }
   const auto end_of = [&](const TracedCollective& call) { return timeline[call.last_to_arrive].end_ns; };
   const size_t known = calls.size();
   size_t next = 0;
-  for (TracedCollective& member : of_rank) {
+  for (TracedCollective& member : rank_calls) {
     const auto apart = [&](size_t index) { return std::abs(end_of(calls[index]) - end_of(member)); };
     size_t nearest = next;
     while (nearest + 1 < known && apart(nearest + 1) < apart(nearest)) ++nearest;
@@ -176,19 +177,19 @@ std::vector<TracedCollective> find_collectives(const Timeline& timeline) {
   std::vector<TracedCollective> all;
   ByKind calls;
   for (int rank = 0; !timeline.is_own && rank < std::ssize(timeline.ranks); ++rank) {
-    ByKind of_rank;
+    ByKind rank_calls;
     timeline.for_each_slice(rank, [&](SliceId id, const Slice& slice) {
       if (slice.kind != SliceKind::communication) return;
       TracedCollective call = Describer(timeline, id).describe();
       // A send does not name its receive, so neither is matched across ranks.
-      (call.op == "send-recv" ? all : of_rank[{call.group, call.op}]).push_back(std::move(call));
+      (call.op == "send-recv" ? all : rank_calls[{call.group, call.op}]).push_back(std::move(call));
     });
-    for (auto& [kind, in_order] : of_rank) {
+    for (auto& [kind, in_order] : rank_calls) {
       std::ranges::stable_sort(in_order, {}, start_of);
       merge_rank(timeline, calls[kind], std::move(in_order));
     }
   }
-  for (auto& [kind, of_kind] : calls) std::ranges::move(of_kind, std::back_inserter(all));
+  for (auto& [kind, merged] : calls) std::ranges::move(merged, std::back_inserter(all));
   std::ranges::stable_sort(all, {}, start_of);
   return all;
 }

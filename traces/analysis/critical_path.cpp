@@ -10,7 +10,7 @@ namespace {
 
 using Part = PathStep::Part;
 
-bool ends_it(const Link& link) { return link.kind == Link::Kind::release || link.kind == Link::Kind::peer; }
+bool ends_a_wait(const Link& link) { return link.kind == Link::Kind::release || link.kind == Link::Kind::peer; }
 
 std::optional<Link> cause_of_start(const Timeline& timeline, SliceId id) {
   std::optional<Link> last;
@@ -21,7 +21,7 @@ std::optional<Link> cause_of_start(const Timeline& timeline, SliceId id) {
     return link.kind == Link::Kind::launch && from.end_ns > timeline[id].start_ns ? from.start_ns : from.end_ns;
   };
   for (const Link& link : links_to(timeline, id)) {
-    if (!ends_it(link) && (!last || ready(link) > ready(*last))) last = link;
+    if (!ends_a_wait(link) && (!last || ready(link) > ready(*last))) last = link;
   }
   return last;
 }
@@ -41,7 +41,7 @@ class Walker {
       if (link.kind == Link::Kind::release && timeline_[link.to].kind == SliceKind::host)
         syncs_[link.to.rank].emplace_back(timeline_[link.to].end_ns, link.to);
     }
-    for (auto& of_rank : syncs_) std::ranges::sort(of_rank);
+    for (auto& rank_syncs : syncs_) std::ranges::sort(rank_syncs);
   }
 
   CriticalPath walk(SliceId last) {
@@ -102,7 +102,7 @@ class Walker {
 
 std::optional<Link> last_cause(const Trace& trace, SliceId id) {
   const auto links = links_to(trace.timeline, id);
-  const auto ending = std::ranges::find_if(links, ends_it);
+  const auto ending = std::ranges::find_if(links, ends_a_wait);
   return ending != links.end() ? *ending : cause_of_start(trace.timeline, id);
 }
 

@@ -211,10 +211,10 @@ class EventReader {
   }
 
   size_t thread_of_event() {
-    const auto is_its = [&](size_t index) {
+    const auto is_events_thread = [&](size_t index) {
       return file_.threads[index].id == event_.thread && file_.threads[index].process == event_.process;
     };
-    if (last_thread_ < file_.threads.size() && is_its(last_thread_)) return last_thread_;
+    if (last_thread_ < file_.threads.size() && is_events_thread(last_thread_)) return last_thread_;
     const auto [entry, is_new] = threads_.try_emplace({event_.process, event_.thread}, file_.threads.size());
     if (is_new) {
       if (file_.threads.size() == most_threads) fail("{}: it has more than {} threads", file_.path, most_threads);

@@ -15,25 +15,25 @@ namespace fusesim {
 namespace {
 
 /// A file's name without its digits, which is the same for all ranks of a run.
-std::string kind_of_name(const std::string& path) {
+std::string name_pattern(const std::string& path) {
   std::string name = std::filesystem::path(path).filename();
   std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
   return name;
 }
 
 /// Whether a file that does not look like a trace is one that was cut off before its events.
-bool is_stump_of_a_trace(const std::string& path, const std::set<std::string>& kinds_of_name) {
+bool is_truncated_trace(const std::string& path, const std::set<std::string>& name_patterns) {
   const std::string name = lower_case(std::filesystem::path(path).filename().string());
   if (!name.ends_with(".json") && !name.ends_with(".json.gz")) return false;
   constexpr size_t enough = size_t{1} << 16U;
   const std::string start = start_of_text(path, enough);
   const std::string_view text = trim(start);
   if (text.find("\"deviceProperties\"") != std::string_view::npos) return true;
-  const bool is_named_as_one =
-      matches(name, "rank") || matches(name, "trace") || kinds_of_name.contains(kind_of_name(path));
+  const bool has_a_trace_name =
+      matches(name, "rank") || matches(name, "trace") || name_patterns.contains(name_pattern(path));
   const bool is_closed =
       text.find_first_of("}]", text.size() - std::min<size_t>(text.size(), 2)) != std::string_view::npos;
-  return is_named_as_one && start.size() < enough / 2 && !is_closed;
+  return has_a_trace_name && start.size() < enough / 2 && !is_closed;
 }
 
 /// Fails, and names an unsupported format if the folder has one. Databases go first, since they give better advice.
@@ -73,14 +73,14 @@ class Gatherer {
     const std::vector<std::string> all = paths;
     std::erase_if(paths, is_side_file);
     std::set<std::string> traces;
-    std::set<std::string> kinds_of_name;
+    std::set<std::string> name_patterns;
     for (const std::string& path : paths) {
       if (!looks_like_trace(path)) continue;
       traces.insert(path);
-      kinds_of_name.insert(kind_of_name(path));
+      name_patterns.insert(name_pattern(path));
     }
     for (const std::string& path : paths) {
-      if (traces.contains(path) || is_stump_of_a_trace(path, kinds_of_name))
+      if (traces.contains(path) || is_truncated_trace(path, name_patterns))
         (looks_like_own_trace(path) ? own : profiles).push_back(path);
     }
     if (profiles.empty()) profiles.swap(own);

@@ -15,11 +15,11 @@ namespace {
 /// One NPU's part in a group.
 struct HcclMember {
   std::vector<Slice*> calls;
-  RankGroup listed;        ///< The group's ranks in the job, where the profile's metadata has them.
-  std::set<int> named;     ///< The ranks that its sub-tasks name: itself and its peers, numbered within the group.
-  std::set<int> far_away;  ///< The named ranks that are on other nodes.
+  RankGroup listed;      ///< The group's ranks in the job, where the profile's metadata has them.
+  std::set<int> named;   ///< The ranks that its sub-tasks name: itself and its peers, numbered within the group.
+  std::set<int> remote;  ///< The named ranks that are on other nodes.
 
-  int on_its_node() const { return static_cast<int>(named.size() - far_away.size()); }
+  int on_its_node() const { return static_cast<int>(named.size() - remote.size()); }
 };
 
 using HcclGroup = std::vector<HcclMember>;
@@ -95,8 +95,7 @@ class MemberFinder {
     HcclMember* member = own && peer ? running_at(task.start_ns + task.duration_ns() / 2, owner) : nullptr;
     if (member == nullptr) return;
     member->named.insert({*own, *peer});
-    if (own != peer && (text("transport type") == "RDMA" || text("link type") == "ROCE"))
-      member->far_away.insert(*peer);
+    if (own != peer && (text("transport type") == "RDMA" || text("link type") == "ROCE")) member->remote.insert(*peer);
   }
 
   const TraceFile& file_;
@@ -128,14 +127,14 @@ struct Peers {
   std::set<int> named;
   int most_named = 0;  ///< This and the next two are the largest counts of any one member.
   int on_a_node = 0;
-  int far_away = 0;
+  int remote = 0;
 
   explicit Peers(const HcclGroup& group) {
     for (const HcclMember& member : group) {
       named.insert(member.named.begin(), member.named.end());
       most_named = std::max(most_named, static_cast<int>(member.named.size()));
       on_a_node = std::max(on_a_node, member.on_its_node());
-      far_away = std::max(far_away, static_cast<int>(member.far_away.size()));
+      remote = std::max(remote, static_cast<int>(member.remote.size()));
     }
   }
 
@@ -151,12 +150,12 @@ GroupSize size_by_peers(const Peers& peers, int members, bool is_mesh) {
   const auto count = static_cast<int>(peers.named.size());
   if (count < 2) return {};
   const int highest = *peers.named.rbegin() + 1;
-  const bool has_two_levels = peers.far_away > 0 && peers.on_a_node > 1;
+  const bool has_two_levels = peers.remote > 0 && peers.on_a_node > 1;
   const bool one_names_all = peers.most_named == count && peers.lie_evenly() && (is_mesh || count != 3) &&
                              (!has_two_levels || count % peers.on_a_node == 0);
   if (count == members || one_names_all) return {count, true};
   if (has_two_levels)
-    return {static_cast<int>(divide_up(highest, peers.on_a_node)) * peers.on_a_node, is_mesh && peers.far_away == 1};
+    return {static_cast<int>(divide_up(highest, peers.on_a_node)) * peers.on_a_node, is_mesh && peers.remote == 1};
   return {1 << log2_up(highest), is_power_of_two(highest) && peers.named.contains(0) && count < highest};
 }
 
@@ -187,8 +186,8 @@ void write_group(const HcclMember& member, int number, GroupSize size, Details& 
 }
 
 /// Sub-tasks that leave a node reveal the node's size, and that the job has at least two nodes.
-void describe_nodes(int on_a_node, int far_away, Timeline& timeline) {
-  if (far_away == 0 || on_a_node == 0) return;
+void describe_nodes(int on_a_node, int remote, Timeline& timeline) {
+  if (remote == 0 || on_a_node == 0) return;
   if (timeline.ranks_per_node == 0) timeline.ranks_per_node = on_a_node;
   timeline.world_size = std::max(timeline.world_size, 2 * on_a_node);
 }
@@ -198,7 +197,7 @@ void describe_nodes(int on_a_node, int far_away, Timeline& timeline) {
 void describe_hccl_groups(std::vector<TraceFile>& files, Timeline& timeline) {
   int number = 0;
   int on_a_node = 0;
-  int far_away = 0;
+  int remote = 0;
   for (auto& [key, group] : find_hccl_groups(files, timeline)) {
     const GroupSize size = size_of_group(group, timeline.details);
     // Groups that share their name are told apart by when they end.
@@ -210,11 +209,11 @@ void describe_hccl_groups(std::vector<TraceFile>& files, Timeline& timeline) {
     }
     if (size.is_sure) timeline.world_size = std::max(timeline.world_size, size.ranks);
     const Peers peers(group);
-    far_away = std::max(far_away, peers.far_away);
+    remote = std::max(remote, peers.remote);
     // Three named ranks may be a rank and its ring neighbours, which says nothing about the node's size.
     if (size.is_sure && peers.on_a_node != 3) on_a_node = std::max(on_a_node, peers.on_a_node);
   }
-  describe_nodes(on_a_node, far_away, timeline);
+  describe_nodes(on_a_node, remote, timeline);
 }
 
 }  // namespace fusesim

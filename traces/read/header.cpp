@@ -13,7 +13,7 @@ namespace fusesim {
 namespace {
 
 /// Ignores a malformed part of the header, since a trace is usable without it.
-void read_if_sound(std::string_view text, const std::function<void(const Json&)>& read) {
+void read_if_valid(std::string_view text, const std::function<void(const Json&)>& read) {
   try {
     read_json(text, read);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
@@ -41,10 +41,10 @@ void read_groups(const Json& groups, TraceHeader& header) {
 void read_job(std::string_view key, std::string_view value, TraceHeader& header) {
   if (key == "rank") header.rank = count_of_ranks_in(value);
   if (key == "world_size") header.world_size = count_of_ranks_in(value).value_or(0);
-  if (key == "pg_config") read_if_sound(value, [&](const Json& groups) { read_groups(groups, header); });
+  if (key == "pg_config") read_if_valid(value, [&](const Json& groups) { read_groups(groups, header); });
   if (!header.is_own) return;
   if (key == "title") header.title = printable(value);
-  if (key == "simulation") read_if_sound(value, [&](const Json& facts) { facts.get_to(header.simulation); });
+  if (key == "simulation") read_if_valid(value, [&](const Json& facts) { facts.get_to(header.simulation); });
   if (key == "version" && count_of_ranks_in(value) > trace_format_version)
     fail("version {} of its trace format is newer than this fusesim reads; upgrade fusesim", printable(value));
 }
@@ -62,7 +62,7 @@ void read_header(const std::string& key, JsonScanner& json, TraceHeader& header)
   if (key == "baseTimeNanoseconds") std::from_chars(value.data(), value.data() + value.size(), header.base_ns);
   if (header.base_ns < 0 || static_cast<double>(header.base_ns) > latest_ns) header.base_ns = 0;
   if (key == "host_name") header.host = value;
-  if (key == "deviceProperties") read_if_sound(value, [&](const Json& devices) { read_devices(devices, header); });
+  if (key == "deviceProperties") read_if_valid(value, [&](const Json& devices) { read_devices(devices, header); });
 }
 
 std::optional<int> count_of_ranks_in(std::string_view text) {

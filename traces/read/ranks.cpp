@@ -47,12 +47,12 @@ void split_processes(TraceFile& file) {
     std::vector<int> numbers = place_named_in(thread.name).first;
     if (!numbers.empty() && !thread.slices.empty()) places[thread.process][std::move(numbers)].push_back(&thread);
   }
-  for (const auto& [id, of_process] : places) {
-    if (of_process.size() < 2) continue;
+  for (const auto& [id, threads_by_place] : places) {
+    if (threads_by_place.size() < 2) continue;
     const std::string name = file.processes[id].name;
     file.processes[id].rank.reset();
     int count = 0;
-    for (const auto& [numbers, threads] : of_process) {
+    for (const auto& [numbers, threads] : threads_by_place) {
       // The first rank keeps the process's id, and so the threads that name no rank.
       const std::string own_id = count == 0 ? id : fmt::format("{}/{:06}", id, count);
       file.processes[own_id].name = (name.empty() ? "" : name + ", ") + place_named_in(threads.front()->name).second;
@@ -210,10 +210,10 @@ class Assembler {
  private:
   /// Moves the slices of a thread for which `takes` is true to a new track.
   template <typename Takes>
-  void add_track(int32_t position, size_t index, const Takes& takes, bool only_of_a_device) {
+  void add_track(int32_t position, size_t index, const Takes& takes, bool device_only) {
     TraceThread& thread = file_.threads[index];
     const bool on_device = thread.has_work();
-    if ((only_of_a_device && !on_device) || std::ranges::none_of(thread.slices, takes)) return;
+    if ((device_only && !on_device) || std::ranges::none_of(thread.slices, takes)) return;
     Track track{.on_device = on_device};
     std::vector<Slice> rest;
     std::ranges::remove_copy_if(thread.slices, std::back_inserter(rest), takes);

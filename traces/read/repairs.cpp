@@ -37,12 +37,12 @@ void shorten_overlong(std::vector<Slice*>& stream, const Details& details, std::
     return details.number(slice->details, "correlation", details.number(slice->details, "correlation_id", 0));
   };
   std::ranges::stable_sort(stream, {}, &Slice::start_ns);
-  const Slice* of_next_launch = nullptr;
+  const Slice* next_launched = nullptr;
   for (auto index = std::ssize(stream) - 2; index >= 0; --index) {
     Slice& slice = *stream[index];
     const Slice* next = stream[index + 1];
-    if (launch_of(&slice) <= 0 || launch_of(&slice) != launch_of(next)) of_next_launch = next;
-    if (of_next_launch == nullptr || slice.end_ns - of_next_launch->end_ns <= timer_error_ns) continue;
+    if (launch_of(&slice) <= 0 || launch_of(&slice) != launch_of(next)) next_launched = next;
+    if (next_launched == nullptr || slice.end_ns - next_launched->end_ns <= timer_error_ns) continue;
     if (next->start_ns == slice.start_ns) continue;
     overlong.push_back(slice);
     slice.end_ns = next->start_ns;

@@ -25,17 +25,17 @@ bool holds_any(std::string_view text, std::initializer_list<std::string_view> pa
 
 /// Identifies an SQLite database by the table definitions at its start, or else by its name.
 std::string describe_database(const std::string& name, std::string_view start) {
-  std::string of_ascend =
+  std::string ascend_database =
       fmt::format("a database of Ascend's profiler, as MindStudio Insight (msinsight) opens; {}", ascend_export);
-  std::string of_rocprof = fmt::format("rocprofv3's rocpd database; {}", rocpd_export);
-  std::string of_nsight = fmt::format("a database of Nsight Systems; {}", nsight_export);
-  if (holds_any(start, {"rocpd_"})) return of_rocprof;
-  if (holds_any(start, {"CUPTI_ACTIVITY", "StringIds"})) return of_nsight;
+  std::string rocprof_database = fmt::format("rocprofv3's rocpd database; {}", rocpd_export);
+  std::string nsight_database = fmt::format("a database of Nsight Systems; {}", nsight_export);
+  if (holds_any(start, {"rocpd_"})) return rocprof_database;
+  if (holds_any(start, {"CUPTI_ACTIVITY", "StringIds"})) return nsight_database;
   if (holds_any(start, {"STRING_IDS", "COMMUNICATION_OP", "NPU_INFO"}) ||
       holds_any(name, {"ascend", "msprof", "insight", "analysis.db"}))
-    return of_ascend;
-  if (name.ends_with("results.db")) return of_rocprof;
-  if (name.ends_with(".sqlite")) return of_nsight;
+    return ascend_database;
+  if (name.ends_with("results.db")) return rocprof_database;
+  if (name.ends_with(".sqlite")) return nsight_database;
   return fmt::format("an SQLite database. If it is msprof's or msinsight's, {}. If it is rocprofv3's, {}",
                      ascend_export, rocpd_export);
 }

@@ -48,7 +48,7 @@ std::string letter_of(const Scene& scene, int run) { return scene.runs().size() 
 /// Says in one sentence how much communication is exposed, and why.
 std::string finding_of(const Run& run) {
   Overlap sum;
-  for (const RankLanes& rank : run.ranks)
+  for (const RankStrips& rank : run.ranks)
     std::ranges::transform(sum.state_ns, rank.figures.overlap.state_ns, sum.state_ns.begin(), std::plus<>());
   if (sum.communication_ns() == 0) return "Nothing communicates.";
   if (sum.exposed_ns() == 0) return "All communication is hidden.";
@@ -146,7 +146,7 @@ void show(const Description& description, bool wraps) {
 }
 
 Description describe(const Measure& measure, int run, const Scene& scene) {
-  const Measure::OfRun& figures = measure.runs[run];
+  const Measure::RunFigures& figures = measure.runs[run];
   const int64_t length = measure.time.size();
   Description result{fmt::format("{}{} from {}, as the mean of the ranks", letter_of(scene, run), duration_text(length),
                                  duration_text(measure.time.begin))};

@@ -79,7 +79,7 @@ class Painter {
     const bool is_head = key.kind == Kind::rank || key.kind == Kind::path;
     if (is_head) fill(names_left(), placed.top + inset_, width_, placed.bottom - inset_, colours::band);
     float top =
-        placed.top + (static_cast<float>(placed.row.height()) - static_cast<float>(placed.row.lanes)) * line_ / 2;
+        placed.top + (static_cast<float>(placed.row.height()) - static_cast<float>(placed.row.strips)) * line_ / 2;
     // A tall track keeps its name in view.
     if (!placed.row.is_pinned) top = std::max(top, std::min(frame_.pinned_bottom, placed.bottom - 1.3F * line_));
     const float left = names_left() + line_ * (is_head ? 0.9F : 1.5F);
@@ -110,93 +110,95 @@ class Painter {
   void contents(const PlacedRow& placed) {
     const RowKey& key = placed.row.key;
     const Run& run = *scene_.runs()[key.run];
-    for (const Box& box : frame_.boxes_in(placed.boxes)) {
+    for (const ItemRect& rect : frame_.rects_in(placed.rects)) {
       if (key.kind == Kind::counter) {
-        stack(box, {with_alpha(colours::accent, 0.55F)}, 1, false);
+        stack(rect, {with_alpha(colours::accent, 0.55F)}, 1, false);
       } else if (key.kind == Kind::track) {
-        slice(run, key, box);
+        slice(run, key, rect);
       } else {
-        summary(run, key, box);
+        summary(run, key, rect);
       }
     }
-    for (const Box& box : frame_.boxes_in(placed.marks)) {
-      fill(box.left, box.top - inset_, box.right, box.top + 3 * inset_,
-           box.item.shades[3] > box.item.shades[2] ? colours::late_peer : colours::exposed);
+    for (const ItemRect& rect : frame_.rects_in(placed.marks)) {
+      fill(rect.left, rect.top - inset_, rect.right, rect.top + 3 * inset_,
+           rect.item.shades[3] > rect.item.shades[2] ? colours::late_peer : colours::exposed);
     }
   }
 
   /// Draws folded items as a stack of bars, one for each shade, each as tall as its share.
-  void stack(const Box& box, const std::array<ImU32, 4>& shades, float alpha, bool fills_the_line) {
-    const auto& parts = box.item.shades;
+  void stack(const ItemRect& rect, const std::array<ImU32, 4>& shades, float alpha, bool fills_the_line) {
+    const auto& parts = rect.item.shades;
     const float sum = parts[0] + parts[1] + parts[2] + parts[3];
-    const auto length = static_cast<float>(box.item.time.size());
+    const auto length = static_cast<float>(rect.item.time.size());
     if (sum <= 0)
-      return fill(box.left, box.top + inset_, box.right, box.top + line_ - inset_, with_alpha(shades[0], alpha / 2));
+      return fill(rect.left, rect.top + inset_, rect.right, rect.top + line_ - inset_,
+                  with_alpha(shades[0], alpha / 2));
     // The more of the folded range is gaps, the paler it is drawn.
     if (fills_the_line) alpha *= 0.45F + 0.55F * sum / length;
-    float bottom = box.top + line_ - inset_;
+    float bottom = rect.top + line_ - inset_;
     for (size_t shade = parts.size(); shade-- > 0;) {
       if (parts.at(shade) <= 0) continue;
       const float top =
           bottom - std::max((line_ - 2 * inset_) * parts.at(shade) / (fills_the_line ? sum : length), 1.0F);
-      fill(box.left, top, box.right, bottom, fills_the_line ? with_alpha(shades.at(shade), alpha) : shades.at(shade));
+      fill(rect.left, top, rect.right, bottom, fills_the_line ? with_alpha(shades.at(shade), alpha) : shades.at(shade));
       bottom = top;
     }
   }
 
-  void caption(const Box& box, std::string_view words, ImU32 colour) {
-    const float left = std::max(box.left, 0.0F) + 3 * inset_;
-    if (box.right - left > 1.2F * line_)
-      draw_text(list_, at(left, text_top(box.top)), colour, words, at(box.right - 2 * inset_, 0).x);
+  void caption(const ItemRect& rect, std::string_view words, ImU32 colour) {
+    const float left = std::max(rect.left, 0.0F) + 3 * inset_;
+    if (rect.right - left > 1.2F * line_)
+      draw_text(list_, at(left, text_top(rect.top)), colour, words, at(rect.right - 2 * inset_, 0).x);
   }
 
-  void summary(const Run& run, const RowKey& key, const Box& box) {
+  void summary(const Run& run, const RowKey& key, const ItemRect& rect) {
     const bool is_path = key.kind == Kind::path;
-    if (box.item.count > 1) {
-      return stack(box,
+    if (rect.item.count > 1) {
+      return stack(rect,
                    {colours::compute, is_path ? colours::communication : colours::overlapped,
                     is_path ? colours::host : colours::exposed, colours::late_peer},
                    1, true);
     }
-    const State state = is_path ? State::compute : run.trace.phases[key.rank][box.item.first].state;
-    const ImU32 colour = is_path ? colour_of(run.path.steps[box.item.first].part) : colour_of(state);
-    fill(box.left, box.top + inset_, box.right, box.top + line_ - inset_, colour);
+    const State state = is_path ? State::compute : run.trace.phases[key.rank][rect.item.first].state;
+    const ImU32 colour = is_path ? colour_of(run.path.steps[rect.item.first].part) : colour_of(state);
+    fill(rect.left, rect.top + inset_, rect.right, rect.top + line_ - inset_, colour);
     const std::string_view words = is_path
-                                       ? path_part_names.at(static_cast<size_t>(run.path.steps[box.item.first].part))
+                                       ? path_part_names.at(static_cast<size_t>(run.path.steps[rect.item.first].part))
                                    : state == State::compute ? ""
                                                              : name_of(state).text;
     const bool is_dark = colour == colours::exposed || colour == colours::overlapped || colour == colours::faint_ink;
-    if (width_of(words) < box.right - box.left - 6 * inset_)
-      caption(box, words, is_dark ? colours::paper : colours::ink);
+    if (width_of(words) < rect.right - rect.left - 6 * inset_)
+      caption(rect, words, is_dark ? colours::paper : colours::ink);
   }
 
-  void slice(const Run& run, const RowKey& key, const Box& box) {
-    const SliceId id{key.rank, key.index, static_cast<int32_t>(box.item.first)};
+  void slice(const Run& run, const RowKey& key, const ItemRect& rect) {
+    const SliceId id{key.rank, key.index, static_cast<int32_t>(rect.item.first)};
     const Slice& slice = run.timeline()[id];
-    if (box.item.count > 1) {
+    if (rect.item.count > 1) {
       const ImU32 other = run.timeline().track_of(id).on_device ? colours::compute : colours::host;
-      return stack(box, {other, colours::communication, colours::memory},
+      return stack(rect, {other, colours::communication, colours::memory},
                    browser_.is_searching() || browser_.shows_path() ? 2 * dimmed : 1, true);
     }
     const bool is_on_path = browser_.shows_path() && run.on_path.contains(id);
     const bool stands_out =
         browser_.is_searching() ? browser_.is_match(key.run, slice) : is_on_path || !browser_.shows_path();
     const float alpha = stands_out ? 1 : 1.6F * dimmed;
-    const float right = box.right - box.left > 3 * inset_ ? box.right - 1 : box.right;
+    const float right = rect.right - rect.left > 3 * inset_ ? rect.right - 1 : rect.right;
     // A wait for a peer is paler than a transfer, and host ops differ a little by name, so that nesting shows.
     const bool waits =
         run.timeline().is_own && slice.kind == SliceKind::communication && run.labels[slice.name].starts_with("wait");
     const float strength = waits                           ? 0.5F
                            : slice.kind == SliceKind::host ? 0.55F + 0.15F * static_cast<float>(slice.name % 4)
                                                            : 1;
-    fill(box.left, box.top + inset_, right, box.top + line_ - inset_,
+    fill(rect.left, rect.top + inset_, right, rect.top + line_ - inset_,
          with_alpha(slice.is_fused ? colours::compute : colour_of(slice.kind), alpha * strength));
     if (slice.is_fused)
-      fill(box.left, box.top + line_ / 2, right, box.top + line_ - inset_, with_alpha(colours::communication, alpha));
+      fill(rect.left, rect.top + line_ / 2, right, rect.top + line_ - inset_,
+           with_alpha(colours::communication, alpha));
     if (is_on_path)
-      list_.AddRect(at(box.left, box.top + inset_), at(box.right, box.top + line_ - inset_), colours::ink, 0, 0,
+      list_.AddRect(at(rect.left, rect.top + inset_), at(rect.right, rect.top + line_ - inset_), colours::ink, 0, 0,
                     inset_);
-    caption(box, run.labels[slice.name], stands_out ? colours::ink : colours::faint_ink);
+    caption(rect, run.labels[slice.name], stands_out ? colours::ink : colours::faint_ink);
   }
 
   ImVec2 point_on(int run, SliceId id, int64_t time_ns) const {

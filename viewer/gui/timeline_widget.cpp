@@ -80,9 +80,9 @@ void TimelineWidget::point(Browser& browser, ImVec2 mouse) {
     if (ImGui::IsMouseReleased(ImGuiMouseButton_Right)) browser.scene.toggle_pin(key);
     return;
   }
-  const Box* box = row == nullptr ? nullptr : frame_.box_at(mouse.x, mouse.y, browser.viewport);
-  if (box != nullptr) tooltip(describe(browser.scene, row->row.key, box->item));
-  if (is_clicked) box == nullptr ? browser.clear_marks() : browser.click(*row, *box);
+  const ItemRect* rect = row == nullptr ? nullptr : frame_.rect_at(mouse.x, mouse.y, browser.viewport);
+  if (rect != nullptr) tooltip(describe(browser.scene, row->row.key, rect->item));
+  if (is_clicked) rect == nullptr ? browser.clear_marks() : browser.click(*row, *rect);
 }
 
 }  // namespace fusesim::viewer

@@ -1,4 +1,4 @@
-#include "fusesim/viewer/lane.hpp"
+#include "fusesim/viewer/item_strip.hpp"
 
 #include <algorithm>
 #include <limits>
@@ -8,7 +8,7 @@ namespace fusesim::viewer {
 namespace {
 
 /// The first item that ends at `time` or later. The search spreads from where evenly spaced items would put it, since a
-/// binary search of a long lane misses the cache at every step.
+/// binary search of a long strip misses the cache at every step.
 auto first_reaching(const std::vector<Item>& items, Range whole, int64_t time) {
   const int64_t size = std::ssize(items);
   const double share = static_cast<double>(time - whole.begin) / static_cast<double>(whole.size() + 1);
@@ -42,7 +42,7 @@ void fold(std::span<const Item> items, int64_t cell_ns, std::vector<Item>& resul
   }
 }
 
-Lane::Lane(std::vector<Item> items) {
+ItemStrip::ItemStrip(std::vector<Item> items) {
   constexpr size_t few = 32;
   if (!items.empty()) whole_ = {items.front().time.begin, items.back().time.end};
   levels_.push_back({0, std::move(items)});
@@ -55,7 +55,7 @@ Lane::Lane(std::vector<Item> items) {
   }
 }
 
-void Lane::collect(Range time, int64_t cell_ns, std::vector<Item>& result) const {
+void ItemStrip::collect(Range time, int64_t cell_ns, std::vector<Item>& result) const {
   const std::vector<Item>& items = (std::ranges::upper_bound(levels_, cell_ns, {}, &Level::cell_ns) - 1)->items;
   const auto first = first_reaching(items, whole_, time.begin);
   // A linear search is enough, since folding reads these items anyway.

@@ -22,10 +22,10 @@ void fold(std::span<const Item> items, int64_t cell_ns, std::vector<Item>& resul
 
 /// One line of items that do not overlap, folded in advance for every zoom. A frame's cost thus depends on its pixels,
 /// not on the number of items.
-class Lane {
+class ItemStrip {
  public:
   /// The items must be in order of time.
-  explicit Lane(std::vector<Item> items = {});
+  explicit ItemStrip(std::vector<Item> items = {});
 
   /// Appends the items that touch `time` to `result`, folded to cells of `cell_ns`.
   void collect(Range time, int64_t cell_ns, std::vector<Item>& result) const;
