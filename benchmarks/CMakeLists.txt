@@ -3,10 +3,6 @@ set(CMAKE_UNITY_BUILD OFF)
 
 add_executable(benchmark-engine engine_benchmark.cpp)
 target_link_libraries(benchmark-engine PRIVATE fusesim_sim benchmark::benchmark PkgConfig::SimGrid)
-# Its yardstick is a program for bare SimGrid 3.32.
-if(SimGrid_VERSION VERSION_GREATER 3.32)
-  set_target_properties(benchmark-engine PROPERTIES EXCLUDE_FROM_ALL ON)
-endif()
 
 add_executable(benchmark-layout layout_benchmark.cpp)
 target_link_libraries(benchmark-layout PRIVATE fusesim_viewer benchmark::benchmark)

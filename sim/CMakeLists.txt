@@ -1,4 +1,9 @@
-pkg_check_modules(SimGrid REQUIRED IMPORTED_TARGET GLOBAL simgrid)
+pkg_check_modules(SimGrid IMPORTED_TARGET GLOBAL simgrid=3.32)
+if(NOT SimGrid_FOUND)
+  message(FATAL_ERROR "fusesim needs SimGrid 3.32 exactly, as in Debian 12; later releases have another interface. "
+                      "Run scripts/setup there, or build 3.32 and name its folder in CMAKE_PREFIX_PATH. "
+                      "With -DFUSESIM_SIMULATOR=OFF only fusesim-bench is built, which needs no SimGrid.")
+endif()
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 
 # Only the engine's own program links SimGrid.

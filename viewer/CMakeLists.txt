@@ -6,15 +6,13 @@ if(NOT FUSESIM_WINDOW)
   return()
 endif()
 
-# Dear ImGui has no package file of its own. Debian's is for pkg-config, and conda-forge's needs Vulkan and SDL.
-find_path(IMGUI_INCLUDE_DIR imgui.h PATH_SUFFIXES imgui)
-find_library(IMGUI_LIBRARY imgui)
-pkg_check_modules(Gui QUIET IMPORTED_TARGET glfw3 gl stb)
-if(NOT IMGUI_INCLUDE_DIR OR NOT IMGUI_LIBRARY OR NOT Gui_FOUND)
-  message(STATUS "Dear ImGui, GLFW, OpenGL or stb is missing, so fusesim-view is not built")
+# Later releases of Dear ImGui read keys through another interface.
+pkg_check_modules(Gui QUIET IMPORTED_TARGET imgui=1.86 glfw3>=3.3 gl stb)
+if(NOT Gui_FOUND)
+  message(WARNING "fusesim-view is not built, but all else is. The viewer needs Dear ImGui 1.86 exactly, as in Debian 12, "
+                  "and GLFW 3.3 or later, OpenGL and stb, all known to pkg-config. -DFUSESIM_WINDOW=OFF silences this.")
   return()
 endif()
 add_library(fusesim_gui STATIC ${gui_sources})
 fusesim_compile_by_folder(fusesim_gui)
-target_include_directories(fusesim_gui SYSTEM PRIVATE ${IMGUI_INCLUDE_DIR})
-target_link_libraries(fusesim_gui PUBLIC fusesim_viewer PRIVATE ${IMGUI_LIBRARY} PkgConfig::Gui nlohmann_json::nlohmann_json)
+target_link_libraries(fusesim_gui PUBLIC fusesim_viewer PRIVATE PkgConfig::Gui nlohmann_json::nlohmann_json)

@@ -1,9 +1,5 @@
 #include "fusesim/sim/engine/fabric.hpp"
 
-#include <xbt/base.h>
-// This needs the one above.
-#include <simgrid/version.h>
-
 #include <algorithm>
 #include <cmath>
 #include <simgrid/kernel/Timer.hpp>
@@ -34,31 +30,6 @@ class FreeZone : public routing::StarZone {
 
   std::vector<simgrid::kernel::resource::StandardLinkImpl*> links;
 };
-
-#if SIMGRID_VERSION < 33300
-using Completed = s4u::Activity;
-constexpr const char* work_precision = "maxmin/precision";
-constexpr const char* time_precision = "surf/precision";
-#else
-using Completed = s4u::Comm;
-constexpr const char* work_precision = "precision/work-amount";
-constexpr const char* time_precision = "precision/timing";
-#endif
-
-#if SIMGRID_VERSION < 40000
-FreeZone* add_zone(s4u::Engine& /*unused*/) { return new FreeZone(); }
-s4u::Host* add_host(s4u::NetZone* zone, const std::string& name) { return zone->create_host(name, 1); }
-s4u::Link* add_link(s4u::NetZone* zone, const std::string& name) { return zone->create_link(name, 1); }
-#else
-FreeZone* add_zone(s4u::Engine& engine) {
-  routing::NetZoneImpl* root = engine.get_netzone_root()->get_impl();
-  auto* zone = new FreeZone();
-  zone->set_parent(root);
-  return zone;
-}
-s4u::Host* add_host(s4u::NetZone* zone, const std::string& name) { return zone->add_host(name, 1); }
-s4u::Link* add_link(s4u::NetZone* zone, const std::string& name) { return zone->add_link(name, 1); }
-#endif
 
 }  // namespace
 
@@ -92,7 +63,7 @@ struct Fabric::State {
   }
 
   // SimGrid reports simultaneous ends one by one. A timer for the same instant fires after the last of them.
-  void on_completion(const Completed& activity) {
+  void on_completion(const s4u::Activity& activity) {
     if (const auto* flow = activity.get_data<Flow>()) ended.push_back(flow->number);
     if (std::exchange(step_is_due, true)) return;
     simgrid::kernel::timer::Timer::set(s4u::Engine::get_clock(), [this] { take_step(); });
@@ -124,20 +95,20 @@ Fabric::Fabric(size_t links) : state_(std::make_unique<State>()) {
        {"network/model:CM02", "network/crosstraffic:0", "network/TCP-gamma:0", "maxmin/concurrency-limit:-1"}) {
     s4u::Engine::set_config(option);
   }
-  s4u::Engine::set_config(work_precision, 1e-10);
-  s4u::Engine::set_config(time_precision, precision);
+  s4u::Engine::set_config("maxmin/precision", 1e-10);
+  s4u::Engine::set_config("surf/precision", precision);
 
   State& state = *state_;
-  state.zone = add_zone(state.engine);
+  state.zone = new FreeZone();
   s4u::NetZone* zone = state.zone->get_iface();
-  state.from = add_host(zone, "from");
-  state.to = add_host(zone, "to");
+  state.from = zone->create_host("from", 1);
+  state.to = zone->create_host("to", 1);
   state.bandwidths.assign(links, 1);
   state.flows.resize(links);
-  for (size_t link = 0; link < links; ++link) state.links.push_back(add_link(zone, std::to_string(link)));
+  for (size_t link = 0; link < links; ++link) state.links.push_back(zone->create_link(std::to_string(link), 1));
   zone->seal();
   state.engine.seal_platform();
-  Completed::on_completion_cb([&state](const Completed& activity) { state.on_completion(activity); });
+  s4u::Activity::on_completion_cb([&state](const s4u::Activity& activity) { state.on_completion(activity); });
 }
 
 Fabric::~Fabric() = default;

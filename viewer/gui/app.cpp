@@ -17,12 +17,7 @@ constexpr double zoom_a_key = 1.4;
 constexpr double pan_a_key = 0.12;
 constexpr double lines_a_key = 3;
 
-bool is_pressed(ImGuiKey key) {
-#if IMGUI_VERSION_NUM < 18700
-  key = ImGui::GetKeyIndex(key);
-#endif
-  return ImGui::IsKeyPressed(key);
-}
+bool is_pressed(ImGuiKey key) { return ImGui::IsKeyPressed(ImGui::GetKeyIndex(key)); }
 
 }  // namespace
 

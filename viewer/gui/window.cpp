@@ -1,11 +1,6 @@
 #include <GLFW/glfw3.h>
-#if __has_include(<imgui_impl_glfw.h>)
-#include <imgui_impl_glfw.h>
-#include <imgui_impl_opengl3.h>
-#else
 #include <backends/imgui_impl_glfw.h>
 #include <backends/imgui_impl_opengl3.h>
-#endif
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/writing.hpp"
@@ -88,7 +83,6 @@ class Window {
   }
 
  private:
-#if IMGUI_VERSION_NUM < 18700
   // Dear ImGui 1.86 has no input queue, and would miss a key that goes down and up between two frames. So presses are
   // passed on at once, and releases only after a frame.
   void keep_short_presses() {
@@ -103,10 +97,6 @@ class Window {
         ImGui_ImplGlfw_KeyCallback(window_, key, 0, GLFW_RELEASE, 0);
     }
   }
-#else
-  static void keep_short_presses() {}
-  static void release_keys() {}
-#endif
 
   Session& session_;
   GLFWwindow* window_ = nullptr;
