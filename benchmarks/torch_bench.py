@@ -38,6 +38,7 @@ Row = dict[str, Any]
 QUERY_COLUMNS = ["op", "ranks", "ranks_per_node", "dtype", "m", "n", "k", "bytes", "schedule", "chunks", "launch"]
 ATTENTION_COLUMNS = ["batch", "heads", "kv_heads", "head_dim", "seq", "kv_seq", "causal"]
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+OLDEST_TORCH = "2.13"  # The first with all_gather_single and reduce_scatter_single.
 BACKENDS = {"cuda": "nccl", "npu": "hccl", "cpu": "gloo"}
 SUITES = ["gemm", "attention", "collectives"]
 # (N, K) of square, wide and deep layers. A fit is judged on families that it has not seen, so it needs several.
@@ -229,16 +230,6 @@ def describe(row: Row) -> str:
     return " ".join(str(value) if key == "op" else f"{key}={value}" for key, value in row.items())
 
 
-def all_gather(out: Any, shard: Any, **options: Any) -> Any:
-    if dist.get_backend() == "gloo" and torch.__version__ < "2.3":  # Older gloo gathers only into lists.
-        return dist.all_gather(list(out.split(len(shard))), shard, **options)
-    return (getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor)(out, shard, **options)
-
-
-def reduce_scatter(out: Any, whole: Any, **options: Any) -> Any:
-    return (getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor)(out, whole, **options)
-
-
 # The sweep: GEMMs, attention and collectives, each alone.
 
 
@@ -265,19 +256,15 @@ def gemm_series(cluster: Cluster, dtype: str) -> Iterator[list[Case]]:
 
 
 def attention_series(cluster: Cluster, dtype: str) -> Iterator[list[Case]]:
-    like, functional = {"dtype": DTYPES[dtype], "device": cluster.kind}, torch.nn.functional
+    like = {"dtype": DTYPES[dtype], "device": cluster.kind}
+    attend = torch.nn.functional.scaled_dot_product_attention
     heads = 32 if cluster.api else 4
-    grouped = {"enable_gqa": True} if torch.__version__ >= "2.5" else {}
-    kv_heads = heads // 4 if grouped else heads
+    kv_heads = heads // 4
 
     def prepare(batch: int, seq: int, kv_seq: int) -> Call:
         query = torch.randn(batch, heads, seq, 128, **like)
         key, value = torch.randn(2, batch, kv_heads, kv_seq, 128, **like)
-        attend = getattr(functional, "scaled_dot_product_attention", None)
-        if not attend:
-            cluster.note("attention is unfused in this PyTorch")
-            attend = functional._scaled_dot_product_attention
-        return partial(attend, query, key, value, is_causal=seq > 1, **grouped)
+        return partial(attend, query, key, value, is_causal=seq > 1, enable_gqa=True)
 
     def case(batch: int, seq: int, kv_seq: int) -> Case:
         sizes = dict(zip(ATTENTION_COLUMNS, (batch, heads, kv_heads, 128, seq, kv_seq, int(seq > 1))))
@@ -303,8 +290,8 @@ def collective_series(cluster: Cluster, dtype: str, max_bytes: int) -> Iterator[
         if op == "all-to-all":
             return partial(dist.all_to_all_single, zeros(len(whole)), whole, group=group)
         if op == "all-gather":
-            return partial(all_gather, whole, zeros(len(whole) // ranks), group=group)
-        return partial(reduce_scatter, zeros(len(whole) // ranks), whole, group=group)
+            return partial(dist.all_gather_single, whole, zeros(len(whole) // ranks), group=group)
+        return partial(dist.reduce_scatter_single, zeros(len(whole) // ranks), whole, group=group)
 
     inside = {2**power for power in range(1, cluster.per_node.bit_length())}
     for ranks in sorted((inside | {cluster.per_node, cluster.ranks}) - {1}, reverse=True):
@@ -388,7 +375,6 @@ class Fused:
         self.x = torch.randn(self.m // self.ranks if gathers else self.m, self.k, **like)
         self.weight = torch.randn(self.n, self.k, **like).mul_(args.k**-0.5).t()  # Scaled, so that fp16 holds the sums.
         self.cut_rows = self.m if self.op == "gemm-ar" else self.m // self.ranks
-        self.composed = False
 
     def buffer(self, rows: int, columns: int) -> Any:
         return self.x.new_full((rows, columns), float("nan"))  # So that a read that comes too soon shows.
@@ -409,11 +395,11 @@ class Fused:
             shards, gathered = self.x.split(sizes), self.buffer(self.m, self.k).split(whole)
 
             def gather_and_multiply() -> Any:
-                works = [all_gather(gathered[0], shards[0], async_op=overlap)]
+                works = [dist.all_gather_single(gathered[0], shards[0], async_op=overlap)]
                 for chunk in range(chunks):
                     # A collective waits for all that was launched before it, so the next goes ahead of this GEMM.
                     if chunk + 1 < chunks:
-                        works.append(all_gather(gathered[chunk + 1], shards[chunk + 1], async_op=overlap))
+                        works.append(dist.all_gather_single(gathered[chunk + 1], shards[chunk + 1], async_op=overlap))
                     if overlap:
                         works[chunk].wait()
                     torch.mm(gathered[chunk], self.weight, out=products[chunk])
@@ -430,13 +416,11 @@ class Fused:
             works = []
             for rows, term, total in zip(inputs, products, outs):
                 torch.mm(rows, self.weight, out=term)
-                reduce = partial(reduce_scatter, total) if scatters and not self.composed else dist.all_reduce
+                reduce = partial(dist.reduce_scatter_single, total) if scatters else dist.all_reduce
                 works.append(reduce(term, async_op=overlap))
-            for work, term, total in zip(works, products, outs):
-                if overlap:
+            if overlap:
+                for work in works:
                     work.wait()
-                if self.composed:
-                    total.copy_(term.chunk(self.ranks)[self.cluster.rank])
             return out
 
         return multiply_and_reduce
@@ -446,10 +430,8 @@ class Fused:
             raise ValueError("async-TP has no gemm-ar")
         if self.cluster.kind != "cuda" or self.ranks > self.cluster.per_node:
             raise ValueError("async-TP needs CUDA or ROCm devices on one node")
-        symmetric_memory = importlib.import_module("torch.distributed._symmetric_memory")
+        importlib.import_module("torch.distributed._symmetric_memory")  # Registers torch.ops.symm_mem.
         group, ops = dist.group.WORLD.group_name, torch.ops.symm_mem
-        if hasattr(symmetric_memory, "enable_symm_mem_for_group"):  # Only older releases need it.
-            symmetric_memory.enable_symm_mem_for_group(group)
         if self.op == "ag-gemm":
             return lambda: ops.fused_all_gather_matmul(self.x, [self.weight], 0, group)[1][0]
         return lambda: ops.fused_matmul_reduce_scatter(self.x, self.weight, "sum", 0, group)
@@ -471,12 +453,6 @@ def compare_schedules(cluster: Cluster, table: Table, args: argparse.Namespace) 
         raise FatalError(f"--{sharded} is split over the ranks; give at least {cluster.ranks}")
     try:
         fused = cluster.attempt(lambda: Fused(cluster, args))
-        if args.op == "gemm-rs" and not cluster.api:
-            try:
-                cluster.attempt(lambda: reduce_scatter(torch.zeros(1), torch.zeros(cluster.ranks)))
-            except SkipError:
-                fused.composed = True
-                cluster.note("this gloo has no reduce-scatter: it is composed of an all-reduce and a copy")
         serial = cluster.attempt(partial(fused.pipeline, 1, overlap=False))
         reference = cluster.attempt(serial)
         counts = sorted({min(count, fused.cut_rows) for count in args.chunks})
@@ -562,6 +538,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
 def main(argv: list[str]) -> int:
     args = parse(argv)
     try:
+        if torch.__version__ < f"{OLDEST_TORCH}.dev0":  # Vendors' containers ship pre-releases, such as 2.13.0a0.
+            raise FatalError(f"this is PyTorch {torch.__version__}; the benchmark needs {OLDEST_TORCH} or later")
         cluster = Cluster(args.device)
         if args.launch == "graph" and not cluster.api:
             raise FatalError("--launch graph: the CPU has no graphs; leave the flag out")

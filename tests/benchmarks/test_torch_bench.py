@@ -67,9 +67,7 @@ class WithTable(unittest.TestCase):
         return logs[0]
 
     def torchrun(self, *args):
-        # Without --redirects and --tee, PyTorch 1.13's torchrun fails on Python 3.11.
-        launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2"]
-        launcher += ["--redirects=1", "--tee=1", f"--log_dir={self.folder / 'logs'}", "--"]
+        launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "--"]
         command = [*launcher, SCRIPT, *args, "--device", "cpu", "-o", self.table]
         result = subprocess.run(command, capture_output=True, text=True, timeout=60)
         self.assertEqual(result.returncode, 0, result.stderr)
@@ -93,7 +91,7 @@ class WithTable(unittest.TestCase):
 
 class Sweep(WithTable):
     def test_gemms_and_collectives_calibrate_a_system(self):
-        log = self.torchrun("--only", "gemm,collectives", "--budget", "4", "--max-bytes", "64KiB")
+        self.torchrun("--only", "gemm,collectives", "--budget", "4", "--max-bytes", "64KiB")
         title, rows = self.read()
         self.assertRegex(title, r"^# fusesim-torch-bench version 1; torch \S+; backend gloo; device [^;]+$")
         self.assertEqual(
@@ -104,8 +102,7 @@ class Sweep(WithTable):
             self.assertEqual(filled(row), {"op", "dtype", "time_us"} | sizes)
         self.assertEqual(len({(row["n"], row["k"]) for row in rows if row["op"] == "gemm"}), len(bench.FAMILIES))
         ops = {row["op"] for row in rows}
-        self.assertEqual(ops - {"reduce-scatter"}, {"gemm", "all-reduce", "all-gather", "all-to-all"})
-        self.assertNotEqual("reduce-scatter" in ops, "skipped reduce-scatter" in log)
+        self.assertEqual(ops, {"gemm", "all-reduce", "all-gather", "reduce-scatter", "all-to-all"})
         self.assert_fusesim_reads(len(rows))
 
     def test_fusesim_reads_attention_rows(self):
@@ -115,16 +112,17 @@ class Sweep(WithTable):
         self.assertEqual({row["causal"] for row in attention}, {"0", "1"})
         for row in attention:
             self.assertEqual(filled(row), {"op", "dtype", "time_us", *bench.ATTENTION_COLUMNS})
+            self.assertEqual((row["heads"], row["kv_heads"]), ("4", "1"))
         self.assert_fusesim_reads(len(rows))
 
     def test_two_nodes_time_the_world_and_one_node_with_nccl_tests_sizes(self):
         # 2,000 bytes are rounded down to whole 16-byte pieces for each rank: 1,984 for both 2 and 4 ranks.
         spy = """
-gather = bench.all_gather
+gather = torch.distributed.all_gather_single
 def spy(out, shard, **options):
     print("gathered", 4 * out.numel(), "from", 4 * shard.numel(), file=sys.stderr)
     return gather(out, shard, **options)
-bench.all_gather = spy"""
+torch.distributed.all_gather_single = spy"""
         args = ["--only", "collectives", "--max-bytes", "2kB"]
         log = self.finish(self.start(*args, ranks=4, per_node=2, patch=spy))
         rows = [row for row in self.read()[1] if row["op"] == "all-gather"]
@@ -186,12 +184,6 @@ class Fused(WithTable):
     def test_gemm_ar_cuts_all_rows(self):
         log = self.finish(self.start("gemm-ar", *SHAPE, "--chunks", "3,64"))
         self.assert_schedules("gemm-ar", ["3", "22"], log)
-
-    def test_a_composed_reduce_scatter_is_declared(self):
-        missing = "def missing(*_, **__): raise RuntimeError('unsupported')\nbench.reduce_scatter = missing"
-        log = self.finish(self.start("gemm-rs", *SHAPE, patch=missing))
-        self.assertIn("composed of an all-reduce", log)
-        self.assertIn("composed of an all-reduce", self.read()[0])
 
     def test_wrong_numbers_on_one_rank_fail_and_get_no_row(self):
         reversed_rows = """
@@ -269,6 +261,13 @@ class BadInput(WithTable):
                 self.assertEqual(stop.exception.code, 2)
                 self.assertIn(message, log.getvalue())
                 self.assertEqual(self.table.read_text(), "old")
+
+    def test_an_old_pytorch_is_refused_but_not_a_pre_release_of_the_oldest(self):
+        for version, status, message in [("2.9.1+cu128", 2, "needs 2.13 or later"), ("2.13.0a0+1a2b3c", 0, "wrote")]:
+            with self.subTest(version):
+                patch = f"torch.__version__ = torch.torch_version.TorchVersion('{version}')"
+                processes = self.start("--only", "gemm", "--budget", "0.3", ranks=1, patch=patch)
+                self.assertIn(message, self.finish(processes, status))
 
     def test_all_ranks_refuse_uneven_shards(self):
         log = self.finish(self.start("gemm-rs", "--m", "7", "--n", "8", "--k", "8"), status=2)
