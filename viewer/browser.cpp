@@ -52,7 +52,7 @@ void Browser::go_to(Selection selection) {
   const Range time = time_of(selection);
   const double middle = camera.place_of(time.begin + time.size() / 2);
   if (time.overlap(camera.time()).size() < 0) camera.pan(middle - 0.5);
-  // It must be wide enough to be drawn on its own.
+  // Zoom in until the slice is wide enough to be drawn on its own.
   const double pixels = static_cast<double>(std::max<int64_t>(time.size(), 1)) / camera.length_ns() * viewport.width;
   if (pixels < 2 * viewport.narrowest() && viewport.width > 0)
     camera.zoom(viewport.line / pixels, camera.place_of(time.begin));
@@ -73,16 +73,16 @@ void Browser::step_forward() {
     go_to({selection_->run, *effect});
 }
 
-void Browser::click(const PlacedRow& row, const Box& box) {
+void Browser::click(const PlacedRow& row, const ItemRect& rect) {
   const RowKey& key = row.row.key;
-  const Range time = box.item.time.shifted(-scene.offset_ns(key.run));
-  if (box.item.count > 1) {
+  const Range time = rect.item.time.shifted(-scene.offset_ns(key.run));
+  if (rect.item.count > 1) {
     constexpr double closer = 10;
     camera.zoom(closer, camera.place_of(time.begin));
   } else if (key.kind == RowKey::Kind::track) {
-    select(Selection{key.run, {key.rank, key.index, static_cast<int32_t>(box.item.first)}});
+    select(Selection{key.run, {key.rank, key.index, static_cast<int32_t>(rect.item.first)}});
   } else if (key.kind == RowKey::Kind::path) {
-    go_to({key.run, scene.runs()[key.run]->path.steps[box.item.first].slice});
+    go_to({key.run, scene.runs()[key.run]->path.steps[rect.item.first].slice});
   } else {
     measure(time);
   }

@@ -9,7 +9,7 @@
 namespace fusesim::replay {
 namespace {
 
-/// By their ids, as far as the dependencies allow, since the order in a file means nothing. A cycle comes last.
+/// Sorts the nodes topologically, with ties broken by id, since file order means nothing. Nodes in a cycle come last.
 std::vector<size_t> in_running_order(const std::vector<ChakraNode>& nodes,
                                      const std::vector<std::vector<size_t>>& needs) {
   std::vector<std::vector<size_t>> needed_by(nodes.size());
@@ -89,7 +89,7 @@ class MessageMatcher {
     if (place < 0 || each.group.empty()) return place;
     const std::set<int>& users = users_.at(each.group);
     const int peer = place < std::ssize(users) ? *std::next(users.begin(), place) : none;
-    // Then some of the group have no file.
+    // If the peer comes out as this rank, some ranks of the group have no file, and the peer is unknown.
     return peer == job_.rank_of[node] ? none : peer;
   }
 
@@ -104,7 +104,7 @@ class MessageMatcher {
     return none;
   }
 
-  /// One stage of a pipeline is replayed with the times that were recorded of its messages.
+  /// Whether a message may lack its other end. A lone pipeline stage is replayed with its messages' recorded times.
   bool may_stand_alone(size_t node, int64_t peer) const {
     const bool peer_has_a_file = peer >= 0 && peer <= most_ranks && job_.groups.contains(static_cast<int>(peer));
     return !peer_has_a_file && (job_.nodes[node].microseconds > 0 || job_.nodes[node].is_from_pytorch());
@@ -124,8 +124,9 @@ class MessageMatcher {
   }
 
   const ChakraJob& job_;
-  std::map<std::string, std::set<int>> users_;                                     ///< The ranks that name each group.
-  std::map<std::tuple<int64_t, std::string, int64_t>, std::deque<size_t>> sends_;  ///< By target, tag and source.
+  std::map<std::string, std::set<int>> users_;  ///< The ranks that name each group.
+  /// The unmatched sends, by target, tag and source.
+  std::map<std::tuple<int64_t, std::string, int64_t>, std::deque<size_t>> sends_;
   std::vector<ChakraMessage> messages_;
 };
 
@@ -151,7 +152,7 @@ void sort_alike(const ChakraJob& job, CallsByRank& calls) {
   }
 }
 
-/// By its name and, where they are listed, its ranks.
+/// The collective calls of each group, keyed by the group's name and, where they are listed, its ranks.
 std::map<std::pair<std::string, RankGroup>, CallsByRank> calls_by_group(const ChakraJob& job) {
   std::map<std::pair<std::string, RankGroup>, CallsByRank> groups;
   for (size_t index = 0; index < job.nodes.size(); ++index) {
@@ -168,16 +169,16 @@ std::map<std::pair<std::string, RankGroup>, CallsByRank> calls_by_group(const Ch
 
 }  // namespace
 
-void ChakraJob::add_rank(int rank, std::vector<ChakraNode> of_rank, const ChakraGroups& listed_beside) {
+void ChakraJob::add_rank(int rank, std::vector<ChakraNode> rank_nodes, const ChakraGroups& listed_beside) {
   std::map<uint64_t, const ChakraNode*> by_id;
-  for (const ChakraNode& node : of_rank) {
+  for (const ChakraNode& node : rank_nodes) {
     if (!by_id.emplace(node.id, &node).second) fail("two nodes have the id {}", node.id);
   }
-  if (nodes.size() + of_rank.size() > most_chakra_nodes)
+  if (nodes.size() + rank_nodes.size() > most_chakra_nodes)
     fail("the files have more than the limit of {} nodes", most_chakra_nodes);
-  ChakraGroups& own = groups[rank] = groups_listed_in(of_rank);
+  ChakraGroups& own = groups[rank] = groups_listed_in(rank_nodes);
   std::vector<std::vector<size_t>> needs;
-  for (ChakraNode& node : of_rank) {
+  for (ChakraNode& node : rank_nodes) {
     if (const auto listed = listed_beside.find(node.group); listed != listed_beside.end() && node.communicates())
       own.insert(*listed);
     if (const auto peer = node.communicates() ? peer_in_call(node, by_id) : std::nullopt)
@@ -187,13 +188,13 @@ void ChakraJob::add_rank(int rank, std::vector<ChakraNode> of_rank, const Chakra
     if (!node.is_from_pytorch()) std::ranges::copy(node.control_dependencies, std::back_inserter(ids));
     lacks_dependencies |= std::erase_if(ids, [&](uint64_t id) { return !by_id.contains(id); }) > 0;
     needs.emplace_back();
-    for (const uint64_t id : ids) needs.back().push_back(by_id.at(id) - of_rank.data());
+    for (const uint64_t id : ids) needs.back().push_back(by_id.at(id) - rank_nodes.data());
   }
-  const std::vector<size_t> order = in_running_order(of_rank, needs);
+  const std::vector<size_t> order = in_running_order(rank_nodes, needs);
   std::vector<size_t> place(order.size());
   for (size_t index = 0; index < order.size(); ++index) place[order[index]] = nodes.size() + index;
   for (const size_t node : order) {
-    nodes.push_back(std::move(of_rank[node]));
+    nodes.push_back(std::move(rank_nodes[node]));
     rank_of.push_back(rank);
     for (size_t& other : needs[node]) other = place[other];
     dependencies.push_back(std::move(needs[node]));
@@ -209,7 +210,7 @@ std::vector<ChakraMessage> match_messages(const ChakraJob& job) { return Message
 std::vector<ChakraCollective> match_collectives(const ChakraJob& job) {
   std::vector<ChakraCollective> collectives;
   for (auto& [group, calls] : calls_by_group(job)) {
-    // A group that is not listed has the ranks that name it, or without a name all.
+    // An unlisted group consists of the ranks that name it, or of all ranks if it has no name.
     RankGroup ranks = group.second;
     for (const auto& [rank, listed] : job.groups) {
       if (ranks.empty() ? group.first.empty() : std::ranges::count(ranks, rank) > 0) calls[rank];

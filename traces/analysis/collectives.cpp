@@ -51,7 +51,7 @@ class Describer {
     return std::clamp<int64_t>(timeline_.details.number(slice.details, key, 0), 0, most_elements);
   }
 
-  /// What newer profilers write on the kernel and on record_param_comms.
+  /// Reads the metadata that newer profilers put on the kernel and on record_param_comms. False if there is none.
   bool from_record(const Slice& slice) {
     const auto text = [&](std::string_view key) { return std::string(timeline_.details.value(slice.details, key)); };
     if (text("Collective name").empty()) return false;
@@ -64,7 +64,7 @@ class Describer {
     return true;
   }
 
-  /// The reader has added what the profile says of the group.
+  /// Reads an HCCL call, to whose details describe_hccl_groups has added its group.
   void from_hccl() {
     const auto text = [&](std::string_view key) { return std::string(timeline_.details.value(kernel_.details, key)); };
     const std::string& name = timeline_.names[kernel_.name];
@@ -74,13 +74,13 @@ class Describer {
     call_.ranks_are_assumed = text("Group size").empty();
     call_.ranks = static_cast<int>(
         std::min<int64_t>(count(kernel_, call_.ranks_are_assumed ? "Assumed group size" : "Group size"), most_ranks));
-    // An all-to-all-v counts all that the rank sends.
+    // The count of an all-to-all-v is the total that the rank sends, not one block.
     const bool counts_a_block = call_.op == "all-gather" || call_.op == "reduce-scatter" ||
                                 (call_.op == "all-to-all" && !matches(lower_case(name), "alltoallv"));
     call_.bytes = count(kernel_, "count") * element_bytes(text("data_type")) * (counts_a_block ? call_.ranks : 1);
   }
 
-  /// NCCL runs many collectives under one kernel's name, so the op around the launch comes first.
+  /// Reads the op and size from the host op around the launch, since NCCL runs many collectives under one kernel name.
   void from_shapes() {
     for (const SliceId id : ops_) {
       const std::string& op = timeline_.names[timeline_[id].name];
@@ -99,7 +99,7 @@ class Describer {
       call_.op = class_.collective;
   }
 
-  /// These ops have both the whole and one rank's block, which gives the group's size.
+  /// Infers the group's size from ops whose inputs are both the whole tensor and one rank's block.
   void from_block_sizes() {
     for (const SliceId id : ops_) {
       const std::string& op = timeline_.names[timeline_[id].name];
@@ -121,7 +121,7 @@ class Describer {
   TracedCollective call_;
 };
 
-/// Whether two ranks' slices can be of one call. But for a broadcast, which its root leaves early, all end together.
+/// Whether two ranks' slices can be one call. Ranks end a call together, except that a broadcast's root leaves early.
 bool can_meet(const Timeline& timeline, const TracedCollective& a, const TracedCollective& b) {
   const Range first = timeline[a.last_to_arrive].time();
   const Range second = timeline[b.last_to_arrive].time();
@@ -137,17 +137,18 @@ void join_call(TracedCollective& call, const TracedCollective& member) {
   call.last_to_arrive = member.last_to_arrive;
 }
 
-/// Ranks call a group's collectives in one order. Where some are missing, those that end nearest belong together.
-void merge_rank(const Timeline& timeline, std::vector<TracedCollective>& calls, std::vector<TracedCollective> of_rank) {
+/// Merges one rank's calls into the group's. They match in order, or by the nearest end where some are missing.
+void merge_rank(const Timeline& timeline, std::vector<TracedCollective>& calls,
+                std::vector<TracedCollective> rank_calls) {
   const auto meet = [&](const TracedCollective& a, const TracedCollective& b) { return can_meet(timeline, a, b); };
-  if (std::ranges::equal(calls, of_rank, meet)) {
-    for (size_t index = 0; index < calls.size(); ++index) join_call(calls[index], of_rank[index]);
+  if (std::ranges::equal(calls, rank_calls, meet)) {
+    for (size_t index = 0; index < calls.size(); ++index) join_call(calls[index], rank_calls[index]);
     return;
   }
   const auto end_of = [&](const TracedCollective& call) { return timeline[call.last_to_arrive].end_ns; };
   const size_t known = calls.size();
   size_t next = 0;
-  for (TracedCollective& member : of_rank) {
+  for (TracedCollective& member : rank_calls) {
     const auto apart = [&](size_t index) { return std::abs(end_of(calls[index]) - end_of(member)); };
     size_t nearest = next;
     while (nearest + 1 < known && apart(nearest + 1) < apart(nearest)) ++nearest;
@@ -176,19 +177,19 @@ std::vector<TracedCollective> find_collectives(const Timeline& timeline) {
   std::vector<TracedCollective> all;
   ByKind calls;
   for (int rank = 0; !timeline.is_own && rank < std::ssize(timeline.ranks); ++rank) {
-    ByKind of_rank;
+    ByKind rank_calls;
     timeline.for_each_slice(rank, [&](SliceId id, const Slice& slice) {
       if (slice.kind != SliceKind::communication) return;
       TracedCollective call = Describer(timeline, id).describe();
-      // A send does not say whose receive it meets.
-      (call.op == "send-recv" ? all : of_rank[{call.group, call.op}]).push_back(std::move(call));
+      // A send does not name its receive, so neither is matched across ranks.
+      (call.op == "send-recv" ? all : rank_calls[{call.group, call.op}]).push_back(std::move(call));
     });
-    for (auto& [kind, in_order] : of_rank) {
+    for (auto& [kind, in_order] : rank_calls) {
       std::ranges::stable_sort(in_order, {}, start_of);
       merge_rank(timeline, calls[kind], std::move(in_order));
     }
   }
-  for (auto& [kind, of_kind] : calls) std::ranges::move(of_kind, std::back_inserter(all));
+  for (auto& [kind, merged] : calls) std::ranges::move(merged, std::back_inserter(all));
   std::ranges::stable_sort(all, {}, start_of);
   return all;
 }

@@ -10,7 +10,7 @@ namespace {
 
 using Part = PathStep::Part;
 
-bool ends_it(const Link& link) { return link.kind == Link::Kind::release || link.kind == Link::Kind::peer; }
+bool ends_a_wait(const Link& link) { return link.kind == Link::Kind::release || link.kind == Link::Kind::peer; }
 
 std::optional<Link> cause_of_start(const Timeline& timeline, SliceId id) {
   std::optional<Link> last;
@@ -21,7 +21,7 @@ std::optional<Link> cause_of_start(const Timeline& timeline, SliceId id) {
     return link.kind == Link::Kind::launch && from.end_ns > timeline[id].start_ns ? from.start_ns : from.end_ns;
   };
   for (const Link& link : links_to(timeline, id)) {
-    if (!ends_it(link) && (!last || ready(link) > ready(*last))) last = link;
+    if (!ends_a_wait(link) && (!last || ready(link) > ready(*last))) last = link;
   }
   return last;
 }
@@ -41,7 +41,7 @@ class Walker {
       if (link.kind == Link::Kind::release && timeline_[link.to].kind == SliceKind::host)
         syncs_[link.to.rank].emplace_back(timeline_[link.to].end_ns, link.to);
     }
-    for (auto& of_rank : syncs_) std::ranges::sort(of_rank);
+    for (auto& rank_syncs : syncs_) std::ranges::sort(rank_syncs);
   }
 
   CriticalPath walk(SliceId last) {
@@ -66,13 +66,13 @@ class Walker {
     now_ = since;
   }
 
-  /// Returns the slice to go on with.
+  /// Adds a slice to the path, and returns the slice to continue with.
   std::optional<SliceId> pass(SliceId id) {
     const Slice& slice = timeline_[id];
     const std::optional<Link> cause = last_cause(trace_, id);
     if (cause && cause->kind == Link::Kind::release) return cause->from;
     if (cause && cause->kind == Link::Kind::peer) {
-      // The last to arrive has no such cause, so the walk goes on before it.
+      // The last rank to arrive waited for no peer, so the walk continues from its slice.
       spend(slice.start_ns + trace_.waiting_ns(id), Part::communication, id);
       return cause->from;
     }
@@ -83,7 +83,7 @@ class Walker {
     return pass_host(cause->from);
   }
 
-  /// The host has been busy since it last waited for the device.
+  /// Charges the host with the time since it last waited for the device, and returns that wait.
   std::optional<SliceId> pass_host(SliceId id) {
     const auto& syncs = syncs_[id.rank];
     const auto after = std::ranges::upper_bound(syncs, timeline_[id].start_ns, {}, &std::pair<int64_t, SliceId>::first);
@@ -102,7 +102,7 @@ class Walker {
 
 std::optional<Link> last_cause(const Trace& trace, SliceId id) {
   const auto links = links_to(trace.timeline, id);
-  const auto ending = std::ranges::find_if(links, ends_it);
+  const auto ending = std::ranges::find_if(links, ends_a_wait);
   return ending != links.end() ? *ending : cause_of_start(trace.timeline, id);
 }
 

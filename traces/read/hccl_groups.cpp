@@ -6,8 +6,8 @@
 #include "fusesim/base/text.hpp"
 #include "fusesim/traces/read/assembly.hpp"
 
-// Ascend's profiler says little of a collective's group. This gathers what there is, and adds it to each call's
-// details.
+// Ascend's profiler says little about a collective's group. This file gathers the evidence, and adds the result to each
+// call's details.
 
 namespace fusesim {
 namespace {
@@ -15,11 +15,11 @@ namespace {
 /// One NPU's part in a group.
 struct HcclMember {
   std::vector<Slice*> calls;
-  RankGroup listed;        ///< The group's ranks in the job, where the profile's metadata has them.
-  std::set<int> named;     ///< By its sub-tasks: itself and its peers, as the group numbers them.
-  std::set<int> far_away;  ///< Those on other nodes.
+  RankGroup listed;      ///< The group's ranks in the job, where the profile's metadata has them.
+  std::set<int> named;   ///< The ranks that its sub-tasks name: itself and its peers, numbered within the group.
+  std::set<int> remote;  ///< The named ranks that are on other nodes.
 
-  int on_its_node() const { return static_cast<int>(named.size() - far_away.size()); }
+  int on_its_node() const { return static_cast<int>(named.size() - remote.size()); }
 };
 
 using HcclGroup = std::vector<HcclMember>;
@@ -45,7 +45,7 @@ std::string key_of_group(const std::string& call, const std::string& thread) {
   return numbers.front() + " " + (is_an_index ? "" : group);
 }
 
-/// The groups of one NPU.
+/// Finds the groups that one NPU belongs to.
 class MemberFinder {
  public:
   MemberFinder(const TraceFile& file, std::vector<TraceThread*> threads, const Timeline& timeline)
@@ -55,7 +55,7 @@ class MemberFinder {
 
   std::map<std::string, HcclMember> find() && {
     for (TraceThread* thread : threads_) add_calls(*thread);
-    // A group's planes follow its own thread.
+    // A group's "Plane" threads come after the group's own thread.
     std::string owner;
     for (const TraceThread* thread : threads_) {
       if (thread->name.ends_with("Communication")) owner = thread->name;
@@ -95,15 +95,14 @@ class MemberFinder {
     HcclMember* member = own && peer ? running_at(task.start_ns + task.duration_ns() / 2, owner) : nullptr;
     if (member == nullptr) return;
     member->named.insert({*own, *peer});
-    if (own != peer && (text("transport type") == "RDMA" || text("link type") == "ROCE"))
-      member->far_away.insert(*peer);
+    if (own != peer && (text("transport type") == "RDMA" || text("link type") == "ROCE")) member->remote.insert(*peer);
   }
 
   const TraceFile& file_;
   std::vector<TraceThread*> threads_;
   const Timeline& timeline_;
   std::map<std::string, HcclMember> members_;
-  /// By their thread's name and their start: the end, and whose they are.
+  /// Each call's end and member, keyed by its thread's name and its start.
   std::map<std::string, std::map<int64_t, std::pair<int64_t, HcclMember*>>> calls_;
 };
 
@@ -123,19 +122,19 @@ std::map<std::string, HcclGroup> find_hccl_groups(std::vector<TraceFile>& files,
   return groups;
 }
 
-/// What the members' sub-tasks say together.
+/// The peers that the sub-tasks of a group's members name.
 struct Peers {
   std::set<int> named;
-  int most_named = 0;  ///< By one member, as are the next two.
+  int most_named = 0;  ///< This and the next two are the largest counts of any one member.
   int on_a_node = 0;
-  int far_away = 0;
+  int remote = 0;
 
   explicit Peers(const HcclGroup& group) {
     for (const HcclMember& member : group) {
       named.insert(member.named.begin(), member.named.end());
       most_named = std::max(most_named, static_cast<int>(member.named.size()));
       on_a_node = std::max(on_a_node, member.on_its_node());
-      far_away = std::max(far_away, static_cast<int>(member.far_away.size()));
+      remote = std::max(remote, static_cast<int>(member.remote.size()));
     }
   }
 
@@ -145,17 +144,18 @@ struct Peers {
   }
 };
 
-/// In a mesh a rank names all of its node, and its twins on some other nodes. In a ring it names two neighbours.
+/// Infers a group's size. In a mesh, a rank names its whole node and its counterparts on some other nodes. In a ring,
+/// it names two neighbours.
 GroupSize size_by_peers(const Peers& peers, int members, bool is_mesh) {
   const auto count = static_cast<int>(peers.named.size());
   if (count < 2) return {};
   const int highest = *peers.named.rbegin() + 1;
-  const bool has_two_levels = peers.far_away > 0 && peers.on_a_node > 1;
+  const bool has_two_levels = peers.remote > 0 && peers.on_a_node > 1;
   const bool one_names_all = peers.most_named == count && peers.lie_evenly() && (is_mesh || count != 3) &&
                              (!has_two_levels || count % peers.on_a_node == 0);
   if (count == members || one_names_all) return {count, true};
   if (has_two_levels)
-    return {static_cast<int>(divide_up(highest, peers.on_a_node)) * peers.on_a_node, is_mesh && peers.far_away == 1};
+    return {static_cast<int>(divide_up(highest, peers.on_a_node)) * peers.on_a_node, is_mesh && peers.remote == 1};
   return {1 << log2_up(highest), is_power_of_two(highest) && peers.named.contains(0) && count < highest};
 }
 
@@ -173,7 +173,7 @@ GroupSize size_of_group(const HcclGroup& group, const Details& details) {
 void write_group(const HcclMember& member, int number, GroupSize size, Details& details) {
   const std::string ranks = fmt::format("{}", member.listed);
   for (Slice* call : member.calls) {
-    // The views end with the next entry.
+    // Writing the next entry invalidates these views, so they are copied.
     const auto views = details.all(call->details);
     const std::vector<std::pair<std::string, std::string>> known(views.begin(), views.end());
     details.drop_entry();
@@ -185,9 +185,9 @@ void write_group(const HcclMember& member, int number, GroupSize size, Details& 
   }
 }
 
-/// Sub-tasks that leave a node show its size, and that the job is larger.
-void describe_nodes(int on_a_node, int far_away, Timeline& timeline) {
-  if (far_away == 0 || on_a_node == 0) return;
+/// Sub-tasks that leave a node reveal the node's size, and that the job has at least two nodes.
+void describe_nodes(int on_a_node, int remote, Timeline& timeline) {
+  if (remote == 0 || on_a_node == 0) return;
   if (timeline.ranks_per_node == 0) timeline.ranks_per_node = on_a_node;
   timeline.world_size = std::max(timeline.world_size, 2 * on_a_node);
 }
@@ -197,7 +197,7 @@ void describe_nodes(int on_a_node, int far_away, Timeline& timeline) {
 void describe_hccl_groups(std::vector<TraceFile>& files, Timeline& timeline) {
   int number = 0;
   int on_a_node = 0;
-  int far_away = 0;
+  int remote = 0;
   for (auto& [key, group] : find_hccl_groups(files, timeline)) {
     const GroupSize size = size_of_group(group, timeline.details);
     // Groups that share their name are told apart by when they end.
@@ -209,11 +209,11 @@ void describe_hccl_groups(std::vector<TraceFile>& files, Timeline& timeline) {
     }
     if (size.is_sure) timeline.world_size = std::max(timeline.world_size, size.ranks);
     const Peers peers(group);
-    far_away = std::max(far_away, peers.far_away);
-    // A ring's three say nothing of a node.
+    remote = std::max(remote, peers.remote);
+    // Three named ranks may be a rank and its ring neighbours, which says nothing about the node's size.
     if (size.is_sure && peers.on_a_node != 3) on_a_node = std::max(on_a_node, peers.on_a_node);
   }
-  describe_nodes(on_a_node, far_away, timeline);
+  describe_nodes(on_a_node, remote, timeline);
 }
 
 }  // namespace fusesim

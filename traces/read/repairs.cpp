@@ -29,20 +29,20 @@ void drop_lost_times(TraceFile& file, std::vector<std::string>& warnings) {
         fmt::format("{}: {} slices have a time of zero, and were passed over", printable(file.path), dropped));
 }
 
-/// A kernel may begin before the one ahead of it has ended, and a graph's branches run side by side under one stream's
-/// name. But no work outlasts what a later call put on its stream. Adds those that claim to, as they were.
+/// Shortens slices that outlast work which a later call put on their stream, and adds the originals to `overlong`.
+/// Other overlap is real: a kernel may start before the one ahead ends, and a graph's branches share a stream's name.
 void shorten_overlong(std::vector<Slice*>& stream, const Details& details, std::vector<Slice>& overlong) {
   constexpr int64_t timer_error_ns = 50'000;
   const auto launch_of = [&](const Slice* slice) {
     return details.number(slice->details, "correlation", details.number(slice->details, "correlation_id", 0));
   };
   std::ranges::stable_sort(stream, {}, &Slice::start_ns);
-  const Slice* of_next_launch = nullptr;
+  const Slice* next_launched = nullptr;
   for (auto index = std::ssize(stream) - 2; index >= 0; --index) {
     Slice& slice = *stream[index];
     const Slice* next = stream[index + 1];
-    if (launch_of(&slice) <= 0 || launch_of(&slice) != launch_of(next)) of_next_launch = next;
-    if (of_next_launch == nullptr || slice.end_ns - of_next_launch->end_ns <= timer_error_ns) continue;
+    if (launch_of(&slice) <= 0 || launch_of(&slice) != launch_of(next)) next_launched = next;
+    if (next_launched == nullptr || slice.end_ns - next_launched->end_ns <= timer_error_ns) continue;
     if (next->start_ns == slice.start_ns) continue;
     overlong.push_back(slice);
     slice.end_ns = next->start_ns;

@@ -23,24 +23,24 @@ bool holds_any(std::string_view text, std::initializer_list<std::string_view> pa
   return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
 }
 
-/// A database begins with its tables' definitions.
+/// Identifies an SQLite database by the table definitions at its start, or else by its name.
 std::string describe_database(const std::string& name, std::string_view start) {
-  std::string of_ascend =
+  std::string ascend_database =
       fmt::format("a database of Ascend's profiler, as MindStudio Insight (msinsight) opens; {}", ascend_export);
-  std::string of_rocprof = fmt::format("rocprofv3's rocpd database; {}", rocpd_export);
-  std::string of_nsight = fmt::format("a database of Nsight Systems; {}", nsight_export);
-  if (holds_any(start, {"rocpd_"})) return of_rocprof;
-  if (holds_any(start, {"CUPTI_ACTIVITY", "StringIds"})) return of_nsight;
+  std::string rocprof_database = fmt::format("rocprofv3's rocpd database; {}", rocpd_export);
+  std::string nsight_database = fmt::format("a database of Nsight Systems; {}", nsight_export);
+  if (holds_any(start, {"rocpd_"})) return rocprof_database;
+  if (holds_any(start, {"CUPTI_ACTIVITY", "StringIds"})) return nsight_database;
   if (holds_any(start, {"STRING_IDS", "COMMUNICATION_OP", "NPU_INFO"}) ||
       holds_any(name, {"ascend", "msprof", "insight", "analysis.db"}))
-    return of_ascend;
-  if (name.ends_with("results.db")) return of_rocprof;
-  if (name.ends_with(".sqlite")) return of_nsight;
+    return ascend_database;
+  if (name.ends_with("results.db")) return rocprof_database;
+  if (name.ends_with(".sqlite")) return nsight_database;
   return fmt::format("an SQLite database. If it is msprof's or msinsight's, {}. If it is rocprofv3's, {}",
                      ascend_export, rocpd_export);
 }
 
-/// "" for any other table.
+/// Identifies a profiler's side table; "" for any other table.
 std::string describe_table(std::string_view start) {
   const std::string header = letters_of(start.substr(0, std::min<size_t>(start.find('\n'), 4096)));
   if (!holds_any(header, {",", ";", "\t"}) || holds_any(header, {"timeus"})) return "";
@@ -60,7 +60,7 @@ std::string describe_format(const std::string& path, std::string_view start) {
   const std::string name = lower_case(file.filename().string());
   const std::string ending = lower_case(file.extension().string());
   if (start.starts_with("SQLite format 3")) return describe_database(name, start);
-  // Some give a Chrome trace the name of what is to open it.
+  // Some users give a Chrome trace the extension of the tool that is to open it.
   if (holds_any(start, {"\"ph\"", "\"traceEvents\""}) || start.starts_with('{')) return "";
   if (ending == ".db" || ending == ".sqlite") return describe_database(name, start);
   if (ending == ".nsys-rep" || ending == ".qdrep" || start.starts_with("NVIDIA Tegra Profiler Report"))

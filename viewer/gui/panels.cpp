@@ -11,7 +11,7 @@ using Cells = std::vector<std::string>;
 
 constexpr size_t most_kernels_of_a_range = 8;
 
-/// Only the rows in view are asked for. All columns but the first are figures.
+/// Draws a table, and asks `row_at` only for the rows in view. All columns but the first are right-aligned.
 void table(const char* id, const Cells& header, int rows, const std::function<Cells(int)>& row_at) {
   if (!ImGui::BeginTable(id, static_cast<int>(header.size()),
                          ImGuiTableFlags_ScrollY | ImGuiTableFlags_BordersInnerH | ImGuiTableFlags_SizingStretchSame))
@@ -45,10 +45,10 @@ std::string percent(int64_t part, int64_t whole) {
 
 std::string letter_of(const Scene& scene, int run) { return scene.runs().size() == 1 ? "" : run == 0 ? "A  " : "B  "; }
 
-/// The answer to an overlap question, in one sentence.
+/// Says in one sentence how much communication is exposed, and why.
 std::string finding_of(const Run& run) {
   Overlap sum;
-  for (const RankLanes& rank : run.ranks)
+  for (const RankStrips& rank : run.ranks)
     std::ranges::transform(sum.state_ns, rank.figures.overlap.state_ns, sum.state_ns.begin(), std::plus<>());
   if (sum.communication_ns() == 0) return "Nothing communicates.";
   if (sum.exposed_ns() == 0) return "All communication is hidden.";
@@ -146,7 +146,7 @@ void show(const Description& description, bool wraps) {
 }
 
 Description describe(const Measure& measure, int run, const Scene& scene) {
-  const Measure::OfRun& figures = measure.runs[run];
+  const Measure::RunFigures& figures = measure.runs[run];
   const int64_t length = measure.time.size();
   Description result{fmt::format("{}{} from {}, as the mean of the ranks", letter_of(scene, run), duration_text(length),
                                  duration_text(measure.time.begin))};
