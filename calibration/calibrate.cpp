@@ -13,7 +13,6 @@
 #include "fusesim/calibration/fit/probe_fit.hpp"
 #include "fusesim/calibration/fit/source_spreads.hpp"
 #include "fusesim/calibration/trace_rows.hpp"
-#include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/models/system/coverage.hpp"
 #include "fusesim/models/system/figures.hpp"
 
@@ -46,42 +45,22 @@ void mark_own_rows(std::vector<MeasurementFile>& files, const CalibrationRequest
   }
 }
 
-enum class Subject : uint8_t {
-  gemm,
-  collective,
-  experts,
-  exchange,
-  attention,
-  pointwise,
-  handover,
-  overlap,
-  composite
-};
+enum class Subject : uint8_t { gemm, collective, kernels, exchange, handover, overlap, composite };
 
 Subject subject_of(const Query& query) {
   const Parts parts = query.op->parts(query);
   if (!parts.is_composite())
     return !parts.collective ? Subject::gemm : parts.gemm ? Subject::overlap : Subject::collective;
-  const std::string& op = query.op->name;
-  const bool is_plain = query.settings.empty() && !query.eager && !query.straggler && query.experts.shared == 0;
-  if (is_plain && (op == "grouped-gemm" || (op == "moe" && query.placement.ranks == 1))) return Subject::experts;
-  if (is_plain && (op == "attention" || op == "pointwise"))
-    return op == "attention" ? Subject::attention : Subject::pointwise;
-  const bool is_deepep =
-      op.starts_with("moe-") && query.experts.dispatch != Dispatch::all_to_all && !query.experts.sends_padding;
-  return is_plain && is_deepep && query.placement.ranks > 1 ? Subject::exchange : Subject::composite;
+  const Fitting& fitting = query.op->fitting;
+  if (!query.settings.empty() || query.eager || query.straggler) return Subject::composite;
+  if (fitting.group && fitting.group(query)) return Subject::kernels;
+  return fitting.mover && fitting.mover(query) ? Subject::exchange : Subject::composite;
 }
 
-/// Of a row that is multiplied on one device; else 0.
+/// The FLOPs of a row that is multiplied on one device; 0 for any other.
 double flops_of(const Query& query) {
   if (const auto gemm = query.op->parts(query).gemm) return gemm->flops();
-  if (subject_of(query) == Subject::attention)
-    return query.system->device.peak(query.dtype) > 0 ? query.attention.flops() : 0;
-  if (subject_of(query) != Subject::experts) return 0;
-  const auto& sizes = query.sizes;
-  return sizes.contains("ffn")
-             ? GemmShape{sizes.at("tokens") * sizes.at("top-k"), 3 * sizes.at("ffn"), sizes.at("hidden")}.flops()
-             : query.shape().flops();
+  return subject_of(query) == Subject::kernels ? query.op->fitting.flops(query) : 0;
 }
 
 /// Why a row cannot be fitted on, if it cannot.
@@ -105,8 +84,7 @@ std::optional<std::string> objection(const Measurement& row, const Query& query)
   if (row.flags.at("system") != own_system) return "of another system than the one that --name or --base names";
   if (query.eager || !query.settings.empty())
     return "GEMMs and collectives are fitted only without `set` and eager launches";
-  if (query.straggler || query.tensor.groups > 1 || query.tensor.valid || query.tensor.dimension > 0 || query.tile ||
-      query.aiter.staged || query.aiter.gather_dtype)
+  if (query.straggler || query.tile || !query.op->traits(query).is_plain_call)
     return "only plain calls are fitted: no straggler, groups, tiles or extra copies";
   if (!parts.collective) return std::nullopt;
   if (parts.collective->bytes == 0) return "a message of no bytes";
@@ -144,9 +122,7 @@ class Calibrator {
     fit_peak(system_, gemms_);
     for (const auto& [family, rows] : gemms_) fit(gemm_model(family, family == gemms_.begin()->first), rows);
     fit(collective_model(), rows_[Subject::collective]);
-    for (const auto& [kind, rows] : experts_) fit(expert_model(kind.first, kind.second), rows);
-    for (const auto& [family, rows] : attention_) fit(attention_model(family), rows);
-    fit(pointwise_model(), rows_[Subject::pointwise]);
+    fit_kernels();
     fit(exchange_model(), rows_[Subject::exchange]);
     fit(handover_model(worker_), rows_[Subject::handover]);
     drop_stale_anchors();
@@ -180,9 +156,21 @@ class Calibrator {
     }
     std::set<std::string> of_subject;
     for (const Observation* row : rows_[subject]) {
-      if (!row->query.step) of_subject.insert(row->source);
+      if (!row->query.op->embeds_ops()) of_subject.insert(row->source);
     }
     return {are_on_own_system && of_all.size() == 1, of_subject.size() >= fewest_sources_for_a_spread};
+  }
+
+  /// The groups go by their dtype, then in the order of their keys.
+  void fit_kernels() {
+    std::map<std::pair<size_t, const Figure*>, std::pair<FitGroup, const Observations*>> ordered;
+    for (const auto& [name, rows] : kernels_) {
+      const Query& first = rows.front()->query;
+      const FitGroup group = *first.op->fitting.group(first);
+      const size_t dtype = group.dtype ? static_cast<size_t>(*group.dtype) : all_dtypes.size();
+      ordered[{dtype, &find_figure(group.figures.front().key)}] = {group, &rows};
+    }
+    for (const auto& [place, each] : ordered) fit(kernel_model(each.first), *each.second);
   }
 
   void fit_fused_ops() {
@@ -259,12 +247,10 @@ class Calibrator {
     return std::nullopt;
   }
 
-  /// Those that are fitted together.
+  /// The rows that are fitted together with this one.
   Observations& rows_like(const Query& query, Subject subject) {
-    const DType family = gemm_family(query.dtype);
-    if (subject == Subject::gemm) return gemms_[family];
-    if (subject == Subject::experts) return experts_[{family, expert_kernel(query, 1)}];
-    return subject == Subject::attention ? attention_[attention_of(query).family()] : rows_[subject];
+    if (subject == Subject::gemm) return gemms_[gemm_family(query.dtype)];
+    return subject == Subject::kernels ? kernels_[query.op->fitting.group(query)->name] : rows_[subject];
   }
 
   void sort_rows() {
@@ -393,9 +379,8 @@ class Calibrator {
   bool has_probes_ = false;
   std::deque<Observation> observations_;
   std::map<DType, Observations> gemms_;
-  std::map<std::pair<DType, ExpertKernel>, Observations> experts_;
-  std::map<size_t, Observations> attention_;
-  std::map<Subject, Observations> rows_;  ///< Of the other subjects.
+  std::map<std::string, Observations> kernels_;  ///< By the name of their group.
+  std::map<Subject, Observations> rows_;         ///< Of the other subjects.
   std::vector<std::pair<Observation*, const Measurement*>> fused_;
 };
 

@@ -206,11 +206,8 @@ std::string describe_op(const Op& op) {
         {"", "as in " + kind.shipped_by + (kind.knobs.empty() ? "" : "; knobs: --" + join(kind.knobs, " --"))});
   }
   Rows flags;
-  const auto taken = flags_of(op);
-  for (const FlagInfo& flag : query_flags()) {
-    if (std::ranges::count(taken, flag.name) > 0)
-      flags.push_back({fmt::format("--{} {}", flag.name, flag.value), flag.help});
-  }
+  for (const FlagInfo& flag : described_flags_of(op))
+    flags.push_back({fmt::format("--{} {}", flag.name, flag.value), flag.help});
   return fmt::format("{0}: {1}\n\nSchedules:\n{2}\nFlags:\n{3}\nExample:\n  fusesim predict {0} {4}\n", op.name,
                      op.summary, format_table(schedules, "<<", "  "), format_table(flags, "<<", "  "), op.example);
 }

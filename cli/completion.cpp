@@ -4,7 +4,6 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/models/llm/step.hpp"
 #include "fusesim/models/sharding/graph.hpp"
 #include "fusesim/models/system/figures.hpp"
 
@@ -56,14 +55,9 @@ std::vector<FlagInfo> flags_on_offer(const Command& command, const Op* op) {
 Words values_of(const FlagInfo& flag, const Op* op) {
   if (flag.name == "system" || flag.name == "base" || flag.name == "from") return Catalog::names();
   if (flag.name == "schedule" && op != nullptr) return names_of(op->schedules);
-  if (flag.name == "algorithm") return algorithm_names();
-  if (flag.name == "dispatch") return dispatch_names();
-  if (flag.name == "phase") return {step_phase_names.begin(), step_phase_names.end()};
-  if (flag.name == "routing") return {"uniform", "balanced", "zipf:0.5"};
+  if (!flag.suggestions.empty()) return flag.suggestions;
   Words values;
-  if (flag.name == "config") {
-    for (const auto& [name, config] : known_models()) values.push_back(name);
-  } else if (flag.name == "set") {
+  if (flag.name == "set") {
     for (const Figure& figure : all_figures()) values.push_back(figure.key + "=");
   } else if (flag.value == "DTYPE") {
     for (const DType dtype : all_dtypes) values.push_back(name_of(dtype));

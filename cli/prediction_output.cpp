@@ -8,7 +8,6 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/cli/output.hpp"
-#include "fusesim/models/llm/step_figures.hpp"
 #include "fusesim/traces/text_timeline.hpp"
 
 namespace fusesim::cli {
@@ -69,8 +68,8 @@ void print_routing(const ScheduleResult& chosen, const RoutingEffects& effects) 
   fmt::print("{}\n", format_table(rows, "<>>", "  "));
 }
 
-void print_step(const Prediction& prediction) {
-  const Step& step = *prediction.query.step;
+void print_job(const Prediction& prediction) {
+  const Job job = prediction.query.op->job(prediction.query);
   Rows rows{{"part", "times"}};
   for (const auto& [section, time] : prediction.schedules.front().sections)
     rows.push_back({section.name, fmt::format("{:.4g}", section.repeats)});
@@ -79,7 +78,7 @@ void print_step(const Prediction& prediction) {
     rows.front().push_back(result.kind->name);
     for (size_t index = 0; index < result.sections.size(); ++index)
       rows[index + 1].push_back(format_time(result.sections[index].second));
-    rows.back().push_back(fmt::format("{:.1f}", throughput_of(step, result.time)));
+    rows.back().push_back(fmt::format("{:.1f}", job.throughput(result.time)));
   }
   fmt::print("{}\n", format_table(rows, "<>>>"));
   if (prediction.choices.empty()) return;
@@ -91,29 +90,26 @@ void print_step(const Prediction& prediction) {
   fmt::print("{}\n", format_table(rows, "<<>>"));
 }
 
-void add_step(const Prediction& prediction, Json& document) {
-  const Step& step = *prediction.query.step;
-  const StepMemory memory = memory_of(step);
-  document.update({{"model", step.model.name},
-                   {"parameters", step.model.parameters()},
-                   {"flops", flops_of(step)},
-                   {"tokens", tokens_of(step)},
-                   {"layout",
-                    {{"tp", step.tp},
-                     {"dp", step.dp},
-                     {"ep", step.ep},
-                     {"pp", step.pp},
-                     {"sequence_parallel", step.is_sequence_parallel}}},
-                   {"tokens_per_s_per_device", throughput_of(step, prediction.schedules[prediction.chosen].time)},
-                   {"fits", memory.total() <= prediction.query.system->device.memory_size},
+void add_job(const Prediction& prediction, Json& document) {
+  const Job job = prediction.query.op->job(prediction.query);
+  Json layout;
+  for (const auto& [name, degree] : job.degrees) layout[name] = degree;
+  for (const auto& [name, is_on] : job.switches) layout[name] = is_on;
+  document.update({{"model", job.model},
+                   {"parameters", job.parameters},
+                   {"flops", job.flops},
+                   {"tokens", job.tokens},
+                   {"layout", layout},
+                   {"tokens_per_s_per_device", job.throughput(prediction.schedules[prediction.chosen].time)},
+                   {"fits", job.memory <= prediction.query.system->device.memory_size},
                    {"fusions", Json::array()}});
-  document["memory_bytes"]["total"] = std::round(memory.total());
-  for (const auto& [name, bytes] : memory.parts()) document["memory_bytes"][name] = std::round(bytes);
+  document["memory_bytes"]["total"] = std::round(job.memory);
+  for (const auto& [name, bytes] : job.memory_parts) document["memory_bytes"][name] = std::round(bytes);
   for (const auto& [place, option, saved] : prediction.choices)
     document["fusions"].push_back({{"place", place}, {"schedule", option}, {"saved_us", json_microseconds(saved)}});
   for (size_t index = 0; index < prediction.schedules.size(); ++index) {
     Json& schedule = document["schedules"][index];
-    schedule["tokens_per_s_per_device"] = throughput_of(step, prediction.schedules[index].time);
+    schedule["tokens_per_s_per_device"] = job.throughput(prediction.schedules[index].time);
     for (const auto& [section, time] : prediction.schedules[index].sections)
       schedule["parts"].push_back(
           {{"name", section.name}, {"repeats", section.repeats}, {"time_us", json_microseconds(time)}});
@@ -165,7 +161,7 @@ void print_shapes(const Query& query) {
   const Parts parts = query.op->parts(query);
   const Placement placement = query.placement;
   std::string where = query.system->name;
-  if (parts.collective || query.op->schedules.size() > 1 || query.experts.routing)
+  if (parts.collective || query.op->schedules.size() > 1 || query.routing)
     where += fmt::format(", {} rank{}", placement.ranks, placement.ranks == 1 ? "" : "s");
   if (placement.stride > 1) where += fmt::format(" {} apart", placement.stride);
   if (query.machines > 1) where += fmt::format(" on {} nodes", query.machines);
@@ -218,14 +214,14 @@ void print_schedules(const Prediction& prediction) {
 void print_prediction(const Prediction& prediction) {
   print_shapes(prediction.query);
   print_schedules(prediction);
-  if (prediction.query.step) print_step(prediction);
-  if (prediction.losses && (!prediction.query.step || !prediction.choices.empty())) {
+  if (prediction.query.op->job) print_job(prediction);
+  if (prediction.losses && (!prediction.query.op->job || !prediction.choices.empty())) {
     print_splits(prediction);
     print_losses(prediction, *prediction.losses);
   }
   const ScheduleResult& chosen = prediction.schedules[prediction.chosen];
   if (prediction.routing) print_routing(chosen, *prediction.routing);
-  if (prediction.gemm > Seconds{} && prediction.communication > Seconds{} && !prediction.query.step) {
+  if (prediction.gemm > Seconds{} && prediction.communication > Seconds{} && !prediction.query.op->job) {
     fmt::print("{} on rank {}, 0 to {} (# compute, = communication, . waiting{})\n{}\n", chosen.kind->name,
                chosen.timeline.rank, format_time(chosen.time), prediction.query.eager ? ", ^ launching" : "",
                to_text_timeline(chosen.timeline, timeline_width));
@@ -271,7 +267,7 @@ Json prediction_document(const Prediction& prediction) {
                           {"pipeline_us", json_microseconds(losses->pipeline)}};
   }
   for (const ScheduleResult& result : prediction.schedules) document["schedules"].push_back(json_of(result));
-  if (query.step) add_step(prediction, document);
+  if (query.op->job) add_job(prediction, document);
   document["advice"] = prediction.advice;
   document["warnings"] = prediction.warnings;
   return document;

@@ -9,7 +9,7 @@
 #include "fusesim/cli/commands.hpp"
 #include "fusesim/cli/output.hpp"
 #include "fusesim/kernels/open_backend.hpp"
-#include "fusesim/kernels/run/golden.hpp"
+#include "fusesim/kernels/run/golden/golden.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
 #include "fusesim/traces/overlap.hpp"

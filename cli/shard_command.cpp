@@ -25,7 +25,7 @@ std::vector<std::string> texts_of(const std::vector<Placements>& all) {
 
 /// The schedule of the product that it runs in; "" if it runs alone.
 std::string fusion_of(const Prediction& prediction, const Exchange& exchange) {
-  for (const Fusion& fusion : prediction.query.sharded->fusions()) {
+  for (const Fusion& fusion : plan_in(prediction.query).fusions()) {
     const Exchange& own = fusion.exchange;
     if (own.node != exchange.node || own.input != exchange.input || own.move.text() != exchange.move.text()) continue;
     const std::string& option = option_of(prediction.query, fusion.choice);
@@ -35,7 +35,7 @@ std::string fusion_of(const Prediction& prediction, const Exchange& exchange) {
 }
 
 Json json_of_node(const Prediction& prediction, size_t index) {
-  const ShardedPlan& plan = *prediction.query.sharded;
+  const ShardedPlan& plan = plan_in(prediction.query);
   const Graph& graph = *plan.graph;
   const Node& node = graph.nodes[index];
   Json entry{{"op", node.name},
@@ -70,7 +70,7 @@ Json local_shapes(const ShardedPlan& plan, int value) {
 }
 
 Json json_of_plan(const Prediction& prediction) {
-  const ShardedPlan& plan = *prediction.query.sharded;
+  const ShardedPlan& plan = plan_in(prediction.query);
   const Graph& graph = *plan.graph;
   Json document = prediction_document(prediction);
   for (const char* key : {"advice", "shape"}) document.erase(key);
@@ -107,7 +107,7 @@ std::string words_of(const Json& list) { return join(list.get<std::vector<std::s
 void print_plan(const Prediction& prediction, const Json& document) {
   const std::map<std::string, std::string> kinds{
       {"ag", "all-gather"}, {"ar", "all-reduce"}, {"rs", "reduce-scatter"}, {"aa", "all-to-all"}};
-  const Graph& graph = *prediction.query.sharded->graph;
+  const Graph& graph = *plan_in(prediction.query).graph;
   fmt::print("mesh {} on {}, placed by {}\n\n", shape_text({graph.mesh.sizes.begin(), graph.mesh.sizes.end()}),
              prediction.query.system->name, document["policy"].get<std::string>());
   Rows ops{{"op", "result", "inputs", "moved to", "output"}};
@@ -141,7 +141,7 @@ void print_saving(const Prediction& prediction, const Prediction& baseline) {
              format_time(baseline.schedules.front().time), format_time(theirs), format_time(theirs - own),
              own > Seconds{} ? fmt::format(" ({:.2f}x)", theirs / own) : "");
   const auto output = [](const Prediction& of) {
-    return placements_text(of.query.sharded->placements[of.query.sharded->graph->outputs.back()]);
+    return placements_text(plan_in(of.query).placements[plan_in(of.query).graph->outputs.back()]);
   };
   if (output(prediction) != output(baseline))
     fmt::print("Its output is {}, and DTensor's {}; --to holds both to one placement.\n", output(prediction),

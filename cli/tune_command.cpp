@@ -49,10 +49,9 @@ void print_text(const Tuning& tuning, const Flags& given) {
   print_warnings(tuning.prediction.warnings);
 }
 
-std::string flags_text(const Layout& layout) {
+std::string flags_text(const Layout& layout, const std::vector<std::string>& order) {
   std::vector<std::string> words;
-  for (const char* name :
-       {"tp", "dp", "ep", "pp", "sequence-parallel", "fsdp", "recompute", "micro-batches", "batch"}) {
+  for (const std::string& name : order) {
     const auto flag = layout.flags.find(name);
     if (flag != layout.flags.end() && flag->second != "no")
       words.push_back(fmt::format("--{} {}", name, printable(flag->second)));
@@ -63,7 +62,8 @@ std::string flags_text(const Layout& layout) {
 void answer_layout(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
   const auto limit = parse_flag(arguments.options, "max-step-time",
                                 [](const std::string& text) { return parse_quantity(text, Quantity::time); });
-  const LayoutTuning tuning = tune_layout(arguments.query, Seconds(limit.value_or(unlimited)), catalog, worker);
+  const LayoutTuning tuning =
+      tune_layout(find_op(arguments.subject()), arguments.query, Seconds(limit.value_or(unlimited)), catalog, worker);
   Json document = prediction_document(tuning.prediction);
   document.update({{"format", "fusesim-tuning"},
                    {"flags", tuning.finalists.front().flags},
@@ -71,8 +71,8 @@ void answer_layout(const Arguments& arguments, Catalog& catalog, engine::Worker&
                    {"fitting", tuning.fitting}});
   Rows rows{{"layout", "step", "tokens/s a device", "memory"}};
   for (const Layout& layout : tuning.finalists) {
-    rows.push_back({flags_text(layout), format_time(layout.time), fmt::format("{:.1f}", layout.throughput),
-                    format_bytes(layout.memory)});
+    rows.push_back({flags_text(layout, tuning.flag_order), format_time(layout.time),
+                    fmt::format("{:.1f}", layout.throughput), format_bytes(layout.memory)});
     document["leaders"].push_back({{"flags", layout.flags},
                                    {"time_us", json_microseconds(layout.time)},
                                    {"tokens_per_s_per_device", layout.throughput},
@@ -81,14 +81,14 @@ void answer_layout(const Arguments& arguments, Catalog& catalog, engine::Worker&
   if (arguments.has("json")) return print_json(document);
   print_prediction(tuning.prediction);
   fmt::print("\nOf {} layouts, {} fit. The best:\n{}\nUse {}\n", tuning.layouts, tuning.fitting,
-             format_table(rows, "<>>>", "  "), flags_text(tuning.finalists.front()));
+             format_table(rows, "<>>>", "  "), flags_text(tuning.finalists.front(), tuning.flag_order));
   print_warnings(tuning.prediction.warnings);
 }
 
 int run_tune(const Arguments& arguments) {
   engine::Worker worker;
   Catalog catalog;
-  if (find_op(arguments.subject()).name == "model") {
+  if (find_op(arguments.subject()).layouts) {
     answer_layout(arguments, catalog, worker);
     return exit_done;
   }

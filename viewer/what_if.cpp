@@ -5,7 +5,6 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/interrupt.hpp"
-#include "fusesim/models/llm/step.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 #include "fusesim/sim/replay/replay.hpp"
@@ -84,10 +83,11 @@ Question Question::of(const std::string& op, const Flags& flags) {
     question.has_one_shape = true;
     return question;
   }
-  question.flags["ranks"] = std::to_string(query.placement.ranks);
-  if (query.step) {
-    question.flags.erase("ranks");
-    question.flags.insert({{"tp", std::to_string(query.step->tp)}, {"dp", std::to_string(query.step->dp)}});
+  question.flags.erase("ranks");
+  for (const auto& [name, value] :
+       query.op->rank_flags ? query.op->rank_flags(query) : Flags{{"ranks", std::to_string(query.placement.ranks)}}) {
+    question.flags.emplace(name, value);
+    question.rank_knobs.push_back(name);
   }
   for (const auto& [name, size] : query.sizes) question.flags[name] = std::to_string(size);
   return question;
@@ -120,9 +120,7 @@ std::vector<std::string> Question::knobs() const {
   if (has_one_shape) return {"link.bandwidth", "network.bandwidth", "device.memory_bandwidth"};
   const Op& described = find_op(op);
   std::vector<std::string> names = described.sizes;
-  for (const char* name : {"ranks", "tp", "dp"}) {
-    if (flags.contains("config") != (std::string_view(name) == "ranks")) names.emplace_back(name);
-  }
+  names.insert(names.end(), rank_knobs.begin(), rank_knobs.end());
   if (std::ranges::count(flags_of(described), "chunks") > 0) names.emplace_back("chunks");
   for (const auto& [key, factor] : factors) names.push_back(key);
   return names;

@@ -25,6 +25,7 @@ struct Question {
   std::shared_ptr<const Run> original;
 
   std::vector<std::string> schedules;
+  std::vector<std::string> rank_knobs;
   bool has_one_shape = false;  ///< `op` is a schedule file.
 
   static Question of_replay(const std::vector<std::string>& paths, const NamePatterns& patterns, const Flags& what_if);

@@ -8,6 +8,18 @@
 
 namespace fusesim {
 
+Predictor by_closed_forms(const Observations& observations) {
+  std::map<const Query*, ClosedForm> forms;
+  for (const Observation* row : observations) forms[&row->query] = row->query.op->fitting.closed_form(row->query);
+  return [forms = std::move(forms)](const System& system, const Query& query) { return forms.at(&query)(system); };
+}
+
+Comparison compare_closed_form(const System& system, const Observation& row) {
+  return {row.source, row.query.op->fitting.closed_form(row.query)(system), row.time};
+}
+
+Locus locate_by_op(const Observation& row) { return row.query.op->fitting.locate(row.query); }
+
 std::vector<double> source_weights(const Observations& observations) {
   std::vector<std::string> sources;
   for (const Observation* row : observations) sources.push_back(row->source);

@@ -3,7 +3,6 @@
 #include "fusesim/calibration/fit/least_squares.hpp"
 #include "fusesim/calibration/fit/score.hpp"
 #include "fusesim/calibration/logs/measurements.hpp"
-#include "fusesim/models/kernel_kinds/attention.hpp"
 
 namespace fusesim {
 
@@ -25,13 +24,6 @@ struct Split {
   /// Observations with the same key are held back together.
   std::function<std::vector<int64_t>(const Observation&)> key;
   size_t most_folds = 5;
-};
-
-/// Where an observation lies: on which curve of which plot, and at what size.
-struct Locus {
-  std::string plot;
-  std::string curve;
-  double size = 0;
 };
 
 /// One part of a system that is fitted on its own kind of measurements.
@@ -56,15 +48,8 @@ Model gemm_model(DType family, bool may_move_peaks);
 /// Collectives, by their closed forms: the wires, the figures of each mover, then the library's corrections.
 Model collective_model();
 
-/// Grouped GEMMs of one family of dtypes, alone or as an MoE layer on one rank.
-Model expert_model(DType family, ExpertKernel kernel);
-
-AttentionCall attention_of(const Query& query);
-
-/// One of attention_names: its figures, then a correction.
-Model attention_model(size_t family);
-
-Model pointwise_model();
+/// Kernels that an op times alone on one device: the group's figures, then its correction.
+Model kernel_model(const FitGroup& group);
 
 /// The four kernels of DeepEP, or of MORI or Ascend's libraries in its place.
 Model exchange_model();
@@ -72,6 +57,11 @@ Model exchange_model();
 // What the models share.
 
 using Predictor = std::function<Seconds(const System&, const Query&)>;
+
+// These three go by the `fitting` of each observation's op.
+Predictor by_closed_forms(const Observations& observations);
+Comparison compare_closed_form(const System& system, const Observation& row);
+Locus locate_by_op(const Observation& row);
 
 /// Weights by which each source counts the same.
 std::vector<double> source_weights(const Observations& observations);

@@ -93,7 +93,7 @@ void anchor_kernels(System& system, const Observations& rows, engine::Worker& wo
   std::vector<Observation> fused;
   for (const Observation* row : rows) {
     const Query& query = row->query;
-    if (query.op->schedules.size() > 1 && query.placement.ranks > 1 && !query.step)
+    if (query.op->schedules.size() > 1 && query.placement.ranks > 1 && !query.op->embeds_ops())
       fused.push_back(moved(*row, system));
   }
   fit_kernel_anchors(system, fused, worker);

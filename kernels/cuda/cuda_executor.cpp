@@ -62,8 +62,8 @@ class CudaExecutor final : public Executor {
   using Marks = std::vector<std::pair<Event, Event>>;
 
   int count() const { return static_cast<int>(programs_.size()); }
-  const Task& task_of(const Step& step) const { return programs_[step.rank].tasks[step.task]; }
-  CudaKernels& kernels_of(const Step& step) {
+  const Task& task_of(const QueuedTask& step) const { return programs_[step.rank].tasks[step.task]; }
+  CudaKernels& kernels_of(const QueuedTask& step) {
     return ranks_[step.rank].streams[static_cast<size_t>(task_of(step).stream)];
   }
   Matrix view(int64_t rank, const Region& region) const {
@@ -87,7 +87,7 @@ class CudaExecutor final : public Executor {
     constexpr Seconds to_queue_a_task{40e-6};
     has_run_ = true;
     Marks marks;
-    for (const Step& step : steps_)
+    for (const QueuedTask& step : steps_)
       marks.emplace_back(kernels_of(step).queue().new_event(true), kernels_of(step).queue().new_event(true));
     std::vector<Event> starts;
     starts.reserve(ranks_.size());
@@ -103,7 +103,7 @@ class CudaExecutor final : public Executor {
     Execution execution;
     for (const Program& program : programs_) execution.spans.emplace_back(program.tasks.size());
     for (size_t index = 0; index < steps_.size(); ++index) {
-      const Step& step = steps_[index];
+      const QueuedTask& step = steps_[index];
       const Seconds end = elapsed(starts[step.rank], marks[index].second);
       execution.spans[step.rank][step.task] = {
           std::llround(elapsed(starts[step.rank], marks[index].first).count() * 1e9), std::llround(end.count() * 1e9)};
@@ -114,7 +114,7 @@ class CudaExecutor final : public Executor {
 
   void enqueue(const Marks* marks) {
     for (size_t index = 0; index < steps_.size(); ++index) {
-      const Step& step = steps_[index];
+      const QueuedTask& step = steps_[index];
       CudaKernels& kernels = kernels_of(step);
       if (marks != nullptr) kernels.queue().record((*marks)[index].first);
       for (const size_t earlier : step.after) kernels.queue().wait(done_.at(earlier));
@@ -124,7 +124,9 @@ class CudaExecutor final : public Executor {
     }
   }
 
-  LocalWork& work_of(const Step& step) { return ranks_[step.rank].work[static_cast<size_t>(task_of(step).stream)]; }
+  LocalWork& work_of(const QueuedTask& step) {
+    return ranks_[step.rank].work[static_cast<size_t>(task_of(step).stream)];
+  }
 
   void enqueue_work(size_t index, CudaKernels& kernels) {
     const auto& work = task_of(steps_[index]).work;
@@ -139,7 +141,7 @@ class CudaExecutor final : public Executor {
       kernels.queue().hold(opaque->duration);
   }
 
-  void enqueue_with_scales(const Step& step, const Transfer& transfer, CudaKernels& kernels) {
+  void enqueue_with_scales(const QueuedTask& step, const Transfer& transfer, CudaKernels& kernels) {
     const Matrix exact = view(step.rank, transfer.source);
     const Matrix rounded = work_of(step).after_scaling(transfer, exact);
     for (const int to : ranks_in(transfer.to, transfer.group, count()))
@@ -179,7 +181,7 @@ class CudaExecutor final : public Executor {
   }
 
   Programs programs_;
-  std::vector<Step> steps_;
+  std::vector<QueuedTask> steps_;
   std::vector<RankState> ranks_;
   std::map<size_t, Event> done_;
   std::map<size_t, Tensor> staged_;

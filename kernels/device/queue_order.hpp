@@ -5,7 +5,7 @@
 namespace fusesim::kernels {
 
 /// A task, and the earlier steps of other streams that must end before it begins.
-struct Step {
+struct QueuedTask {
   int rank = 0;
   int task = 0;
   std::vector<size_t> after;
@@ -15,6 +15,6 @@ struct Step {
 /// All tasks in an order in which one host thread can queue them on in-order streams. Flags become edges, so nothing
 /// spins, and ranks can share a device. Additions into one buffer are chained, so that they need no atomics.
 /// Throws CheckFailed if the schedule deadlocks.
-std::vector<Step> queue_order(const Programs& programs);
+std::vector<QueuedTask> queue_order(const Programs& programs);
 
 }  // namespace fusesim::kernels

@@ -23,8 +23,7 @@ void require_runnable_dtypes(const Query& query) {
   if (query.dtype == DType::fp4 || query.out_dtype == DType::fp4 || wire == DType::fp4)
     fail("fp4 can be predicted, but not run");
   if (!query.multiplies()) return;
-  if ((query.op->name == "moe" || query.step) && is_integer(query.dtype))
-    fail("--dtype: an integer MoE layer would need scales; it can be predicted, but not run");
+  if (query.op->require_runnable) query.op->require_runnable(query);
   if (is_integer(query.out_dtype) && (query.out_dtype != DType::int32 || !is_integer(query.dtype))) {
     fail("--out-dtype: {} would need scales; run writes floats, or int32 from integers", name_of(query.out_dtype));
   }

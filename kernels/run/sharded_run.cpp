@@ -10,7 +10,7 @@ namespace {
 using namespace sharding;
 
 /// The place in the whole tensor of an element of a shard.
-int64_t whole_index(const Shape& shape, const Box& box, int64_t own) {
+int64_t whole_index(const Shape& shape, const TensorRanges& box, int64_t own) {
   int64_t index = 0;
   int64_t stride = 1;
   for (size_t dimension = shape.size(); dimension-- > 0; own /= box[dimension].size()) {
@@ -37,7 +37,7 @@ FillInput shards_of_inputs(const ShardedPlan& plan) {
         static_cast<size_t>(std::ranges::find(graph.values, buffer.name, &Value::name) - graph.values.begin());
     const Shape& shape = graph.values[number].shape;
     const Placements& placements = plan.placements[number];
-    const Box box = graph.mesh.box_of(shape, placements, rank);
+    const TensorRanges box = graph.mesh.box_of(shape, placements, rank);
     const int addends = graph.mesh.pieces(placements, partial);
     const int own = number_along(graph.mesh, placements, partial, rank);
     for (int64_t at = 0; at < into.rows * into.columns; ++at) {
@@ -65,7 +65,7 @@ using Results = std::map<std::pair<size_t, int>, std::vector<Element>>;
 /// Takes what the kernels gave, or else what the reference says.
 ScheduleRun run_and_collect(const Query& query, const ScheduleKind& kind, Backend& backend, bool takes_kernels,
                             Results& results) {
-  const ShardedPlan& plan = *query.sharded;
+  const ShardedPlan& plan = sharding::plan_in(query);
   const Graph& graph = *plan.graph;
   const std::vector<int> values = graph.results();
   const auto collect = [&](const Output& output) {
@@ -73,7 +73,7 @@ ScheduleRun run_and_collect(const Query& query, const ScheduleKind& kind, Backen
       if (output.buffer.name != result_name(index)) continue;
       const Shape& shape = graph.values[values[index]].shape;
       const Placements& placements = plan.placements[values[index]];
-      const Box box = graph.mesh.box_of(shape, placements, output.rank);
+      const TensorRanges box = graph.mesh.box_of(shape, placements, output.rank);
       std::vector<Element>& whole = results[{index, number_along(graph.mesh, placements, replicate, output.rank)}];
       whole.resize(static_cast<size_t>(elements_of(shape)));
       output.for_each([&](int64_t row, int64_t column, const Expected& expected) {
@@ -90,7 +90,7 @@ ScheduleRun run_and_collect(const Query& query, const ScheduleKind& kind, Backen
 }  // namespace
 
 std::vector<ScheduleRun> run_sharded(const Query& query, Backend& backend) {
-  const Graph& graph = *query.sharded->graph;
+  const Graph& graph = *sharding::plan_in(query).graph;
   Query alone = with_plan(query, dtensor_plan(std::make_shared<const Graph>(unsharded(graph)), 1));
   alone.placement = {};
   Results wanted;

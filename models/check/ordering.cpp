@@ -36,10 +36,10 @@ Ordering::Ordering(Context& context) : context_(context), clock_at_signal_(conte
   first_lane_.push_back(static_cast<int>(lanes_.size()));
   if ((signals + lanes_.size()) * lanes_.size() > most_clock_entries)
     fail("{} signals among {} streams are too many to check; use fewer ranks or chunks", signals, lanes_.size());
-  for (Lane& lane : lanes_) lane.clock.assign(lanes_.size(), -1);
+  for (StreamClock& lane : lanes_) lane.clock.assign(lanes_.size(), -1);
 }
 
-void Ordering::learn_from_signals(Lane& lane, const Counter& counter, int count) const {
+void Ordering::learn_from_signals(StreamClock& lane, const Counter& counter, int count) const {
   // Of one stream's signals, only those that all the other streams together cannot make up for are sure to have come.
   for (const auto& [sender, signals] : counter.senders) {
     const int64_t certain = count - (counter.total - std::ssize(signals));
@@ -51,7 +51,7 @@ void Ordering::learn_from_signals(Lane& lane, const Counter& counter, int count)
   }
 }
 
-bool Ordering::advance(Lane& lane, const std::function<void(TaskId)>& visit) {
+bool Ordering::advance(StreamClock& lane, const std::function<void(TaskId)>& visit) {
   const size_t before = lane.next;
   for (; lane.next < lane.tasks.size(); ++lane.next) {
     const TaskId id{lane.rank, lane.tasks[lane.next]};
@@ -74,10 +74,10 @@ bool Ordering::advance(Lane& lane, const std::function<void(TaskId)>& visit) {
 bool Ordering::walk(const std::function<void(TaskId)>& visit) {
   for (bool moved = true; moved;) {
     moved = false;
-    for (Lane& lane : lanes_) moved |= advance(lane, visit);
+    for (StreamClock& lane : lanes_) moved |= advance(lane, visit);
   }
   bool ended = true;
-  for (const Lane& lane : lanes_) {
+  for (const StreamClock& lane : lanes_) {
     if (lane.next == lane.tasks.size()) continue;
     report_deadlock(lane);
     ended = false;
@@ -85,13 +85,13 @@ bool Ordering::walk(const std::function<void(TaskId)>& visit) {
   return ended;
 }
 
-void Ordering::report_deadlock(const Lane& lane) {
+void Ordering::report_deadlock(const StreamClock& lane) {
   const TaskId stuck{lane.rank, lane.tasks[lane.next]};
   const auto& wait = std::get<Wait>(context_.task(stuck).work);
   const Counter& counter = counters_[{lane.rank, wait.flag}];
   std::string cause = fmt::format("only {} are ever sent", counter.total);
   for (const auto& [sender, signals] : counter.senders) {
-    const Lane& other = lanes_[sender];
+    const StreamClock& other = lanes_[sender];
     if (counter.total < wait.count || other.next == other.tasks.size()) continue;
     const TaskId blocker{other.rank, other.tasks[other.next]};
     const auto held_up = std::ranges::find_if(signals, [&](TaskId id) { return id.index > blocker.index; });
@@ -115,7 +115,7 @@ bool Ordering::has_begun(int rank, TaskId later) const {
 
 bool Ordering::precedes_end(TaskId earlier, int rank) const {
   return std::any_of(lanes_.begin() + first_lane_[rank], lanes_.begin() + first_lane_[rank + 1],
-                     [&](const Lane& lane) { return lane.clock[lane_of(earlier)] >= earlier.index; });
+                     [&](const StreamClock& lane) { return lane.clock[lane_of(earlier)] >= earlier.index; });
 }
 
 }  // namespace fusesim::checking

@@ -28,7 +28,7 @@ class Ordering {
   /// For each stream of each rank, the index of its last task that is known to have ended.
   using Clock = std::vector<int>;
 
-  struct Lane {
+  struct StreamClock {
     int rank = 0;
     std::vector<int> tasks;
     size_t next = 0;
@@ -43,14 +43,14 @@ class Ordering {
   };
 
   int lane_of(TaskId id) const { return lane_of_stream_[id.rank][static_cast<int>(context_.task(id).stream)]; }
-  bool advance(Lane& lane, const std::function<void(TaskId)>& visit);
-  void learn_from_signals(Lane& lane, const Counter& counter, int count) const;
-  void report_deadlock(const Lane& lane);
+  bool advance(StreamClock& lane, const std::function<void(TaskId)>& visit);
+  void learn_from_signals(StreamClock& lane, const Counter& counter, int count) const;
+  void report_deadlock(const StreamClock& lane);
 
   Context& context_;
   std::vector<int> first_lane_;  ///< Of each rank, and then their count.
   std::vector<std::vector<int>> lane_of_stream_;
-  std::vector<Lane> lanes_;
+  std::vector<StreamClock> lanes_;
   std::map<std::pair<int, Flag>, Counter> counters_;
   std::vector<std::map<int, Clock>> clock_at_signal_;  ///< By rank and task.
 };

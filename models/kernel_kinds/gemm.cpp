@@ -4,8 +4,6 @@
 #include <cmath>
 #include <utility>
 
-#include "fusesim/models/hardware/figure.hpp"
-
 namespace fusesim {
 namespace {
 
@@ -367,6 +365,17 @@ Tile tuned_tile(const System& system, GemmShape shape, GemmTypes types, int sms)
 
 std::string grouped_prefix(ExpertKernel kernel, DType input) {
   return (kernel == ExpertKernel::engine ? "engine_experts." : "grouped.") + name_of(gemm_family(input)) + ".";
+}
+
+std::vector<FreeFigure> grouped_figures_to_fit(ExpertKernel kernel, DType input) {
+  const std::string prefix = grouped_prefix(kernel, input);
+  return {{prefix + "startup", nanosecond, millisecond},
+          {prefix + "efficiency", 0.05, 2},
+          {prefix + "memory_efficiency", 0.05, 2},
+          {prefix + "padding", 0.01, 4},
+          {prefix + "tile_latency", nanosecond, millisecond},
+          {prefix + "step_latency", nanosecond, millisecond},
+          {prefix + "blend", 1, 16, of_the_design}};
 }
 
 GroupedShape grouped_shape(const Gemm& gemm) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fusesim/models/hardware/figure.hpp"
 #include "fusesim/models/kernel_kinds/kernel.hpp"
 
 // Matrix products: the library's GEMM, chunks and waves of one, and the grouped GEMM of experts.
@@ -153,6 +154,7 @@ struct GroupedShape {
 
 /// The group of figures that time such a kernel, as in "grouped.bf16.".
 std::string grouped_prefix(ExpertKernel kernel, DType input);
+std::vector<FreeFigure> grouped_figures_to_fit(ExpertKernel kernel, DType input);
 
 /// Products that follow each other with the same weight are one group.
 GroupedShape grouped_shape(const Gemm& gemm);

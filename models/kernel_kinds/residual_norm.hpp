@@ -22,6 +22,8 @@ struct NormOf {
   }
 };
 
+inline constexpr float usual_epsilon = 1e-6F;
+
 struct ResidualNorm : NormOf<Region> {
   float epsilon = 0;
 };

@@ -25,8 +25,8 @@ void backward_attention(const StepParts& parts, const LayerKind& kind) {
 
 /// The tokens' gradients travel and are multiplied as the tokens were. The weights' gradients stay on their ranks.
 void backward_experts(const StepParts& parts, const LayerKind& kind) {
-  const Step& step = parts.step;
-  const Routing& routing = *kind.experts.routing;
+  const ModelStep& step = parts.step;
+  const Routing& routing = *kind.routing;
   const double tokens = static_cast<double>(step.tokens() * parts.model.hidden) * size_of(parts.model.dtype);
   parts.experts("experts backward", kind, std::nullopt);
   if (step.ep == 1)
@@ -58,7 +58,7 @@ void backward_projection(const StepParts& parts, const Projection& projection) {
 }
 
 void backward_layer(const StepParts& parts, const LayerKind& kind, const std::vector<Projection>& projections) {
-  const Step& step = parts.step;
+  const ModelStep& step = parts.step;
   const double element = size_of(parts.model.dtype);
   const double own_tokens = static_cast<double>(step.tokens()) / (step.is_sequence_parallel ? step.tp : 1);
   for (size_t left = projections.size(); left > 0; --left) {

@@ -1,4 +1,5 @@
 #include "fusesim/models/llm/layer.hpp"
+#include "fusesim/models/ops/single/tensor_collectives.hpp"
 
 namespace fusesim {
 namespace {
@@ -98,7 +99,7 @@ class Forward {
 
   Region collective(const char* op, const Region& tokens) const {
     Query query = parts_.part(op, {}, model_.dtype);
-    query.tensor.shape = {tokens.rows.size(), tokens.columns.size()};
+    query.options.get<TensorOptions>().shape = {tokens.rows.size(), tokens.columns.size()};
     return parts_.embed(op, parts_.tensor_group, query, "serial", {{"input", b_.handed_on(op, tokens, model_.dtype)}})
         .at("out");
   }
@@ -236,7 +237,7 @@ class Forward {
 
   const StepParts& parts_;
   Builder& b_;
-  const Step& step_;
+  const ModelStep& step_;
   const Architecture& model_;
   const LayerKind& kind_;
   int64_t tokens_;

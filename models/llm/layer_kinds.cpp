@@ -14,8 +14,9 @@ constexpr int most_ranks_routed_at_random = 256;
 /// Of all layers together. A layer whose steps differ still gets two.
 constexpr size_t most_steps_of_a_model = 32;
 
-/// As the op `moe` reads them, for the ranks that hold one copy of the experts.
-ExpertOptions route(Flags flags, const Query& query, const Step& step, const Architecture::Formats& formats) {
+/// Reads the routing and the options as the op `moe` does, for the ranks that hold one copy of the experts.
+void route(LayerKind& kind, Flags flags, const Query& query, const ModelStep& step) {
+  const Architecture::Formats& formats = kind.layer.formats;
   const Architecture::Experts& experts = step.model.experts;
   std::erase_if(flags, [](const auto& flag) {
     return std::ranges::count(
@@ -40,9 +41,10 @@ ExpertOptions route(Flags flags, const Query& query, const Step& step, const Arc
                  {"experts", experts.count},
                  {"top-k", experts.top_k}};
   layer.op->read_flags(flags, layer);
-  layer.experts.routed_formats = formats.experts;
-  layer.experts.shared_formats = formats.mlp;
-  return layer.experts;
+  kind.routing = layer.routing;
+  kind.experts = expert_options(layer);
+  kind.experts.routed_formats = formats.experts;
+  kind.experts.shared_formats = formats.mlp;
 }
 
 /// The numbers of a routing file's layers that have tokens; one empty text for any other routing.
@@ -64,15 +66,14 @@ std::vector<LayerKind> by_logged_steps(const std::vector<LayerKind>& kinds) {
   const size_t most = std::clamp<size_t>(most_steps_of_a_model / kinds.size(), 2, most_timed_steps);
   std::vector<LayerKind> all;
   for (const LayerKind& kind : kinds) {
-    const Routing* routing = kind.experts.routing.get();
+    const Routing* routing = kind.routing.get();
     if (routing == nullptr || routing->request().steps.empty()) {
       all.push_back(kind);
       continue;
     }
     for (const LoggedStep& step : typical_steps(routing->request(), routing->request().steps, most)) {
-      all.push_back(
-          {fmt::format("{} in step {}", kind.name, step.number), kind.layer, kind.count * step.weight, kind.experts});
-      all.back().experts.routing = routing_in(*routing, step);
+      all.push_back({fmt::format("{} in step {}", kind.name, step.number), kind.layer, kind.count * step.weight,
+                     routing_in(*routing, step), kind.experts});
     }
   }
   return all;
@@ -80,7 +81,7 @@ std::vector<LayerKind> by_logged_steps(const std::vector<LayerKind>& kinds) {
 
 }  // namespace
 
-std::vector<LayerKind> sort_layers(const Flags& flags, const Query& query, const Step& step) {
+std::vector<LayerKind> sort_layers(const Flags& flags, const Query& query, const ModelStep& step) {
   const std::vector<Architecture::Layer>& layers = step.model.layers;
   const auto sparse = std::ranges::count(layers, true, &Architecture::Layer::has_experts);
   for (const char* name : {"routing", "dispatch", "redundant"}) {
@@ -108,7 +109,8 @@ std::vector<LayerKind> sort_layers(const Flags& flags, const Query& query, const
     alike.push_back(kinds.size());
     Flags own = flags;
     if (!number.empty()) own["layer"] = number;
-    kinds.push_back({name, layer, share, layer.has_experts ? route(own, query, step, layer.formats) : ExpertOptions{}});
+    kinds.push_back({name, layer, share});
+    if (layer.has_experts) route(kinds.back(), own, query, step);
   }
   return by_logged_steps(kinds);
 }

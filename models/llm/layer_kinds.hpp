@@ -5,6 +5,6 @@
 namespace fusesim {
 
 /// Sorts the model's layers into those that take the same time, and routes the tokens of those with experts.
-std::vector<LayerKind> sort_layers(const Flags& flags, const Query& query, const Step& step);
+std::vector<LayerKind> sort_layers(const Flags& flags, const Query& query, const ModelStep& step);
 
 }  // namespace fusesim

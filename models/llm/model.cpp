@@ -1,4 +1,5 @@
 #include "fusesim/models/llm/layer.hpp"
+#include "fusesim/models/llm/layouts.hpp"
 #include "fusesim/models/llm/step_figures.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/routing/routing.hpp"
@@ -18,7 +19,7 @@ class StepBuilder {
   StepBuilder(Builder& b, const Query& query, bool overlaps, int count, bool are_largest)
       : parts_(b, query, overlaps),
         b_(b),
-        step_(*query.step),
+        step_(step_in(query)),
         element_(size_of(step_.model.dtype)),
         count_(count),
         turns_(count + (are_largest ? step_.pp - 1 : 0)),
@@ -117,7 +118,7 @@ class StepBuilder {
 
   StepParts parts_;
   Builder& b_;
-  const Step& step_;
+  const ModelStep& step_;
   double element_;
   double count_;
   double turns_;  ///< The micro-batches, and the bubble.
@@ -125,11 +126,11 @@ class StepBuilder {
 };
 
 void build_step(Builder& b, const Query& query, bool overlaps) {
-  const Step& step = *query.step;
+  const ModelStep& step = step_in(query);
   StepBuilder(b, query, overlaps, step.largest_micro_batches(), /*are_largest=*/true).build();
   if (!step.smaller) return;
   Query smaller = query;
-  smaller.step = step.smaller;
+  set_step(smaller, step.smaller);
   StepBuilder(b, smaller, overlaps, step.micro_batches - step.largest_micro_batches(), /*are_largest=*/false).build();
 }
 
@@ -137,7 +138,7 @@ void serial(Builder& b, const Query& query) { build_step(b, query, false); }
 void overlapped(Builder& b, const Query& query) { build_step(b, query, true); }
 
 void read_fusions(const std::string& text, Query& query) {
-  const std::vector<Choice> choices = choices_of(*query.step);
+  const std::vector<Choice> choices = choices_of(step_in(query));
   std::vector<std::string> places(choices.size());
   std::ranges::transform(choices, places.begin(), &Choice::name);
   if (places.empty()) fail("this step has nothing to overlap");
@@ -150,15 +151,15 @@ void read_fusions(const std::string& text, Query& query) {
 }
 
 void read_flags(const Flags& flags, Query& query) {
-  query.step = std::make_shared<const Step>(read_step(flags, query));
+  set_step(query, std::make_shared<const ModelStep>(read_step(flags, query)));
   // Engines on AMD take AITER's all-reduce, as `ar-norm` does.
-  if (query.system->device.is_amd() && !flags.contains("algorithm") && !query.step->trains() &&
-      !query.step->is_sequence_parallel && query.step->tp <= query.placement.ranks_per_node)
+  if (query.system->device.is_amd() && !flags.contains("algorithm") && !step_in(query).trains() &&
+      !step_in(query).is_sequence_parallel && step_in(query).tp <= query.placement.ranks_per_node)
     query.algorithm = Algorithm::aiter;
   if (flags.contains("fusions")) at_place("--fusions", [&] { read_fusions(flags.at("fusions"), query); });
 }
 
-std::string layout_of(const Step& step) {
+std::string layout_of(const ModelStep& step) {
   std::string text =
       fmt::format("tp {}{} x dp {}{}", step.tp, step.is_sequence_parallel ? " with sequence parallelism" : "", step.dp,
                   step.is_fully_sharded ? " with FSDP" : "");
@@ -167,7 +168,7 @@ std::string layout_of(const Step& step) {
                         100.0 * (step.pp - 1) / (step.micro_batches + step.pp - 1));
   const auto sparse = std::ranges::find(step.kinds, true, [](const LayerKind& kind) { return kind.layer.has_experts; });
   if (sparse == step.kinds.end()) return text;
-  const std::string& routing = sparse->experts.routing->request().name;
+  const std::string& routing = sparse->routing->request().name;
   const auto name = [](Dispatch mode) { return dispatch_names().at(static_cast<size_t>(mode)); };
   text += fmt::format("; ep {}{}", step.ep, step.ep > 1 ? ", " + name(sparse->experts.dispatch) : "");
   if (step.shared_ranks > 0) text += fmt::format(", the shared expert on {} ranks", step.shared_ranks);
@@ -177,7 +178,7 @@ std::string layout_of(const Step& step) {
 }
 
 Facts facts_of(const Query& query) {
-  const Step& step = *query.step;
+  const ModelStep& step = step_in(query);
   const StepMemory memory = memory_of(step);
   std::vector<std::string> parts;
   for (auto [name, bytes] : memory.parts()) {
@@ -200,32 +201,120 @@ Facts facts_of(const Query& query) {
                                  join(parts))}};
 }
 
+std::vector<std::string> known_model_names() {
+  std::vector<std::string> names;
+  for (const auto& [name, config] : known_models()) names.push_back(name);
+  return names;
+}
+
+Flags rank_flags(const Query& query) {
+  return {{"tp", std::to_string(step_in(query).tp)}, {"dp", std::to_string(step_in(query).dp)}};
+}
+
+/// An engine takes one mode for all layers, so the first with experts decides.
+std::shared_ptr<const ModelStep> with_dispatch_chosen(const Query& query, ModelStep step, const TimeOf& time_of) {
+  const auto sparse = std::ranges::find(step.kinds, true, [](const LayerKind& kind) { return kind.layer.has_experts; });
+  Query layer = experts_query(query, step, *sparse);
+  if (query.schedule == &query.op->schedules.front()) layer.schedule = &layer.op->schedules.front();
+  choose_dispatch(layer, time_of);
+  for (LayerKind& kind : step.kinds) {
+    kind.experts.is_dispatch_open = false;
+    kind.experts.dispatch = expert_options(layer).dispatch;
+    kind.experts.dispatch_by_schedule = expert_options(layer).dispatch_by_schedule;
+  }
+  if (step.smaller) step.smaller = with_dispatch_chosen(query, *step.smaller, time_of);
+  return std::make_shared<const ModelStep>(std::move(step));
+}
+
+void settle(Query& query, const TimeOf& time_of) {
+  const auto is_open = [](const LayerKind& kind) { return kind.experts.is_dispatch_open; };
+  if (std::ranges::any_of(step_in(query).kinds, is_open))
+    set_step(query, with_dispatch_chosen(query, step_in(query), time_of));
+}
+
+/// Measurements of one kind of step say nothing of another.
+std::string kind_of_step(const ModelStep& step) {
+  return fmt::format("{}{}{}{}", step_phase_names.at(static_cast<size_t>(step.phase)),
+                     step.model.experts.count > 0 ? " with experts" : "",
+                     step.is_sequence_parallel || step.dp * step.pp > 1 ? " in this layout" : "",
+                     step.widens_weights ? " on weights that are widened" : "");
+}
+
+Traits traits_of(const Query& query) {
+  return {.variant = kind_of_step(step_in(query)), .more_sizes = {{"hidden", step_in(query).model.hidden}}};
+}
+
+Job job_of(const Query& query) {
+  const ModelStep& step = step_in(query);
+  const StepMemory memory = memory_of(step);
+  return {.model = step.model.name,
+          .parameters = step.model.parameters(),
+          .flops = flops_of(step),
+          .tokens = tokens_of(step),
+          .devices = step.devices(),
+          .degrees = {{"tp", step.tp}, {"dp", step.dp}, {"ep", step.ep}, {"pp", step.pp}},
+          .switches = {{"sequence_parallel", step.is_sequence_parallel}},
+          .memory = memory.total(),
+          .memory_parts = memory.parts()};
+}
+
 }  // namespace model_step
 }  // namespace
 
 Op model_op() {
   using namespace model_step;
-  return {.name = "model",
-          .summary = "one step of a whole model: prefill, decode, both, or training",
-          .example = "--config llama-3.1-70b --tp 8 --phase prefill --batch 4 --seq 2048",
-          .sizes = {"batch", "seq"},
-          .flags = {"config",    "phase",       "prefill-tokens",    "kv-dtype",      "tp",        "dp",
-                    "ep",        "pp",          "sequence-parallel", "micro-batches", "recompute", "fsdp",
-                    "algorithm", "dispatch",    "routing",           "routing-seed",  "layer",     "group-limit",
-                    "redundant", "shared-ranks"},
-          .build_for_one_rank = serial,
-          .schedules = {{"serial", serial, "every collective and every kernel in turn", "vLLM, SGLang, Megatron"},
-                        {"overlapped",
-                         overlapped,
-                         "at each place, the schedule that makes the step fastest",
-                         "a fusion for each place",
-                         {"fusions"}}},
-          .multiplies = true,
-          .implied_flags = implied_step_flags,
-          .read_flags = read_flags,
-          .describe = facts_of,
-          .memory = [](const Query& query) { return memory_of(*query.step).total(); },
-          .choices = [](const Query& query) { return choices_of(*query.step); }};
+  return {
+      .name = "model",
+      .summary = "one step of a whole model: prefill, decode, both, or training",
+      .example = "--config llama-3.1-70b --tp 8 --phase prefill --batch 4 --seq 2048",
+      .sizes = {"batch", "seq"},
+      .shape_flags = {{"config", "NAME|FILE", "a Hugging Face config.json, or a model that is built in",
+                       known_model_names()},
+                      {"phase",
+                       "PHASE",
+                       "prefill (default), decode, mixed or train",
+                       {step_phase_names.begin(), step_phase_names.end()}},
+                      {"batch"},
+                      {"seq"},
+                      {"prefill-tokens", "COUNT", "of the one prompt that a mixed step prefills beside its batch"},
+                      {"kv-dtype"}},
+      .options = {{"dispatch"},
+                  {"routing"},
+                  {"routing-seed"},
+                  {"layer"},
+                  {"group-limit"},
+                  {"redundant"},
+                  {"tp"},
+                  {"dp", "COUNT", "data-parallel replicas of those (default 1)"},
+                  {"ep", "COUNT", "ranks that the experts are spread over (default: all, if --dp is given; else 1)"},
+                  {"pp", "COUNT", "pipeline stages, each of tp x dp ranks (default 1)"},
+                  {"sequence-parallel", "yes|no",
+                   "all-gather and reduce-scatter in place of all-reduce (default: only with --ep)"},
+                  {"micro-batches", "COUNT", "that the batch is cut into (default: about one a stage)"},
+                  {"recompute", "yes|no", "each layer's forward pass runs again before its backward pass (default no)"},
+                  {"fsdp", "yes|no",
+                   "weights, gradients and optimiser state are sharded over the replicas (default no)"},
+                  {"fusions", "PLACE=SCHEDULE+...", "fixes what the overlapped step does there (default: the fastest)"},
+                  {"shared-ranks"}},
+      .common_flags = {"algorithm"},
+      .build_for_one_rank = serial,
+      .schedules = {{"serial", serial, "every collective and every kernel in turn", "vLLM, SGLang, Megatron"},
+                    {"overlapped",
+                     overlapped,
+                     "at each place, the schedule that makes the step fastest",
+                     "a fusion for each place",
+                     {"fusions"}}},
+      .multiplies = true,
+      .implied_flags = implied_step_flags,
+      .read_flags = read_flags,
+      .rank_flags = rank_flags,
+      .describe = facts_of,
+      .require_runnable = refuse_integer_experts,
+      .settle = settle,
+      .choices = [](const Query& query) { return choices_of(step_in(query)); },
+      .traits = traits_of,
+      .job = job_of,
+      .layouts = model_layouts};
 }
 
 }  // namespace fusesim

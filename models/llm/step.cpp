@@ -24,14 +24,14 @@ int64_t ranks_of_a_domain(const Flags& flags, const System& system) {
 }
 
 /// One for each stage. The largest sets the pipeline's pace, so where they compute, a remainder makes further ones.
-int usual_micro_batches(const Step& step, int64_t tokens_a_sequence) {
+int usual_micro_batches(const ModelStep& step, int64_t tokens_a_sequence) {
   const int64_t sequences = std::max<int64_t>(step.batch / step.pp, 1);
   return static_cast<int>(sequences * tokens_a_sequence >= least_tokens_a_micro_batch
                               ? divide_up(step.batch, sequences)
                               : std::min<int64_t>(step.pp, step.batch));
 }
 
-void read_layout(const Flags& flags, const Query& query, Step& step) {
+void read_layout(const Flags& flags, const Query& query, ModelStep& step) {
   const int ranks = query.placement.ranks;
   const auto tp = parse_count(flags, "tp", 1, most_ranks);
   const auto dp = parse_count(flags, "dp", 1, most_ranks);
@@ -67,7 +67,7 @@ void read_layout(const Flags& flags, const Query& query, Step& step) {
   step.is_sequence_parallel = step.tp > 1 && splits_sequences.value_or(step.ep > 1);
 }
 
-void read_work(const Flags& flags, const Query& query, Step& step) {
+void read_work(const Flags& flags, const Query& query, ModelStep& step) {
   step.phase = static_cast<StepPhase>(
       parse_choice(flags, "phase", {step_phase_names.begin(), step_phase_names.end()}).value_or(0));
   step.batch = query.sizes.at("batch");
@@ -92,7 +92,7 @@ void read_work(const Flags& flags, const Query& query, Step& step) {
   if (!step.trains() && (step.recomputes || step.is_fully_sharded)) fail("--recompute and --fsdp need --phase train");
 }
 
-void require_shared_expert(const Step& step) {
+void require_shared_expert(const ModelStep& step) {
   if (step.shared_ranks == 0) return;
   const Architecture::Experts& experts = step.model.experts;
   if (experts.count == 0 || experts.shared_width != experts.width)
@@ -102,7 +102,7 @@ void require_shared_expert(const Step& step) {
   if (step.trains()) fail("--shared-ranks: this is a layout for inference; leave it out to train");
 }
 
-void warn_of_waste(const Flags& flags, const Step& step, Query& query) {
+void warn_of_waste(const Flags& flags, const ModelStep& step, Query& query) {
   const auto warn = [&](bool applies, std::string text) {
     if (applies) query.warnings.push_back(std::move(text));
   };
@@ -125,17 +125,17 @@ void warn_of_waste(const Flags& flags, const Step& step, Query& query) {
 
 }  // namespace
 
-int64_t Step::tokens() const {
+int64_t ModelStep::tokens() const {
   int64_t count = 0;
   for (const Requests& some : requests) count += some.tokens();
   return is_sequence_parallel ? share_of(count) * tp : count;
 }
 
-int64_t Step::cached_width() const {
+int64_t ModelStep::cached_width() const {
   return model.is_latent() ? model.latent.key_rank + model.latent.rope : 2 * key_heads() * model.head_width;
 }
 
-AttentionShape Step::attention(const Requests& some, Architecture::Layer layer) const {
+AttentionShape ModelStep::attention(const Requests& some, Architecture::Layer layer) const {
   const int64_t window = layer.has_window ? model.window : 0;
   // To decode, latent attention folds its up-projections into the queries and the output.
   if (model.is_latent() && some.queries == 1 && some.keys > 1)
@@ -155,18 +155,18 @@ Flags implied_step_flags(const Flags& flags) {
   return implied;
 }
 
-Step read_step(const Flags& flags, Query& query) {
+ModelStep read_step(const Flags& flags, Query& query) {
   if (!flags.contains("config")) fail("--config is missing: give a config.json, or a name such as llama-3.1-70b");
   require_sizes(query);
   if (query.placement.stride > 1) fail("--stride: a model lays out its own groups; use --tp and --dp");
-  Step step{*parse_flag(flags, "config", load_architecture)};
+  ModelStep step{*parse_flag(flags, "config", load_architecture)};
   read_layout(flags, query, step);
   read_work(flags, query, step);
   require_shared_expert(step);
   read_step_dtypes(flags, query, step);
   step.kinds = sort_layers(flags, query, step);
   if (step.batch % step.micro_batches != 0) {
-    auto smaller = std::make_shared<Step>(step);
+    auto smaller = std::make_shared<ModelStep>(step);
     --smaller->requests.front().batch;
     smaller->kinds = sort_layers(flags, query, *smaller);
     step.smaller = std::move(smaller);
@@ -175,24 +175,26 @@ Step read_step(const Flags& flags, Query& query) {
   return step;
 }
 
-Query experts_query(const Query& whole, const Step& step, const LayerKind& kind) {
-  const RoutingRequest& request = kind.experts.routing->request();
-  return {.op = &find_op("moe"),
-          .system = whole.system,
-          .placement = placement_of({0, request.ranks}, whole.placement),
-          .sizes = {{"tokens", request.tokens},
-                    {"hidden", step.model.hidden},
-                    {"experts", request.experts},
-                    {"top-k", request.top_k},
-                    {"ffn", divide_up(step.model.experts.width, step.expert_slices()) * request.tp}},
-          .dtype = kind.layer.formats.experts.up.math,
-          .out_dtype = step.model.dtype,
-          .eager = whole.eager,
-          .folds = whole.folds,
-          .experts = kind.experts};
+Query experts_query(const Query& whole, const ModelStep& step, const LayerKind& kind) {
+  const RoutingRequest& request = kind.routing->request();
+  Query layer{.op = &find_op("moe"),
+              .system = whole.system,
+              .placement = placement_of({0, request.ranks}, whole.placement),
+              .sizes = {{"tokens", request.tokens},
+                        {"hidden", step.model.hidden},
+                        {"experts", request.experts},
+                        {"top-k", request.top_k},
+                        {"ffn", divide_up(step.model.experts.width, step.expert_slices()) * request.tp}},
+              .dtype = kind.layer.formats.experts.up.math,
+              .out_dtype = step.model.dtype,
+              .eager = whole.eager,
+              .folds = whole.folds,
+              .routing = kind.routing};
+  expert_options(layer) = kind.experts;
+  return layer;
 }
 
-std::vector<Choice> choices_of(const Step& step) {
+std::vector<Choice> choices_of(const ModelStep& step) {
   const std::vector<std::string> gathers = fusion_options("ag-gemm");
   const std::vector<std::string> scatters = fusion_options("gemm-rs");
   const bool has_dense = std::ranges::any_of(step.kinds, [](const LayerKind& kind) { return !kind.layer.has_experts; });

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fusesim/models/llm/architecture.hpp"
-#include "fusesim/models/ops/query.hpp"
+#include "fusesim/models/ops/moe/expert_kernel.hpp"
 
 namespace fusesim {
 
@@ -23,11 +23,12 @@ struct LayerKind {
   std::string name;
   Architecture::Layer layer;
   double count = 0;  ///< On the fullest stage.
+  std::shared_ptr<const Routing> routing;
   ExpertOptions experts;
 };
 
 /// One step of a model on one pipeline stage. Ranks of a tensor-parallel group are neighbours.
-struct Step {
+struct ModelStep {
   Architecture model;  ///< With its formats as the device runs them.
   StepPhase phase = StepPhase::prefill;
   std::vector<Requests> requests;  ///< Of the largest micro-batch on one replica.
@@ -46,7 +47,7 @@ struct Step {
   bool stages_share_a_node = true;
   std::vector<LayerKind> kinds;
   /// Where the micro-batches do not divide the batch: the step as those with one sequence fewer see it.
-  std::shared_ptr<const Step> smaller;
+  std::shared_ptr<const ModelStep> smaller;
 
   bool trains() const { return phase == StepPhase::train; }
   int largest_micro_batches() const { return smaller ? static_cast<int>(batch % micro_batches) : micro_batches; }
@@ -64,14 +65,20 @@ struct Step {
   AttentionShape attention(const Requests& some, Architecture::Layer layer) const;
 };
 
-/// Those that the layout gives: the ranks, and tp.
+/// The step that a query of the op `model` asks for.
+inline const ModelStep& step_in(const Query& query) { return *query.options.get<std::shared_ptr<const ModelStep>>(); }
+inline void set_step(Query& query, std::shared_ptr<const ModelStep> step) {
+  query.options.get<std::shared_ptr<const ModelStep>>() = std::move(step);
+}
+
+/// The flags that follow from the layout: --ranks and --tp.
 Flags implied_step_flags(const Flags& flags);
-Step read_step(const Flags& flags, Query& query);
+ModelStep read_step(const Flags& flags, Query& query);
 
 /// The op `moe` for a layer of that kind, on the ranks that hold one copy of its experts.
-Query experts_query(const Query& whole, const Step& step, const LayerKind& kind);
+Query experts_query(const Query& whole, const ModelStep& step, const LayerKind& kind);
 
 /// The places where the step may overlap.
-std::vector<Choice> choices_of(const Step& step);
+std::vector<Choice> choices_of(const ModelStep& step);
 
 }  // namespace fusesim

@@ -36,7 +36,7 @@ DType main_dtype(const Architecture& model) {
 
 }  // namespace
 
-void read_step_dtypes(const Flags& flags, Query& query, Step& step) {
+void read_step_dtypes(const Flags& flags, Query& query, ModelStep& step) {
   Architecture& model = step.model;
   if (flags.contains("dtype")) {
     override_formats(query.dtype, model);

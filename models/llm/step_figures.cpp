@@ -9,7 +9,7 @@ namespace {
 constexpr double optimiser_bytes = 12;
 
 /// Of all micro-batches of a replica.
-std::vector<Requests> whole_requests(const Step& step) {
+std::vector<Requests> whole_requests(const ModelStep& step) {
   std::vector<Requests> all = step.requests;
   all.back().batch = step.micro_batches;
   all.front().batch = step.batch;
@@ -17,7 +17,7 @@ std::vector<Requests> whole_requests(const Step& step) {
 }
 
 /// The elements that one rank makes of a token in a layer, and keeps for the backward pass.
-double activations_a_token(const Step& step, const LayerKind& kind) {
+double activations_a_token(const ModelStep& step, const LayerKind& kind) {
   const Architecture& model = step.model;
   const double own_tokens = step.is_sequence_parallel ? 1.0 / step.tp : 1;
   const double of_norms = 2 * real(model.hidden) * (1 + own_tokens);
@@ -30,7 +30,7 @@ double activations_a_token(const Step& step, const LayerKind& kind) {
          2 * rows * real(model.hidden);
 }
 
-double cache_bytes(const Step& step, const LayerKind& kind) {
+double cache_bytes(const ModelStep& step, const LayerKind& kind) {
   double tokens = 0;
   for (const Requests& some : whole_requests(step)) {
     const int64_t cached = some.queries > 1 ? some.queries : some.keys;
@@ -39,7 +39,7 @@ double cache_bytes(const Step& step, const LayerKind& kind) {
   return tokens * real(step.cached_width()) * size_of(step.kv_dtype);
 }
 
-double staging_bytes(const Step& step) {
+double staging_bytes(const ModelStep& step) {
   const double tokens = real(step.tokens());
   const double row = real(step.model.hidden) * size_of(step.model.dtype);
   // What is gathered, and what is summed.
@@ -51,7 +51,7 @@ double staging_bytes(const Step& step) {
 
 }  // namespace
 
-LayerShare share_of(const Step& step, const LayerKind& kind) {
+LayerShare share_of(const ModelStep& step, const LayerKind& kind) {
   const Architecture& model = step.model;
   Architecture own = model;
   own.heads = step.heads();
@@ -65,8 +65,8 @@ LayerShare share_of(const Step& step, const LayerKind& kind) {
   if (kind.layer.has_experts) {
     share.mlp = real(model.mlp_weights(step.ep > 1 ? experts.shared_width : step.share_of(experts.shared_width)));
     if (step.shared_ranks > 0) share.mlp = 0;
-    share.routed = real(kind.experts.routing->slots_a_rank()) *
-                   real(model.mlp_weights(divide_up(experts.width, step.expert_slices())));
+    share.routed =
+        real(kind.routing->slots_a_rank()) * real(model.mlp_weights(divide_up(experts.width, step.expert_slices())));
     share.unquantised += real(experts.count * model.hidden);
   }
   const auto bytes_of = [ups = model.is_gated ? 2 : 1](double elements, const MlpFormats& mlp) {
@@ -80,14 +80,14 @@ LayerShare share_of(const Step& step, const LayerKind& kind) {
   return share;
 }
 
-double outer_share_of(const Step& step) {
+double outer_share_of(const ModelStep& step) {
   Architecture own = step.model;
   own.vocabulary = step.share_of(own.vocabulary);
   own.is_tied |= step.pp > 1;
   return real(own.outer_weights());
 }
 
-double optimised_share_of(const Step& step) {
+double optimised_share_of(const ModelStep& step) {
   const double replicas = step.is_fully_sharded ? step.dp : 1;
   const double expert_replicas = step.is_fully_sharded ? real(step.tp) * step.dp / step.expert_ranks() : 1;
   double count = outer_share_of(step) / replicas;
@@ -104,7 +104,7 @@ std::vector<std::pair<const char*, double>> StepMemory::parts() const {
           {"gradients", gradients}, {"optimiser", optimiser}, {"staging", staging}};
 }
 
-StepMemory memory_of(const Step& step) {
+StepMemory memory_of(const ModelStep& step) {
   const Architecture& model = step.model;
   const double element = size_of(model.dtype);
   const double tokens = real(step.tokens());
@@ -138,13 +138,13 @@ StepMemory memory_of(const Step& step) {
   return memory;
 }
 
-double tokens_of(const Step& step) {
+double tokens_of(const ModelStep& step) {
   double tokens = 0;
   for (const Requests& some : whole_requests(step)) tokens += real(some.tokens());
   return tokens * step.dp;
 }
 
-double flops_of(const Step& step) {
+double flops_of(const ModelStep& step) {
   const Architecture& model = step.model;
   const double tokens = tokens_of(step) / step.dp;
   const double predicted = step.trains() ? tokens : real(step.batch + (step.requests.size() > 1 ? 1 : 0));

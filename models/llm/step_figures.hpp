@@ -13,11 +13,11 @@ struct LayerShare {
   double bytes = 0;        ///< Of all these, as inference stores them.
 };
 
-LayerShare share_of(const Step& step, const LayerKind& kind);
+LayerShare share_of(const ModelStep& step, const LayerKind& kind);
 /// The same of the embeddings and the head. A pipeline's last stage has only the head.
-double outer_share_of(const Step& step);
+double outer_share_of(const ModelStep& step);
 /// The parameters that a rank's optimiser updates.
-double optimised_share_of(const Step& step);
+double optimised_share_of(const ModelStep& step);
 
 /// On a device of the fullest stage, in bytes.
 struct StepMemory {
@@ -33,14 +33,11 @@ struct StepMemory {
   std::vector<std::pair<const char*, double>> parts() const;
 };
 
-StepMemory memory_of(const Step& step);
+StepMemory memory_of(const ModelStep& step);
 
 // Over all devices.
-double tokens_of(const Step& step);
+double tokens_of(const ModelStep& step);
 /// Of the matrices and of attention. What is recomputed or padded does not count.
-double flops_of(const Step& step);
-
-/// Tokens a second a device.
-inline double throughput_of(const Step& step, Seconds time) { return tokens_of(step) / time.count() / step.devices(); }
+double flops_of(const ModelStep& step);
 
 }  // namespace fusesim

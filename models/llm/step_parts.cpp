@@ -9,7 +9,7 @@ namespace fusesim {
 StepParts::StepParts(Builder& builder, const Query& whole, bool overlaps)
     : b(builder),
       query(whole),
-      step(*whole.step),
+      step(step_in(whole)),
       model(step.model),
       alone{b.rank(), 1},
       tensor_group{b.rank() / step.tp * step.tp, step.tp} {
@@ -89,7 +89,7 @@ void StepParts::exchange(const std::string& name, std::string_view op, Group gro
 }
 
 Region StepParts::experts(const std::string& name, const LayerKind& kind, const std::optional<Region>& tokens) const {
-  const RoutingRequest& request = kind.experts.routing->request();
+  const RoutingRequest& request = kind.routing->request();
   Query layer = experts_query(query, step, kind);
   const Regions inputs = tokens ? Regions{{"x", operand(name, *tokens, layer.dtype)}} : Regions{};
   return embed(name, {b.rank() / request.ranks * request.ranks, request.ranks}, std::move(layer),

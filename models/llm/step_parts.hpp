@@ -46,7 +46,7 @@ class StepParts {
 
   Builder& b;
   const Query& query;
-  const Step& step;
+  const ModelStep& step;
   const Architecture& model;
   Group alone;
   Group tensor_group;

@@ -36,7 +36,4 @@ void require_sizes(const Query& query);
 /// Fails unless these sizes, multiplied, are few enough for one side of a matrix.
 void require_dimension(const Query& query, const std::vector<std::string>& sizes);
 
-/// Those of AITER, and --quant, whose dtype it returns.
-std::optional<DType> read_aiter_flags(const Flags& flags, Query& query);
-
 }  // namespace fusesim

@@ -19,18 +19,6 @@ const Named& find_named(std::string_view what, std::string_view name, const std:
 
 }  // namespace
 
-const std::vector<Op>& all_ops() {
-  static const std::vector<Op> ops = [] {
-    std::vector<Op> list{ag_gemm_op(), gemm_rs_op(), gemm_ar_op(), gemm_op()};
-    for (Op& op : collective_ops()) list.push_back(std::move(op));
-    list.insert(list.end(), {ar_norm_op(), ar_add_ar_op(), ag_attn_rs_op(), moe_op()});
-    for (Op& op : moe_exchange_ops()) list.push_back(std::move(op));
-    list.insert(list.end(), {a2av_gmm_op(), grouped_gemm_op(), attention_op(), pointwise_op(), model_op()});
-    return list;
-  }();
-  return ops;
-}
-
 const Op& find_op(std::string_view name) {
   if (name.ends_with(".json"))
     fail("{}: this needs an op by its name; a schedule file goes with predict (but not --least), check, run and view",
@@ -71,10 +59,7 @@ std::vector<const ScheduleKind*> schedules_asked(const Query& query) {
 }
 
 std::vector<std::string> fusion_options(std::string_view op) {
-  // Of schedules that tie, the earlier is taken.
-  const std::vector<std::string> preferred =
-      op == "gemm-ar" ? std::vector<std::string>{"serial", "chunked", "wave-group"}
-                      : std::vector<std::string>{"serial", "ring", "epilogue", "tile-signal", "comm-sms", "wave-group"};
+  const std::vector<std::string>& preferred = find_op(op).preferred_schedules;
   std::vector<std::string> options;
   for (const ScheduleKind& kind : find_op(op).schedules) {
     if (!kind.only_on_ascend) options.push_back(kind.name);
@@ -95,7 +80,7 @@ Seconds skew_of(const Query& query) {
   // Collectives are timed in a loop that keeps the ranks in step, and so does a model's step. A user's own timing of
   // the collective holds whatever skew their ranks have.
   const bool is_timed_alone = query.placement.ranks > 1 && query.op->schedules.size() > 1 && query.multiplies() &&
-                              !query.step && !query.sharded && !query.anchors.communication;
+                              !query.op->embeds_ops() && !query.anchors.communication;
   return is_timed_alone ? query.system->overlap.skew : Seconds{};
 }
 

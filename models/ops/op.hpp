@@ -7,14 +7,25 @@
 #include <vector>
 
 #include "fusesim/models/collectives/method_choice.hpp"
+#include "fusesim/models/ops/fitting.hpp"
+#include "fusesim/models/ops/job.hpp"
+#include "fusesim/models/ops/traits.hpp"
 #include "fusesim/models/schedule/builder.hpp"
 
 namespace fusesim {
 
+class Catalog;
 struct Query;
 
 /// Values by flag name, without dashes in front. "set" holds KEY=VALUE words.
 using Flags = std::map<std::string, std::string>;
+
+struct FlagInfo {
+  std::string name;
+  std::string value;  ///< What the help shows for the value; a flag that takes none has none.
+  std::string help;
+  std::vector<std::string> suggestions{};  ///< The values that a shell offers, if `value` does not list them.
+};
 
 /// Lines that describe a query, each with its heading.
 using Facts = std::vector<std::pair<std::string, std::string>>;
@@ -50,27 +61,71 @@ struct Choice {
 /// Who ships the schedule, with the vendor's own libraries in place of NVIDIA's.
 std::string shipped_by(const ScheduleKind& kind, const Device& device);
 
-/// All that the rest of fusesim knows of an operator.
+/// Another setting of an op's own options, which `tune` tries with every combination of the knobs.
+struct Mode {
+  Flags flags;
+  bool holds_sms = true;
+};
+
+/// Simulates one schedule of a query.
+using TimeOf = std::function<Seconds(const Query&, const ScheduleKind&)>;
+
+/// All that the rest of fusesim knows of an operator. Nothing else asks which op a query is of.
 struct Op {
   std::string name;
   std::string summary;
   std::string example;             ///< Flags that make a sensible query.
-  std::vector<std::string> sizes;  ///< The flags that give its shape. All are required.
-  std::vector<std::string> flags;  ///< Those that it takes besides its sizes, its knobs and the common ones.
+  std::vector<std::string> sizes;  ///< The flags that every query must give.
+  /// The op's own flags: those that give its shape, and the others. A flag that another op describes needs only its
+  /// name, and a size that another op describes need not be listed.
+  std::vector<FlagInfo> shape_flags;
+  std::vector<FlagInfo> options;
+  std::vector<std::string> common_flags;  ///< Any of out-dtype, comm-dtype, algorithm and measured.
   std::function<Parts(const Query&)> parts = [](const Query& /*unused*/) { return Parts{}; };
   BuildProgram build_for_one_rank;      ///< With nothing to communicate, all schedules are this one.
   std::vector<ScheduleKind> schedules;  ///< `serial` comes first.
 
   // The rest is optional.
-  bool multiplies = false;                                ///< For a composite op: it needs a GEMM of the query's dtype.
-  Collective serial_collective = Collective::all_reduce;  ///< For a composite op: one that its algorithm must serve.
-  std::function<Flags(const Flags&)> implied_flags;       ///< Those that a file named by another flag gives.
-  std::function<void(const Flags&, Query&)> read_flags;   ///< Its own, after the common ones. It may add sizes.
+
+  bool multiplies = false;                                ///< A composite op needs a GEMM of the query's dtype.
+  Collective serial_collective = Collective::all_reduce;  ///< A composite op's algorithm must serve this collective.
+  bool is_on_one_device = false;
+  std::optional<int> usual_ranks;  ///< The default of --ranks, if that is not one full node.
+  /// Users may write schedules of their own for the op. The list has the options that such a schedule fixes.
+  std::optional<std::vector<std::string>> own_schedules_fix;
+
+  // Reading and describing a query.
+  std::function<Flags(const Flags&)> implied_flags;  ///< The flags that follow from others, or from a file.
+  std::function<void(const Flags&, Query&)>
+      read_flags;                                 ///< Reads the op's own, after the common ones. It may add sizes.
+  std::function<Flags(const Query&)> rank_flags;  ///< The flags that give the ranks, if not --ranks.
   std::function<Facts(const Query&)> describe;
-  std::function<double(const Query&)> memory;                ///< Of a rank, if that is not its operands'.
-  std::function<std::vector<Choice>(const Query&)> choices;  ///< Its last schedule takes them.
+  std::function<std::vector<std::string>(const Query&)> warnings;  ///< The query has been settled.
+  std::function<void(const Query&)> require_runnable;              ///< Fails on a query that can only be predicted.
+
+  // Predicting.
+  std::function<void(Query&, const TimeOf&)> settle;  ///< Decides what the flags have left open, by trying it.
+  /// The places where an op that is made of others takes a schedule of theirs. Its last schedule takes them.
+  std::function<std::vector<Choice>(const Query&)> choices;
+  std::vector<std::string> preferred_schedules;  ///< In such a place, the first of these wins a tie.
+  std::function<Traits(const Query&)> traits = [](const Query& /*unused*/) { return Traits{}; };
+  std::function<Job(const Query&)> job;
+
+  // Tuning and calibrating.
+  std::function<LayoutSpace(Flags, Catalog&)> layouts;  ///< `tune` searches these in place of the knobs.
+  std::function<std::vector<Mode>(const Query&, const ScheduleKind&)> other_modes;
+  /// The tiles to try for a schedule whose tile is no GEMM's.
+  std::function<std::optional<std::vector<Tile>>(const Query&, const ScheduleKind&)> own_tiles;
+  /// How a library would be told to run the program; empty if none names its knobs.
+  std::function<std::string(const Query&, const ScheduleKind&, const Program&)> library_terms;
+  Fitting fitting;
+
+  /// Such an op is no kernel that anyone ships or times alone.
+  bool embeds_ops() const { return choices != nullptr; }
+  bool has_option(std::string_view flag) const { return std::ranges::count(options, flag, &FlagInfo::name) > 0; }
 };
 
+/// models/all_ops.cpp lists them.
 const std::vector<Op>& all_ops();
 
 /// These fail with the nearest names if there is no such thing.
@@ -97,22 +152,5 @@ Schedule make_schedule(const Query& query, const ScheduleKind& kind);
 /// Builds `part`'s op among `group`, inside another op's program. See Builder::embed.
 Regions embed_op(Builder& b, std::string_view name, Group group, Query part, std::string_view schedule,
                  const Regions& inputs);
-
-// Each is defined in the file of its name.
-Op gemm_op();
-std::vector<Op> collective_ops();
-Op ag_gemm_op();
-Op gemm_rs_op();
-Op gemm_ar_op();
-Op grouped_gemm_op();
-Op ar_norm_op();
-Op ar_add_ar_op();
-Op ag_attn_rs_op();
-Op a2av_gmm_op();
-std::vector<Op> moe_exchange_ops();
-Op moe_op();
-Op attention_op();
-Op pointwise_op();
-Op model_op();
 
 }  // namespace fusesim

@@ -4,6 +4,7 @@
 
 #include "fusesim/base/interrupt.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/routing/logged_steps.hpp"
 #include "fusesim/models/system/figures.hpp"
 
 namespace fusesim {
@@ -44,13 +45,11 @@ int ranks_per_domain(const System& system, int64_t all_ranks, int ranks_per_node
 void parse_placement(const Flags& flags, Query& query) {
   const System& system = *query.system;
   const int node = system.host_ranks > 0 ? std::min(system.host_ranks, system.link.ranks) : system.link.ranks;
-  const int usual = query.op->name == "send-recv" ? 2 : node == most_ranks ? ranks_of_an_unbounded_node : node;
+  const int usual = query.op->usual_ranks.value_or(node == most_ranks ? ranks_of_an_unbounded_node : node);
   const int ranks = parse_count(flags, "ranks", 1, most_ranks).value_or(usual);
   const int ranks_per_node = parse_count(flags, "ranks-per-node", 1, most_ranks).value_or(node);
   const int stride = parse_count(flags, "stride", 1, most_ranks).value_or(1);
-  // A kernel alone is the same on every rank.
-  const std::string& op = query.op->name;
-  if ((op.ends_with("gemm") && query.op->schedules.size() == 1) || op == "attention" || op == "pointwise") return;
+  if (query.op->is_on_one_device) return;
 
   const int64_t all_ranks = int64_t{ranks} * stride;
   const int domain = ranks_per_domain(system, all_ranks, ranks_per_node);
@@ -127,11 +126,6 @@ void refuse_unfit_baseline(const Query& query) {
 
 }  // namespace
 
-const std::vector<std::string>& dispatch_names() {
-  static const std::vector<std::string> names{"all-to-all", "normal", "low-latency"};
-  return names;
-}
-
 std::vector<std::string> parse_settings(const Flags& flags) {
   std::vector<std::string> settings;
   for (const std::string& word : split(flags.contains("set") ? flags.at("set") : "", " \t,")) {
@@ -148,6 +142,19 @@ std::vector<std::string> parse_settings(const Flags& flags) {
 Query baseline_of(Query query) {
   query.algorithm = query.baseline.value_or(query.algorithm);
   return query;
+}
+
+Query rerouted(Query query, RoutingRequest request) {
+  query.routing = std::make_shared<const Routing>(std::move(request));
+  return query;
+}
+
+std::vector<std::pair<Query, double>> in_logged_steps(const Query& query) {
+  std::vector<std::pair<Query, double>> steps;
+  if (!query.routing) return steps;
+  for (const LoggedStep& step : query.routing->request().steps)
+    steps.emplace_back(query, step.weight).first.routing = routing_in(*query.routing, step);
+  return steps;
 }
 
 Query with_settings(Query query, std::vector<std::string> settings) {
@@ -188,7 +195,7 @@ const std::string& option_of(const Query& query, const Choice& choice) {
 }
 
 double memory_needed(const Query& query) {
-  if (query.op->memory) return query.op->memory(query);
+  if (query.op->job) return query.op->job(query).memory;
   const Parts parts = query.op->parts(query);
   if (parts.gemm) {
     const auto [m, n, k] = *parts.gemm;
@@ -207,8 +214,9 @@ double memory_needed(const Query& query) {
 std::optional<std::string> memory_shortage(const Query& query) {
   const double bytes = memory_needed(query);
   if (bytes <= query.system->device.memory_size) return std::nullopt;
-  return fmt::format("a rank's {} {}, and the device has {}", query.step ? "part of the step takes" : "operands take",
-                     format_bytes(bytes), format_bytes(query.system->device.memory_size));
+  return fmt::format("a rank's {} {}, and the device has {}",
+                     query.op->job ? "part of the step takes" : "operands take", format_bytes(bytes),
+                     format_bytes(query.system->device.memory_size));
 }
 
 Query parse_query(std::string_view op, const Flags& given, Catalog& catalog) {

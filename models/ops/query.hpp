@@ -17,44 +17,8 @@ struct Anchors {
   std::optional<Seconds> communication;
 };
 
-/// One rank's input to a collective.
-struct TensorOptions {
-  std::vector<int64_t> shape;  ///< Empty where --bytes gives the size.
-  std::optional<Tile> valid;   ///< The corner that holds data.
-  int dimension = 0;           ///< That an all-gather joins.
-  int groups = 1;              ///< Rank r is in group r modulo this.
-};
-
-struct NormOptions {
-  float epsilon = 1e-6F;
-  std::optional<DType> quantised;
-};
-
 class Routing;
-struct Step;
-struct ShardedPlan;
-
-enum class Dispatch : uint8_t { all_to_all, normal, low_latency };
-
-const std::vector<std::string>& dispatch_names();
-
-struct ExpertOptions {
-  std::shared_ptr<const Routing> routing;
-  Dispatch dispatch = Dispatch::all_to_all;
-  bool is_dispatch_open = false;                         ///< `prepared` then takes the faster of DeepEP's modes.
-  std::map<std::string, Dispatch> dispatch_by_schedule;  ///< Where a schedule is faster with another than `dispatch`.
-  std::optional<ExpertKernel> kernel;
-  std::optional<MlpFormats> routed_formats;  ///< Of a model's checkpoint.
-  std::optional<MlpFormats> shared_formats;
-  int shared = 0;                     ///< Experts that every rank runs on its own tokens.
-  bool sends_padding = false;         ///< A combine sends its whole buffer, as PyPTO's first version does.
-  bool keeps_steps = false;           ///< What lies between the steps is an output too.
-  std::optional<Tile> shared_weight;  ///< K x N, for a2av-gmm.
-  bool is_packed = false;             ///< Grouped GEMMs have the alignment of one matrix for all experts.
-  double unevenness = 0;              ///< Of the rows of grouped-gemm's experts.
-  std::vector<float> scales;          ///< Of its products, by rank; none if all are 1.
-  std::vector<float> shared_scales;
-};
+struct RoutingRequest;
 
 /// A question about one op on one system, checked and complete.
 struct Query {
@@ -79,15 +43,8 @@ struct Query {
   bool folds = true;
   Anchors anchors;
   std::optional<SlowRank> straggler;
-  AiterOptions aiter;
-  TensorOptions tensor;
-  NormOptions norm;
-  ExpertOptions experts;
-  AttentionShape attention;
-  DType key_dtype = DType::bf16;
-  Pointwise pointwise = Pointwise::norm;
-  std::shared_ptr<const Step> step;
-  std::shared_ptr<const ShardedPlan> sharded;
+  std::shared_ptr<const Routing> routing;  ///< Where each token goes, if the op sends tokens to experts.
+  ByType options;                          ///< The op keeps its own here, in types that only its files know.
   Flags choices;  ///< The option that is taken of each of the op's choices. Any other takes its usual one.
   std::vector<std::string> warnings;
   std::shared_ptr<const Op> own_op;  ///< If there is one, `op` points to it: a copy that ends with a user's schedule.
@@ -103,16 +60,11 @@ struct Query {
 
 inline constexpr const char* usual_system = "h100-sxm";
 
-struct FlagInfo {
-  std::string name;
-  std::string value;
-  std::string help;
-};
-
 /// Every flag of a query. The command line and the columns of measurement tables both come from this list.
 const std::vector<FlagInfo>& query_flags();
 
-/// The flags that `op` takes, in the order of query_flags.
+/// The flags that `op` takes.
+std::vector<FlagInfo> described_flags_of(const Op& op);
 std::vector<std::string> flags_of(const Op& op);
 
 /// Fails with the first flag that `op` does not take.
@@ -137,6 +89,12 @@ std::optional<std::string> memory_shortage(const Query& query);
 
 /// The query as `serial` sees it, with the baseline for its algorithm.
 Query baseline_of(Query query);
+
+/// The same query with its tokens routed otherwise.
+Query rerouted(Query query, RoutingRequest request);
+
+/// The query in each logged step of its routing, with that step's weight. There are none unless the log has several.
+std::vector<std::pair<Query, double>> in_logged_steps(const Query& query);
 
 /// The same query with other settings on its plain system.
 Query with_settings(Query query, std::vector<std::string> settings);

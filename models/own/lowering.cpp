@@ -54,7 +54,8 @@ std::vector<Region> OwnLowering::on_regions(const std::vector<own::Box>& boxes) 
 }
 
 void OwnLowering::operator()(const own::Norm& norm) {
-  b_.launch(stream_, label_, ResidualNorm{on_regions(norm), query_.norm.epsilon});
+  const Contribution* promised = schedule_.promised(norm_function);
+  b_.launch(stream_, label_, ResidualNorm{on_regions(norm), promised != nullptr ? promised->epsilon : usual_epsilon});
 }
 
 void OwnLowering::operator()(const own::Copy& copy) {

@@ -15,13 +15,16 @@ constexpr size_t most_steps = 250'000;
 
 bool shapes_buffers(const Op& op, const std::string& flag) {
   return std::ranges::count(op.sizes, flag) > 0 || flag == "ranks" || flag == "dtype" || flag == "out-dtype" ||
-         flag == "quant" || flag == "epsilon";
+         std::ranges::count(*op.own_schedules_fix, flag) > 0;
 }
 
 Query shape_of(const std::string& name, Flags flags) {
   const Op& op = find_op(name);
-  const std::vector<std::string> ops{"ag-gemm", "gemm-rs", "gemm-ar", "ar-norm", "ar-add-ar"};
-  if (std::ranges::count(ops, op.name) == 0) fail("a schedule of one's own is for {}, not {}", join(ops), op.name);
+  std::vector<std::string> ops;
+  for (const Op& each : all_ops()) {
+    if (each.own_schedules_fix) ops.push_back(each.name);
+  }
+  if (!op.own_schedules_fix) fail("a schedule of one's own is for {}, not {}", join(ops), op.name);
   refuse_foreign_flags(op, flags);
   for (const auto& [flag, value] : flags) {
     if (!shapes_buffers(op, flag)) fail("--{}: a schedule holds only its shape; give this when you predict", flag);
@@ -66,6 +69,14 @@ OwnSchedule::OwnSchedule(std::string name, const std::string& op, const Flags& f
   }
   const Schedule serial = make_schedule(shape_, shape_.op->schedules.front());
   for (int rank = 0; rank < ranks(); ++rank) operands_.push_back(operands_of(serial.program(rank, true)));
+}
+
+const Contribution* OwnSchedule::promised(const KernelFunction& function) const {
+  for (const Promise& promise : operands_.front().promises) {
+    const auto found = std::ranges::find(promise.contributions, &function, &Contribution::function);
+    if (found != promise.contributions.end()) return &*found;
+  }
+  return nullptr;
 }
 
 void OwnSchedule::require_rank(int rank) const {

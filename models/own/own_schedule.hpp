@@ -41,6 +41,8 @@ class OwnSchedule {
   friend class StepForm;
 
   DType result_dtype() const { return shape_.multiplies() ? shape_.out_dtype : shape_.dtype; }
+  /// Where the op promises this function, which tells a norm its epsilon; null if it does not.
+  const Contribution* promised(const KernelFunction& function) const;
   void require_rank(int rank) const;
   const Buffer& find(const std::string& name, int rank) const;
 

@@ -188,7 +188,9 @@ void StepForm::operator()(const own::Norm& norm) const {
 
 void StepForm::operator()(const own::Quantise& quantise) const {
   require_summable(quantise.input, read(quantise.input, rank_));
-  if (written(quantise.out, rank_) != schedule_.shape_.norm.quantised || written(quantise.scales, rank_) != DType::fp32)
+  const Contribution* promised = schedule_.promised(quantised_function);
+  const DType codes = written(quantise.out, rank_);
+  if (promised == nullptr || codes != promised->codes || written(quantise.scales, rank_) != DType::fp32)
     fail("{} must be of the dtype of --quant, and {} fp32", quantise.out.buffer, quantise.scales.buffer);
   require_apart(quantise.scales, quantise.input);
   require_same_shape(quantise.input, quantise.out);

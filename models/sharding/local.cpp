@@ -7,7 +7,7 @@ namespace fusesim::sharding {
 namespace {
 
 /// With dimensions of size 1 in front.
-Box widened(Box box, size_t dimensions) {
+TensorRanges widened(TensorRanges box, size_t dimensions) {
   box.insert(box.begin(), std::max(dimensions, box.size()) - box.size(), Range{0, 1});
   return box;
 }
@@ -20,7 +20,7 @@ Region column_of(const Region& matrix, int64_t column) {
 }
 
 /// The row of `narrow` that a row of `wide` repeats.
-int64_t narrow_row(const Box& narrow, const Box& wide, int64_t row) {
+int64_t narrow_row(const TensorRanges& narrow, const TensorRanges& wide, int64_t row) {
   int64_t result = 0;
   int64_t stride = 1;
   for (size_t dimension = wide.size() - 1; dimension-- > 0; row /= wide[dimension].size()) {
@@ -80,25 +80,25 @@ int64_t Local::matrices() const { return box.size() < 3 ? 1 : matrix_size({box.b
 
 Region Local::matrix(int64_t index) const { return region.with_rows(region.rows.part(index, matrices())); }
 
-Tile matrix_size(const Box& box) {
+Tile matrix_size(const TensorRanges& box) {
   Tile size{1, box.empty() ? 1 : box.back().size()};
   for (size_t dimension = 0; dimension + 1 < box.size(); ++dimension) size.rows *= box[dimension].size();
   return size;
 }
 
-Local new_local(Builder& b, const Box& box, DType dtype) {
+Local new_local(Builder& b, const TensorRanges& box, DType dtype) {
   const Tile size = matrix_size(box);
   return {b.between("shard", size.rows, size.columns, dtype), box};
 }
 
 void copy_overlap(Builder& b, const Local& from, const Local& to) {
   const std::array boxes{widened(from.box, 2), widened(to.box, 2)};
-  Box both(boxes[0].size());
+  TensorRanges both(boxes[0].size());
   std::ranges::transform(boxes[0], boxes[1], both.begin(), &Range::overlap);
   if (!b.wants_promises() || std::ranges::any_of(both, &Range::empty)) return;
   const size_t down = both.size() - 2;
   for (int64_t matrix = 0; matrix < Local{{}, both}.matrices(); ++matrix) {
-    const auto place_in = [&](const Box& box, const Region& region) {
+    const auto place_in = [&](const TensorRanges& box, const Region& region) {
       int64_t first_row = 0;
       int64_t stride = box[down].size();
       int64_t rest = matrix;
@@ -140,7 +140,7 @@ Local scaled(Builder& b, const Local& tensor, double factor) {
   return {b.handed_on("scaled", gather.out, b.dtype_of(source)), tensor.box};
 }
 
-Local viewed(Builder& b, const Local& tensor, const View& view, const Box& box) {
+Local viewed(Builder& b, const Local& tensor, const View& view, const TensorRanges& box) {
   const Local result = new_local(b, box, b.dtype_of(tensor.region));
   // All ranks declare the same buffers, whatever they hold.
   const Region turned =
@@ -161,7 +161,7 @@ Local viewed(Builder& b, const Local& tensor, const View& view, const Box& box) 
   return result;
 }
 
-Local broadcast(Builder& b, const Local& tensor, const Box& box) {
+Local broadcast(Builder& b, const Local& tensor, const TensorRanges& box) {
   const Local result = new_local(b, box, b.dtype_of(tensor.region));
   const Region wide =
       b.between("broadcast", tensor.region.rows.size(), result.region.columns.size(), b.dtype_of(tensor.region));
@@ -170,19 +170,19 @@ Local broadcast(Builder& b, const Local& tensor, const Box& box) {
   for (int64_t column = 0; tensor.region.columns.size() != wide.columns.size() && column < wide.columns.size();
        ++column)
     b.hand_on({tensor.region}, column_of(wide, column));
-  const Box narrow = widened(tensor.box, box.size());
+  const TensorRanges narrow = widened(tensor.box, box.size());
   for (int64_t row = 0; row < result.region.rows.size(); ++row)
     b.hand_on({row_of(wide, narrow_row(narrow, box, row))}, row_of(result.region, row));
   return result;
 }
 
-Local summed(Builder& b, const Local& tensor, const Box& box) {
+Local summed(Builder& b, const Local& tensor, const TensorRanges& box) {
   const Local result = new_local(b, box, b.dtype_of(tensor.region));
   const Region wide = b.between("summed rows", result.region.rows.size(), tensor.region.columns.size(), DType::fp32);
   spend(b, "sum", b.bytes_of(tensor.region) + b.bytes_of(result.region));
   if (!b.wants_promises() || result.region.empty()) return result;
   std::vector<std::vector<Region>> terms(wide.rows.size());
-  const Box narrow = widened(box, tensor.box.size());
+  const TensorRanges narrow = widened(box, tensor.box.size());
   for (int64_t row = 0; row < tensor.region.rows.size(); ++row)
     terms[narrow_row(narrow, tensor.box, row)].push_back(row_of(tensor.region, row));
   for (int64_t row = 0; row < wide.rows.size(); ++row) b.hand_on(terms[row], row_of(wide, row));

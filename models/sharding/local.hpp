@@ -11,7 +11,7 @@ namespace fusesim::sharding {
 /// A part of a tensor, as a matrix whose columns are its last dimension.
 struct Local {
   Region region;
-  Box box;
+  TensorRanges box;
 
   Shape shape() const;
   /// Matrix `index` of its last two dimensions.
@@ -20,10 +20,10 @@ struct Local {
 };
 
 /// The rows and columns of a box as such a matrix.
-Tile matrix_size(const Box& box);
+Tile matrix_size(const TensorRanges& box);
 
 /// An empty buffer, for `hand_on` to fill.
-Local new_local(Builder& b, const Box& box, DType dtype);
+Local new_local(Builder& b, const TensorRanges& box, DType dtype);
 /// Copies the elements that both have.
 void copy_overlap(Builder& b, const Local& from, const Local& to);
 /// A kernel that passes over so many bytes.
@@ -31,14 +31,14 @@ void spend(Builder& b, const char* label, double bytes);
 
 Region transposed(Builder& b, const Region& matrix);
 Local scaled(Builder& b, const Local& tensor, double factor);
-Local viewed(Builder& b, const Local& tensor, const View& view, const Box& box);
+Local viewed(Builder& b, const Local& tensor, const View& view, const TensorRanges& box);
 /// Repeats the dimensions of size 1, and any missing ones in front.
-Local broadcast(Builder& b, const Local& tensor, const Box& box);
+Local broadcast(Builder& b, const Local& tensor, const TensorRanges& box);
 /// The reverse: it sums them.
-Local summed(Builder& b, const Local& tensor, const Box& box);
+Local summed(Builder& b, const Local& tensor, const TensorRanges& box);
 
 /// One collective or slice. `box_of(rank, is_after)` is any rank's part.
 Local moved(Builder& b, const Local& tensor, const Move& move, Group line, const Channel& channel,
-            const std::function<Box(int rank, bool is_after)>& box_of);
+            const std::function<TensorRanges(int rank, bool is_after)>& box_of);
 
 }  // namespace fusesim::sharding

@@ -71,8 +71,8 @@ int Mesh::shards(const Placements& placements) const {
   return ranks() / pieces(placements, replicate) / pieces(placements, partial);
 }
 
-Box Mesh::box_of(const Shape& shape, const Placements& placements, int rank) const {
-  Box box;
+TensorRanges Mesh::box_of(const Shape& shape, const Placements& placements, int rank) const {
+  TensorRanges box;
   for (const int64_t size : shape) box.push_back({0, size});
   for (size_t each = 0; each < sizes.size(); ++each) {
     if (placements[each] < 0) continue;

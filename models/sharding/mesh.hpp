@@ -10,7 +10,7 @@ namespace fusesim::sharding {
 inline constexpr size_t most_tensor_dimensions = 8;  ///< Of an input. A result may have twice as many.
 
 using Shape = std::vector<int64_t>;
-using Box = std::vector<Range>;
+using TensorRanges = std::vector<Range>;
 
 /// For each mesh dimension: the tensor's dimension that it shards, or one of the next two.
 using Placements = std::vector<int>;
@@ -41,7 +41,7 @@ struct Mesh {
   int pieces(const Placements& placements, int dimension) const;
   int shards(const Placements& placements) const;
   /// As torch.chunk cuts, nested in the order of the mesh's dimensions.
-  Box box_of(const Shape& shape, const Placements& placements, int rank) const;
+  TensorRanges box_of(const Shape& shape, const Placements& placements, int rank) const;
   Shape local_shape(const Shape& shape, const Placements& placements, int rank) const;
   bool divides(const Shape& shape, const Placements& placements) const;
 

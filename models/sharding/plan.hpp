@@ -61,6 +61,9 @@ ShardedPlan plan_of(std::shared_ptr<const Graph> graph, const std::vector<int>& 
 /// The machine that `flags` describe, with the mesh's ranks on it, and no plan yet.
 Query sharded_query(const Graph& graph, Flags flags, Catalog& catalog);
 Query with_plan(Query query, ShardedPlan plan);
+inline const ShardedPlan& plan_in(const Query& query) {
+  return *query.options.get<std::shared_ptr<const ShardedPlan>>();
+}
 
 /// The strategies and the fusions, as one word for --plan, and back.
 std::string plan_text(const Query& query);

@@ -7,7 +7,7 @@
 namespace fusesim::sharding {
 
 std::string plan_text(const Query& query) {
-  std::string text = fmt::format("{}", fmt::join(query.sharded->picks, ","));
+  std::string text = fmt::format("{}", fmt::join(plan_in(query).picks, ","));
   for (const Choice& choice : query.op->choices(query)) text += "/" + option_of(query, choice);
   return text;
 }

@@ -3,17 +3,18 @@
 namespace fusesim::sharding {
 namespace {
 
-using BoxOf = std::function<Box(int member)>;
+using BoxOf = std::function<TensorRanges(int member)>;
 
 /// A buffer with a block for each member of a line, one below another. Each has the room of the first, which is the
 /// largest.
 struct Stack {
-  Stack(Builder& b, int members, const Box& largest, DType dtype, bool is_filled_here) : room(matrix_size(largest)) {
+  Stack(Builder& b, int members, const TensorRanges& largest, DType dtype, bool is_filled_here)
+      : room(matrix_size(largest)) {
     all = is_filled_here ? b.between("packed", members * room.rows, room.columns, dtype)
                          : b.scratch("stacked", members * room.rows, room.columns, dtype);
   }
 
-  Local block(int member, const Box& box) const {
+  Local block(int member, const TensorRanges& box) const {
     const Tile size = matrix_size(box);
     return {{all.buffer, Range{0, size.rows}.shifted(member * room.rows), {0, size.columns}}, box};
   }
@@ -22,8 +23,8 @@ struct Stack {
   Region all;
 };
 
-Box overlap(const Box& a, const Box& b) {
-  Box both(a.size());
+TensorRanges overlap(const TensorRanges& a, const TensorRanges& b) {
+  TensorRanges both(a.size());
   std::ranges::transform(a, b, both.begin(),
                          [](Range x, Range y) { return x.overlap(y).empty() ? Range{} : x.overlap(y); });
   return both;
@@ -103,7 +104,7 @@ class Redistribution {
     if (dimension > 0) spend(b_, "repack", 2 * b_.bytes_of(tensor.region));
   }
 
-  Stack packed(const BoxOf& box_of, const Box& largest, int dimension) const {
+  Stack packed(const BoxOf& box_of, const TensorRanges& largest, int dimension) const {
     const Stack stack(b_, line_.size, largest, channel_.dtype, true);
     for (int member = 0; b_.wants_promises() && member < line_.size; ++member)
       copy_overlap(b_, source_, stack.block(member, box_of(member)));
@@ -130,7 +131,7 @@ class Redistribution {
 }  // namespace
 
 Local moved(Builder& b, const Local& tensor, const Move& move, Group line, const Channel& channel,
-            const std::function<Box(int rank, bool is_after)>& box_of) {
+            const std::function<TensorRanges(int rank, bool is_after)>& box_of) {
   if (line.size == 1) return tensor;
   if (move.to == partial) return scaled(b, tensor, 1.0 / line.size);
   const Redistribution mover(

@@ -16,7 +16,7 @@ class Lowering {
   Lowering(Builder& b, const Query& query, bool fuses)
       : b_(b),
         query_(query),
-        plan_(*query.sharded),
+        plan_(plan_in(query)),
         graph_(*plan_.graph),
         mesh_(graph_.mesh),
         locals_(graph_.values.size()) {
@@ -48,7 +48,7 @@ class Lowering {
   }
 
  private:
-  Box box_of(int value, const Placements& placements) {
+  TensorRanges box_of(int value, const Placements& placements) {
     if (!mesh_.divides(graph_.values[value].shape, placements)) b_.break_symmetry();
     return mesh_.box_of(graph_.values[value].shape, placements, b_.rank());
   }
@@ -70,7 +70,7 @@ class Lowering {
       const Placements before = now;
       now[move.dimension] = move.to;
       const bool is_regular = lines_lie_alike_ && mesh_.divides(value.shape, before) && mesh_.divides(value.shape, now);
-      const Box box = box_of(number, now);
+      const TensorRanges box = box_of(number, now);
       if (is_fused(node, input, move)) continue;
       if (elements_of(value.shape) == 0) {
         local = new_local(b_, box, value.dtype);
@@ -89,7 +89,7 @@ class Lowering {
   Local run(size_t index, const std::vector<Local>& in) {
     const Node& node = graph_.nodes[index];
     const Value& value = graph_.values[node.outputs[0]];
-    const Box box = box_of(node.outputs[0], plan_.strategies[index].output);
+    const TensorRanges box = box_of(node.outputs[0], plan_.strategies[index].output);
     switch (node.kind) {
       case Kind::input:
         return {b_.input(value.name, matrix_size(box).rows, matrix_size(box).columns, value.dtype), box};
@@ -110,13 +110,13 @@ class Lowering {
     }
   }
 
-  Local sum_of(const std::vector<Region>& terms, const Box& box, DType dtype) const {
+  Local sum_of(const std::vector<Region>& terms, const TensorRanges& box, DType dtype) const {
     const Local sum = new_local(b_, box, dtype);
     b_.hand_on(terms, sum.region);
     return sum;
   }
 
-  Local attention(const Node& node, const std::vector<Local>& in, const Box& box) {
+  Local attention(const Node& node, const std::vector<Local>& in, const TensorRanges& box) {
     const size_t first = node.kind == Kind::attention ? 0 : 1;
     const Shape queries = in[first].shape();
     const Shape values = in[first + 2].shape();
@@ -127,7 +127,7 @@ class Lowering {
                    in[0].region};
     std::vector<Local> written;
     for (size_t each = 0; each < node.outputs.size(); ++each) {
-      const Box own = first == 0 ? box : in[1 + each].box;
+      const TensorRanges own = first == 0 ? box : in[1 + each].box;
       written.push_back({b_.scratch("attended", matrix_size(own).rows, matrix_size(own).columns,
                                     graph_.values[node.outputs[each]].dtype),
                          own});
@@ -148,13 +148,13 @@ class Lowering {
     View view{tensor.shape()};
     for (int each = 0; std::cmp_less(each, count); ++each) view.from.push_back({each});
     view.to = view.from;
-    Box box = tensor.box;
+    TensorRanges box = tensor.box;
     std::swap(view.to[count - 1], view.to[count - 2]);
     std::swap(box[count - 1], box[count - 2]);
     return viewed(b_, tensor, view, box);
   }
 
-  Local multiply(const Node& node, const Local& left, const Local& right, const Box& box, DType dtype) const {
+  Local multiply(const Node& node, const Local& left, const Local& right, const TensorRanges& box, DType dtype) const {
     const Local weights = as_weights(right);
     const Local out{b_.scratch("product", matrix_size(box).rows, matrix_size(box).columns, dtype), box};
     const int64_t count = node.kind == Kind::product ? out.matrices() : std::ssize(node.offsets);
@@ -188,7 +188,7 @@ class Lowering {
   }
 
   /// A gather or a scatter along the columns is one along the rows of the transposed product.
-  Local multiply_fused(const Fusion& fusion, const Local& left, const Local& right, Box box, DType dtype) {
+  Local multiply_fused(const Fusion& fusion, const Local& left, const Local& right, TensorRanges box, DType dtype) {
     const Move& move = fusion.exchange.move;
     const bool gathers = move.from >= 0;
     const bool is_turned = (gathers ? move.from : move.to) == 1;
@@ -237,7 +237,7 @@ class Lowering {
     return matrix;
   }
 
-  Local product(size_t index, const std::vector<Local>& in, const Box& box) {
+  Local product(size_t index, const std::vector<Local>& in, const TensorRanges& box) {
     const Node& node = graph_.nodes[index];
     const DType dtype = graph_.values[node.outputs[0]].dtype;
     const DType unscaled = node.has_scales && !is_wide_float(dtype) ? DType::bf16 : dtype;
@@ -275,7 +275,7 @@ void fused(Builder& b, const Query& query) { Lowering(b, query, true).build(); }
 
 std::vector<Choice> choices_of(const Query& query) {
   std::vector<Choice> choices;
-  for (Fusion& fusion : query.sharded->fusions()) choices.push_back(std::move(fusion.choice));
+  for (Fusion& fusion : plan_in(query).fusions()) choices.push_back(std::move(fusion.choice));
   return choices;
 }
 
@@ -301,7 +301,7 @@ Query sharded_query(const Graph& graph, Flags flags, Catalog& catalog) {
 }
 
 Query with_plan(Query query, ShardedPlan plan) {
-  query.sharded = std::make_shared<const ShardedPlan>(std::move(plan));
+  query.options.get<std::shared_ptr<const ShardedPlan>>() = std::make_shared<const ShardedPlan>(std::move(plan));
   query.choices.clear();
   return query;
 }

@@ -207,7 +207,7 @@ void record_query(const Query& query, const std::string& schedule, Flags flags, 
   }
   flags["schedule"] = schedule;
   // Its default is the system's node.
-  if (!query.step) flags.emplace("ranks", std::to_string(query.placement.ranks));
+  if (!query.op->rank_flags) flags.emplace("ranks", std::to_string(query.placement.ranks));
   timeline.simulation["op"] = query.op->name;
   for (const auto& [name, value] : flags) timeline.simulation["--" + name] = value;
 }

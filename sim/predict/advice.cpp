@@ -169,9 +169,10 @@ void warn_of_idle_knobs(std::vector<std::string>& warnings, const Prediction& pr
 
 std::string advice_for(const Prediction& prediction) {
   const Parts parts = prediction.query.op->parts(prediction.query);
-  if (prediction.query.step && memory_shortage(prediction.query))
-    return "It does not fit the device; `fusesim tune model` finds a layout that does.";
-  if (prediction.query.step && prediction.schedules.size() > 1 && prediction.choices.empty())
+  const Op& op = *prediction.query.op;
+  if (op.layouts && memory_shortage(prediction.query))
+    return fmt::format("It does not fit the device; `fusesim tune {}` finds a layout that does.", op.name);
+  if (op.layouts && prediction.schedules.size() > 1 && prediction.choices.empty())
     return fmt::format("This layout has nothing to overlap. It is bound by {}.",
                        name_of(prediction.schedules.front().bound));
   if (prediction.losses) return advice_on_overlap(prediction, *prediction.losses) + advice_on_rivals(prediction);
@@ -202,8 +203,7 @@ std::vector<std::string> warnings_for(const Prediction& prediction, const Anchor
         fmt::format("the last node holds only {} of {} ranks, and rings and trees cross it over as few NICs",
                     placement.ranks_on(placement.nodes() - 1), placement.ranks_per_node));
   }
-  if (query.sms && query.experts.routing && query.experts.dispatch == Dispatch::low_latency)
-    warnings.emplace_back("--sms has no effect on a low-latency dispatch, which holds none");
+  if (query.op->warnings) std::ranges::move(query.op->warnings(query), std::back_inserter(warnings));
   const Parts parts = query.op->parts(query);
   if (query.anchors.gemm &&
       query.anchors.gemm->count() * query.plain_system->device.peak(query.dtype) < parts.gemm->flops()) {

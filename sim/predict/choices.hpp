@@ -12,8 +12,8 @@ struct ChoiceGain {
   Seconds saved{};
 };
 
-/// Unless --dispatch names a mode, gives each schedule the faster of DeepEP's two.
-void choose_dispatch(Query& query, engine::Worker& worker);
+/// Lets the op decide what its flags have left open, such as the mode of dispatch.
+void settle_options(Query& query, engine::Worker& worker);
 
 /// Makes the op's open choices one after another, each for the least time of the whole. The gains add up to what the
 /// last schedule saves. Nothing is chosen where only `serial` is asked for.

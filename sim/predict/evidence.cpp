@@ -7,10 +7,6 @@
 
 #include "fusesim/base/text.hpp"
 #include "fusesim/models/collectives/aiter.hpp"
-#include "fusesim/models/kernel_kinds/attention.hpp"
-#include "fusesim/models/llm/step.hpp"
-#include "fusesim/models/ops/moe/routed_op.hpp"
-#include "fusesim/models/ops/moe/token_exchange.hpp"
 #include "fusesim/sim/predict/kernel_anchors.hpp"
 #include "fusesim/sim/predict/sources.hpp"
 
@@ -30,8 +26,8 @@ constexpr double unvalidated_spread = 0.25;
 constexpr double unvalidated_speedup_spread = 0.35;
 /// What a datasheet's, a derived and a measured figure each add. Collectives differ more between generations.
 using SpreadByBasis = std::array<double, 3>;
-constexpr SpreadByBasis of_gemm_figures{0.4, 0.15, 0};
-constexpr SpreadByBasis of_collective_figures{0.5, 0.35, 0};
+constexpr SpreadByBasis gemm_spreads{0.4, 0.15, 0};
+constexpr SpreadByBasis collective_spreads{0.5, 0.35, 0};
 
 /// What is left of a spread between sources once a user has timed one row of the kernel, or more.
 constexpr double left_after_one_row = 0.8;
@@ -69,14 +65,6 @@ Coverage coverage_of_call(const Query& query, const CollectiveCall& call) {
     coverage.algorithm = name_of(path.algorithm());
   coverage.ranges["bytes"] = {std::llround(call.bytes), std::llround(call.bytes)};
   return coverage;
-}
-
-/// Measurements of one kind of step say nothing of another.
-std::string kind_of_step(const Step& step) {
-  return fmt::format("{}{}{}{}", step_phase_names.at(static_cast<size_t>(step.phase)),
-                     step.model.experts.count > 0 ? " with experts" : "",
-                     step.is_sequence_parallel || step.dp * step.pp > 1 ? " in this layout" : "",
-                     step.widens_weights ? " on weights that are widened" : "");
 }
 
 /// How a point lies outside a measured range.
@@ -120,8 +108,7 @@ Support near(const Coverage& point, const Coverage& measured, bool is_inside) {
 Support support_of(const Query& query, const Coverage& point) {
   // The measurements are of the machine as it is, launched from a graph.
   const bool as_measured = query.settings.empty() && !query.eager && query.placement.stride == 1 && !query.straggler &&
-                           query.tensor.groups == 1 && !query.experts.sends_padding && query.wave_groups.empty() &&
-                           (query.tensor.shape.empty() || !query.tile);
+                           query.wave_groups.empty() && query.op->traits(query).is_as_measured;
   std::optional<Support> further;
   Distance outside;
   for (const Coverage& measured : query.system->coverage) {
@@ -207,7 +194,7 @@ Part gemm_part(const Query& query, GemmShape shape) {
   const Seconds time = gemm_cost(*query.system, shape, query.gemm_types()).total();
   if (query.anchors.gemm && query.settings.empty()) return {.time = time};
   const std::string key = fmt::format("gemm.{}.efficiency", name_of(gemm_family(query.dtype)));
-  return {with_basis(support_of(query, coverage_of_gemm(query, shape)), *query.system, {key}, of_gemm_figures), time};
+  return {with_basis(support_of(query, coverage_of_gemm(query, shape)), *query.system, {key}, gemm_spreads), time};
 }
 
 Part collective_part(const Query& query, const CollectiveCall& call) {
@@ -216,31 +203,12 @@ Part collective_part(const Query& query, const CollectiveCall& call) {
   if (query.placement.ranks == 1 || (query.anchors.communication && query.settings.empty())) return {.time = time};
   std::vector keys{fmt::format("transfer.{}.efficiency", mover_names.at(static_cast<size_t>(method.mover)))};
   if (query.placement.nodes() > 1) keys.emplace_back("network.bandwidth");
-  return {with_basis(support_of(query, coverage_of_call(query, call)), *query.system, keys, of_collective_figures),
-          time};
+  return {with_basis(support_of(query, coverage_of_call(query, call)), *query.system, keys, collective_spreads), time};
 }
 
-/// Whether --sms changes an exchange.
-bool has_other_sms(Query query) {
-  const int asked = exchange_sms(query);
-  query.sms.reset();
-  return exchange_sms(query) != asked;
-}
-
-/// Of an op that multiplies nothing.
-Mover main_mover(const Query& query) {
-  if (!query.experts.routing || query.experts.dispatch == Dispatch::all_to_all) return Mover::simple;
-  const Carrier carrier = carrier_of(query, /*is_in_a_layer=*/false);
-  return query.op->name == "moe-combine" ? carrier.back : carrier.outward;
-}
-
-/// An op that was never measured is no surer than the library's all-to-all in it, by that one's share of the time.
-Support with_all_to_all(Support support, const Query& query, Times times) {
-  if (!query.experts.routing || query.experts.dispatch != Dispatch::all_to_all || query.placement.ranks == 1)
-    return support;
-  const double bytes =
-      real(query.sizes.at("tokens") * query.sizes.at("top-k")) * real(query.sizes.at("hidden")) * size_of(query.dtype);
-  const Support exchange = collective_part(query, {Collective::all_to_all, query.placement, bytes}).support;
+/// An op that was never measured is no surer than the library's collective in it, by that one's share of the time.
+Support with_library_call(Support support, const Query& query, const CollectiveCall& call, Times times) {
+  const Support exchange = collective_part(query, call).support;
   const double computing = times.serial > Seconds{} ? std::min(times.computation / times.serial, 1.0) : 0;
   support.spread = std::max(support.spread, std::lerp(exchange.spread, support.spread, computing));
   support.gaps.insert(support.gaps.end(), exchange.gaps.begin(), exchange.gaps.end());
@@ -261,20 +229,13 @@ Support composite_support(const Query& query, const ScheduleKind& kind, Times ti
     support.gaps = {fmt::format(
         "this {} has not been measured as a whole, so it is only as sure as the models of its parts", query.op->name)};
   }
-  if (query.multiplies() || query.op->name == "attention" || query.op->name == "pointwise") {
-    const std::string key =
-        !query.multiplies()
-            ? fmt::format("{}.{}.efficiency", query.op->name, coverage_of(query, kind, times.knobs).algorithm)
-        : query.step || query.sharded
-            ? gemm_correction_key(query.dtype) + ".efficiency"
-            : grouped_prefix(expert_kernel(query, query.placement.ranks), query.dtype) + "efficiency";
-    support = with_basis(support, *query.system, {key}, of_gemm_figures);
-  } else {
-    const std::string key =
-        fmt::format("transfer.{}.efficiency", mover_names.at(static_cast<size_t>(main_mover(query))));
-    support = with_basis(support, *query.system, {key}, of_collective_figures);
-  }
-  if (support.evidence == Evidence::unvalidated) support = with_all_to_all(std::move(support), query, times);
+  const Traits traits = query.op->traits(query);
+  const std::string key = !traits.deciding_figure.empty() ? traits.deciding_figure
+                          : query.multiplies()            ? gemm_correction_key(query.dtype) + ".efficiency"
+                                                          : "transfer.simple.efficiency";
+  support = with_basis(support, *query.system, {key}, key.starts_with("transfer.") ? collective_spreads : gemm_spreads);
+  if (support.evidence == Evidence::unvalidated && traits.library_call)
+    support = with_library_call(std::move(support), query, *traits.library_call, times);
   const bool has_speedup = !is_serial && query.placement.ranks > 1 && times.serial > Seconds{};
   support.speedup_spread = !has_speedup
                                ? 0
@@ -305,20 +266,13 @@ Coverage coverage_of(const Query& query, const ScheduleKind& kind, const Knobs* 
   Coverage coverage = coverage_of_ranks(query, query.op->name, kind.name);
   coverage.dtype = name_of(gemm_family(query.dtype));
   if (std::ranges::count(kind.knobs, "algorithm") == 0) coverage.algorithm.clear();
-  if (query.experts.routing && query.placement.ranks > 1)
-    coverage.algorithm = dispatch_names().at(static_cast<size_t>(query.experts.dispatch));
-  if (query.experts.routing && !query.step && expert_kernel(query, query.placement.ranks) == ExpertKernel::engine)
-    coverage.algorithm += coverage.algorithm.empty() ? "engine's kernel" : ", engine's kernel";
-  for (const auto& [name, size] : query.sizes) coverage.ranges[name] = {size, size};
-  if (query.op->name.starts_with("moe-") && has_other_sms(query)) coverage.ranges["sms"] = {*query.sms, *query.sms};
-  if (query.op->name == "attention")
-    coverage.algorithm = attention_names.at(AttentionCall{query.attention, query.dtype, query.key_dtype}.family());
-  if (query.op->name == "pointwise") coverage.algorithm = pointwise_names.at(static_cast<size_t>(query.pointwise));
-  if (const Step* step = query.step.get()) {
-    coverage.algorithm = kind_of_step(*step);
-    coverage.ranges["hidden"] = {step->model.hidden, step->model.hidden};
-    return coverage;
+  const Traits traits = query.op->traits(query);
+  if (traits.variant) coverage.algorithm = *traits.variant;
+  for (const auto* sizes : {&query.sizes, &traits.more_sizes}) {
+    for (const auto& [name, size] : *sizes) coverage.ranges[name] = {size, size};
   }
+  // The knobs of such an op name schedules, and are no sizes.
+  if (query.op->embeds_ops()) return coverage;
   for (const auto& [name, text] : knobs != nullptr ? *knobs : make_schedule(query, kind).program(0, false).knobs) {
     // A tile counts by its area.
     int64_t size = 1;

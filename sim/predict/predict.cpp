@@ -8,7 +8,6 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/sim/engine/simulated_timeline.hpp"
 #include "fusesim/sim/engine/simulation.hpp"
 #include "fusesim/sim/predict/advice.hpp"
@@ -28,8 +27,7 @@ ScheduleResult result_of(const Query& query, const ScheduleKind& kind, const Sim
   const Support support =
       find_support(query, kind, {simulation.time(), serial.time(), serial.computation(), &simulation.knobs()});
   // Where ranks have unequal work, those that end last have only waited for the busiest.
-  const bool is_unequal =
-      (query.experts.routing || query.straggler || query.step) && simulation.computation() > Seconds{};
+  const bool is_unequal = (query.routing || query.straggler || query.op->job) && simulation.computation() > Seconds{};
   ScheduleResult result{
       .kind = &kind,
       .knobs = simulation.knobs(),
@@ -103,7 +101,7 @@ GainSplit split_gain(const Prediction& prediction, const ScheduleResult& result,
 }
 
 RoutingEffects find_routing_effects(const Query& query, const ScheduleKind& kind, engine::Worker& worker) {
-  const Routing& routing = *query.experts.routing;
+  const Routing& routing = *query.routing;
   const RoutingRequest& request = routing.request();
   RoutingEffects effects{imbalance_of(routing, query.placement.ranks_per_node)};
   if (request.kind == RoutingRequest::Kind::balanced || effects.imbalance.busiest_rows == 0) return effects;
@@ -152,7 +150,8 @@ Simulation simulate(const Query& query, const ScheduleKind& kind, engine::Worker
     simulation.stretch(slowdown);
   // The typical step of a log of routing stands for the mean of all.
   Seconds mean{};
-  for (const auto& [step, weight] : steps_of(query)) mean += weight * simulate(step, kind, worker, options).time();
+  for (const auto& [step, weight] : in_logged_steps(query))
+    mean += weight * simulate(step, kind, worker, options).time();
   if (mean > Seconds{} && simulation.time() > Seconds{}) simulation.stretch(mean / simulation.time());
   return simulation;
 }
@@ -213,7 +212,7 @@ Prediction predict(const Query& query, engine::Worker& worker) {
       for (ScheduleResult& result : std::span(prediction.schedules).subspan(1))
         result.split = split_gain(prediction, result, worker);
     }
-    if (query.experts.routing)
+    if (query.routing)
       prediction.routing = find_routing_effects(prediction.query, *results[prediction.chosen].kind, worker);
   }
 
@@ -243,7 +242,7 @@ Timeline predicted_timeline(const Query& query, const ScheduleKind& kind, engine
           .timeline();
   timeline.title =
       fmt::format("{} {} on {}, {} ranks", query.op->name, kind.name, query.system->name, query.placement.ranks);
-  if (query.step) timeline.title += ", with each kind of layer once";
+  if (query.op->job) timeline.title += ", with each kind of layer once";
   engine::record_machine(query, timeline);
   return timeline;
 }

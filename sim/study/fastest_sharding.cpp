@@ -25,7 +25,7 @@ struct Extension {
 class BeamSearch {
  public:
   explicit BeamSearch(const Query& baseline)
-      : query_(baseline), graph_(*baseline.sharded->graph), last_use_(graph_.values.size()) {
+      : query_(baseline), graph_(*sharding::plan_in(baseline).graph), last_use_(graph_.values.size()) {
     for (size_t index = 0; index < graph_.nodes.size(); ++index) {
       for (const int value : graph_.nodes[index].inputs) last_use_[value] = index;
       if (graph_.nodes[index].like >= 0) last_use_[graph_.nodes[index].like] = index;
@@ -34,7 +34,7 @@ class BeamSearch {
   }
 
   std::vector<ShardedPlan> run() {
-    beam_ = {{Seconds{}, ShardedPlan{query_.sharded->graph}}};
+    beam_ = {{Seconds{}, ShardedPlan{sharding::plan_in(query_).graph}}};
     for (size_t node = 0; node < graph_.nodes.size(); ++node) advance(node);
     std::vector<ShardedPlan> plans;
     for (auto& [time, plan] : beam_) {
@@ -95,7 +95,7 @@ class BeamSearch {
     return std::ranges::any_of(node.outputs, [&](int value) {
       const auto is_allowed = [](int own, int baseline) { return own != partial || baseline == partial; };
       return last_use_[value] == graph_.nodes.size() &&
-             !std::ranges::equal(strategy.output, query_.sharded->placements[value], is_allowed);
+             !std::ranges::equal(strategy.output, sharding::plan_in(query_).placements[value], is_allowed);
     });
   }
 

@@ -4,7 +4,6 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/models/llm/step_figures.hpp"
 #include "fusesim/sim/predict/choices.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 #include "fusesim/sim/study/values.hpp"
@@ -93,8 +92,8 @@ Point evaluate(const Study& study, size_t number, Catalog& catalog, engine::Work
   try {
     const Query query = parse_query(study.op->name, study.flags_at(number, catalog), catalog);
     predict_point(study, query, point, worker);
-    if (!query.step) return point;
-    point.device_tokens = throughput_of(*query.step, Seconds(1));
+    if (!query.op->job) return point;
+    point.device_tokens = query.op->job(query).throughput(Seconds(1));
     point.memory_bytes = std::round(memory_needed(query));
   } catch (const Error& error) {
     point.rows = {{study.schedules.size() == 1 ? study.schedules.front()->name : "", printable(error.what())}};

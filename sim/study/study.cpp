@@ -178,8 +178,8 @@ std::vector<std::string> Study::flag_names() const {
     }
   }
   std::vector<std::string> names;
-  for (const FlagInfo& flag : query_flags()) {
-    if (given.contains(flag.name)) names.push_back(flag.name);
+  for (const std::string& flag : flags_of(*op)) {
+    if (given.contains(flag)) names.push_back(flag);
   }
   return names;
 }

@@ -209,9 +209,9 @@ std::pair<std::vector<std::vector<std::string>>, std::string> summary_table(cons
   std::vector<std::vector<std::string>> rows(1);
   for (const StudyAxis* axis : axes) rows[0].push_back(axis->name);
   if (compares) rows[0].insert(rows[0].end(), {"serial", "fastest"});
-  const bool has_steps = study.op->name == "model";
+  const bool has_job = study.op->job != nullptr;
   rows[0].insert(rows[0].end(), {"time", compares ? "speed-up" : "", "80% interval"});
-  if (has_steps) rows[0].insert(rows[0].end(), {"tokens/s a device", "memory"});
+  if (has_job) rows[0].insert(rows[0].end(), {"tokens/s a device", "memory"});
   rows[0].insert(rows[0].end(), {"bound by", "evidence"});
   for (const Point& point : points) {
     std::vector<std::string>& cells = rows.emplace_back();
@@ -229,12 +229,12 @@ std::pair<std::vector<std::vector<std::string>>, std::string> summary_table(cons
                                : best->speedup_low < best->speedup_high
                                    ? fmt::format("{:.2f} - {:.2f}", best->speedup_low, best->speedup_high)
                                    : ""});
-    if (has_steps)
+    if (has_job)
       cells.insert(cells.end(),
                    {fmt::format("{:.1f}", point.tokens_a_second(*best)), format_bytes(point.memory_bytes)});
     cells.insert(cells.end(), {name_of(best->bound), name_of(best->evidence)});
   }
-  return {rows, std::string(axes.size(), '>') + (compares ? "><" : "") + (has_steps ? ">>>>><<" : ">>><<")};
+  return {rows, std::string(axes.size(), '>') + (compares ? "><" : "") + (has_job ? ">>>>><<" : ">>><<")};
 }
 
 std::string sweep_report(const Study& study, std::span<const Point> points, const std::string& command) {

@@ -3,11 +3,10 @@
 #include <algorithm>
 
 #include "fusesim/base/error.hpp"
-#include "fusesim/models/ops/moe/routed_op.hpp"
+#include "fusesim/models/ops/library_terms.hpp"
 #include "fusesim/sim/engine/lower_bound.hpp"
 #include "fusesim/sim/predict/anchors.hpp"
 #include "fusesim/sim/predict/kernel_anchors.hpp"
-#include "fusesim/sim/study/library_terms.hpp"
 
 namespace fusesim {
 namespace {
@@ -30,36 +29,29 @@ Choices crossed(const Choices& first, const Choices& second) {
 
 Choices tiles_to_try(const Query& query, const ScheduleKind& kind) {
   Choices tiles(1);
+  const auto offer_all = [&](std::span<const Tile> all) {
+    for (const Tile tile : all) tiles.push_back({{"tile", fmt::format("{}x{}", tile.rows, tile.columns)}});
+    return tiles;
+  };
+  if (const auto own = query.op->own_tiles ? query.op->own_tiles(query, kind) : std::nullopt) return offer_all(*own);
   const std::optional<GemmShape> gemm = query.op->parts(query).gemm;
-  if (!gemm) return tiles;
-  const int64_t shard_rows = divide_up(gemm->m, query.placement.ranks);
-  if (kind.name == "row-tile") {
-    // Its tile is the rows that a rank sends at a time.
-    constexpr int64_t most_rows = 65536;
-    for (int64_t rows = 16; rows < 2 * shard_rows && rows <= most_rows; rows *= 2)
-      tiles.push_back({{"tile", fmt::format("{}x256", rows)}});
-    return tiles;
-  }
-  if (!query.system->device.tiles) return tiles;
-  if (const Device& device = query.system->device; device.ascend || device.is_amd()) {
-    for (const Tile tile : fused_tiles(device))
-      tiles.push_back({{"tile", fmt::format("{}x{}", tile.rows, tile.columns)}});
-    return tiles;
-  }
+  if (!gemm || !query.system->device.tiles) return tiles;
+  if (const Device& device = query.system->device; device.ascend || device.is_amd())
+    return offer_all(fused_tiles(device));
   offer(tiles, "tile", {"256x128", "128x256", "128x192", "128x128", "64x256", "64x128", "64x64"});
   // Low tiles read the weights more often, so they pay only where higher ones would be partly empty.
-  if (shard_rows < 128) offer(tiles, "tile", {"32x256", "32x128", "32x64", "16x256", "16x128"});
+  if (divide_up(gemm->m, query.placement.ranks) < 128)
+    offer(tiles, "tile", {"32x256", "32x128", "32x64", "16x256", "16x128"});
   return tiles;
 }
 
-/// A low-latency dispatch holds no SMs, so it goes only with the chunks.
-Choices with_other_dispatches(const Query& query, const ScheduleKind& kind, const Choices& usual,
-                              const Choices& chunks) {
-  Choices all = usual;
-  for (const Dispatch mode : {Dispatch::normal, Dispatch::low_latency, Dispatch::all_to_all}) {
-    if (mode == dispatched_for(query, kind.name).experts.dispatch) continue;
-    const Flags knob{{"dispatch", dispatch_names().at(static_cast<size_t>(mode))}};
-    std::ranges::move(crossed(mode == Dispatch::low_latency ? chunks : usual, {knob}), std::back_inserter(all));
+/// A mode that holds no SMs goes only with the chunks. A flag that is given stays.
+Choices in_other_modes(const std::vector<Mode>& modes, const Flags& given, const Choices& usual,
+                       const Choices& chunks) {
+  Choices all;
+  for (const Mode& mode : modes) {
+    if (std::ranges::any_of(mode.flags, [&](const auto& flag) { return given.contains(flag.first); })) continue;
+    std::ranges::move(crossed(mode.holds_sms ? usual : chunks, {mode.flags}), std::back_inserter(all));
   }
   return all;
 }
@@ -84,10 +76,8 @@ Choices knobs_to_try(const Query& query, const ScheduleKind& kind, const Flags& 
   }
 
   Choices all = crossed(crossed(chunks, tiles), sms);
-  // AMD's and Ascend's libraries have one mode for a batch size, and only that one was measured.
-  const bool has_modes = !query.system->device.is_amd() && !query.system->device.ascend;
-  if (has_modes && has_dispatch(query, kind) && !given.contains("dispatch"))
-    return with_other_dispatches(query, kind, all, chunks);
+  if (query.op->other_modes)
+    std::ranges::move(in_other_modes(query.op->other_modes(query, kind), given, all, chunks), std::back_inserter(all));
   if (!has("algorithm") || !has("chunks")) return crossed(all, methods);
   for (const Choices& knob : {chunks, tiles, sms})
     std::ranges::move(crossed(knob, Choices(methods.begin() + 1, methods.end())), std::back_inserter(all));
@@ -96,7 +86,8 @@ Choices knobs_to_try(const Query& query, const ScheduleKind& kind, const Flags& 
 
 Seconds bound_of(const Query& query, const ScheduleKind& kind, const engine::Plan& plan) {
   Seconds mean{};
-  for (const auto& [step, weight] : steps_of(query)) mean += weight * engine::lower_bound(lower(step, kind).plan);
+  for (const auto& [step, weight] : in_logged_steps(query))
+    mean += weight * engine::lower_bound(lower(step, kind).plan);
   const Seconds bound = mean > Seconds{} ? mean : engine::lower_bound(plan);
   return bound * anchored_slowdown(query, kind, bound);
 }
@@ -110,7 +101,7 @@ class Tuner {
         asked_(parse_query(op, flags, catalog)),
         factors_(find_anchor_factors(asked_, worker)),
         untuned_(anchored(asked_, factors_)) {
-    choose_dispatch(untuned_, worker);
+    settle_options(untuned_, worker);
   }
 
   Tuning run(bool exhaustive) && {
@@ -145,7 +136,9 @@ class Tuner {
 
   Query query_of(const Trial& trial) const {
     Query query = anchored(parsed(trial), factors_);
-    if (query.experts.is_dispatch_open) query.experts = untuned_.experts;
+    // What the op has settled holds for every trial that does not set an option itself.
+    const auto is_option = [&](const auto& knob) { return query.op->has_option(knob.first); };
+    if (std::ranges::none_of(trial.knobs, is_option)) query.options = untuned_.options;
     return query;
   }
 

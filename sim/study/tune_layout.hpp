@@ -13,14 +13,15 @@ struct Layout {
 
 struct LayoutTuning {
   std::vector<Layout> finalists;  ///< The best first.
-  int layouts = 0;                ///< That are valid.
+  std::vector<std::string> flag_order;
+  int layouts = 0;  ///< Only the valid ones count.
   int fitting = 0;
   Prediction prediction;  ///< Of the best.
 };
 
-/// Searches what `flags` leave open of a model's layout on --ranks devices, and its batch, for the most throughput that
-/// fits the memory and the time. All layouts are timed with balanced routing and the usual fusions, and the best few
-/// in full.
-LayoutTuning tune_layout(const Flags& flags, Seconds longest_step, Catalog& catalog, engine::Worker& worker);
+/// Searches an op's `layouts` for the most throughput that fits the memory and the time. All are screened in a simpler
+/// form and with the usual fusions, and the best few are timed in full.
+LayoutTuning tune_layout(const Op& op, const Flags& flags, Seconds longest_step, Catalog& catalog,
+                         engine::Worker& worker);
 
 }  // namespace fusesim

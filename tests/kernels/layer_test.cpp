@@ -43,7 +43,7 @@ struct Ran {
   }
 
   const Rows& of(const std::string& name, int rank = 0) const {
-    return buffers.at({rank, query.step->kinds[0].name + " " + name});
+    return buffers.at({rank, step_in(query).kinds[0].name + " " + name});
   }
 
   Query query;
@@ -77,7 +77,7 @@ Doubles mlp(std::span<const Doubles> up, std::span<const Doubles> down, const Do
 
 /// The ranks' heads side by side, as one device would have them.
 Rows attend_unsharded(const Ran& ran, std::span<const Doubles> tokens) {
-  const Step& step = *ran.query.step;
+  const ModelStep& step = step_in(ran.query);
   const int64_t own = step.heads() * 8;
   const int64_t cached = step.key_heads() * 8;
   std::vector<Doubles> operands(3);
@@ -99,8 +99,8 @@ Rows attend_unsharded(const Ran& ran, std::span<const Doubles> tokens) {
 }
 
 void add_feed_forward(const Ran& ran, int rank, int64_t own_row, const Doubles& token, Doubles& sum) {
-  const Step& step = *ran.query.step;
-  const Routing* routing = step.kinds[0].experts.routing.get();
+  const ModelStep& step = step_in(ran.query);
+  const Routing* routing = step.kinds[0].routing.get();
   for (int each = 0; routing == nullptr && each < step.tp; ++each)
     add(sum, mlp(ran.of("mlp-up weight", each), ran.of("mlp-down weight", each), token));
   for (int pick = 0; routing != nullptr && pick < routing->picks(); ++pick) {
@@ -116,7 +116,7 @@ void add_feed_forward(const Ran& ran, int rank, int64_t own_row, const Doubles& 
 void expect_unsharded_numbers(const std::string& model, const std::string& flags) {
   const Ran ran(fmt::format("model --config {} --dtype fp32 --batch 2 --seq 8 {}",
                             source_path("examples/tiny-" + model + ".json"), flags));
-  const Step& step = *ran.query.step;
+  const ModelStep& step = step_in(ran.query);
   EXPECT_EQ(ran.verdict.first_wrong, "") << flags;
   for (int rank = 0; rank < step.tp * step.dp; ++rank) {
     const auto first = static_cast<size_t>(rank / step.tp) * 16;

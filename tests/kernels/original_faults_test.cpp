@@ -94,7 +94,7 @@ TEST(OriginalFaults, ARankHasRoomForAllRowsWhereRanksDoNotDivideTheExperts) {
   const Scratch scratch;
   const std::string line = "moe-dispatch --hidden 1 --top-k 2 --routing " +
                            scratch.write("m.csv", "1,1,0,0,0\n1,1,0,0,0\n1,1,0,0,0\n1,1,0,0,0\n");
-  EXPECT_EQ(row_capacity(*query_of(line).experts.routing), 8);
+  EXPECT_EQ(row_capacity(*query_of(line).routing), 8);
   EXPECT_THAT(columns_of(line, ones, 0, "y"), Each(std::vector(8, 1.0)));
 }
 
@@ -111,7 +111,7 @@ TEST(OriginalFaults, PaddingIsNotTakenForRankZerosFirstToken) {
   const Scratch scratch;
   const std::string line =
       "moe-combine --hidden 1 --dtype fp32 --combine-version 1 --routing " + scratch.write("m.csv", "1,0\n1,0\n");
-  EXPECT_THAT(columns_of(line, ones, 0, "out"), Each(ElementsAre(query_of(line).experts.routing->gate(0, 0, 0))));
+  EXPECT_THAT(columns_of(line, ones, 0, "out"), Each(ElementsAre(query_of(line).routing->gate(0, 0, 0))));
 }
 
 TEST(OriginalFaults, NoTokenIsDroppedWhereRanksDoNotDivideThem) {

@@ -1,5 +1,6 @@
 #include "fusesim/models/check/check.hpp"
 
+#include "fusesim/models/ops/fused/ar_norm.hpp"
 #include "fusesim/tests/support/random_queries.hpp"
 #include "fusesim/tests/support/support.hpp"
 
@@ -191,7 +192,7 @@ bool is_followed_by_a_collective(const Query& query, std::span<const Task> from_
   });
   if (next == from_wait.end() || from_wait.front().label != "wait for peer") return false;
   if (const auto* start = std::get_if<Opaque>(&next->work)) return start->role == Opaque::Role::communication;
-  if (query.norm.quantised) {
+  if (norm_options(query).quantised) {
     const auto* transfer = std::get_if<Transfer>(&next->work);
     return transfer != nullptr && transfer->dtype == DType::fp32;
   }
@@ -221,7 +222,7 @@ TEST(CheckProperty, EveryBuiltInScheduleFailsWithoutANeededWait) {
       if (!std::holds_alternative<Wait>(task->work)) continue;
       const int position = waits++;
       // An MoE layer has many waits and takes long to check, so a sample will do.
-      if (query.experts.routing && draw(0, 7) > 0) continue;
+      if (query.routing && draw(0, 7) > 0) continue;
       if (is_followed_by_a_collective(query, {task, tasks.end()})) continue;
       if (meets_again(query) && task != tasks.begin() && (task - 1)->label == "input ready") continue;
       // A GEMM that needs several of a twin's chunks at once waits only for the last.

@@ -26,7 +26,7 @@ class Checkpoint {
 
   /// Against 16 bits, in bytes over the elements of one matrix.
   double saved() const {
-    return (memory_of(*query("--dtype bf16").step).weights - memory_of(*query().step).weights) / matrix_weights;
+    return (memory_of(step_in(query("--dtype bf16"))).weights - memory_of(step_in(query())).weights) / matrix_weights;
   }
 
   Scratch scratch;
@@ -124,7 +124,7 @@ TEST(Checkpoints, MayStateTheirQuantisationInASideFile) {
     checkpoint.scratch.write("hf_quant_config.json", R"({"quantization":
         {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8", "exclude_modules": ["model.layers.11*"]}})");
     EXPECT_NEAR(checkpoint.saved(), 11 * 7, 1e-9) << own;
-    EXPECT_EQ(checkpoint.query().step->kv_dtype, DType::fp8);
+    EXPECT_EQ(step_in(checkpoint.query()).kv_dtype, DType::fp8);
   }
   const Checkpoint older("null");
   older.scratch.write("quantize_config.json", R"({"bits": 4, "group_size": -1})");

@@ -13,7 +13,7 @@ namespace {
 using testing::ElementsAre;
 
 std::shared_ptr<const Routing> routing_of(const std::string& flags) {
-  return query_of("moe-dispatch --hidden 8 " + flags).experts.routing;
+  return query_of("moe-dispatch --hidden 8 " + flags).routing;
 }
 
 std::vector<int64_t> rows_by_expert(const Routing& routing) {

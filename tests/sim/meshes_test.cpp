@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "fusesim/models/collectives/method_choice.hpp"
+#include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/models/routing/routing.hpp"
 #include "fusesim/models/system/devices.hpp"
 #include "fusesim/tests/support/support.hpp"
@@ -148,7 +149,7 @@ TEST(Dispatch, FollowsTheVendorsKernels) {
   EXPECT_EQ(query_of(line + " --system mi300x").experts.dispatch, Dispatch::normal);
   const std::string prefill =
       "moe-combine --tokens 4096 --hidden 7168 --experts 256 --top-k 8 --routing balanced --system ";
-  EXPECT_EQ(predict_line(prefill + "ascend-910-93").query.experts.dispatch, Dispatch::normal);
+  EXPECT_EQ(expert_options(predict_line(prefill + "ascend-910-93").query).dispatch, Dispatch::normal);
   // MORI's timings are of the links, and not of an assumed number of CUs.
   EXPECT_LT(time_of(prefill + "mi300x --set link.bandwidth=2x") / time_of(prefill + "mi300x"), 0.6);
 }
@@ -191,7 +192,7 @@ TEST(CloudMatrix, HasSharedRanksAndRedundantExperts) {
   const Query query = query_of(
       "moe-dispatch --system ascend-910-93 --ranks 320 --shared-ranks 32 --experts 256 "
       "--redundant 32 --top-k 8 --tokens 96 --hidden 7168");
-  const Tally& tally = query.experts.routing->tally(0, 1, 320);
+  const Tally& tally = query.routing->tally(0, 1, 320);
   int64_t routed = 0;
   for (int rank = 0; rank < 320; ++rank) {
     // A shared rank serves itself and nine others.

@@ -60,7 +60,7 @@ TEST(Steps, MultiplyInSixteenBitsWhatTheDeviceCannot) {
   const Query narrow = step_of("tiny-dense", flags + "--set device.rate.fp8=0 --dtype fp8");
   const Query wide = step_of("tiny-dense", flags);
   EXPECT_NEAR(serial_time(narrow) / serial_time(wide), 1, 1e-9);
-  EXPECT_EQ(memory_of(*wide.step).weights - memory_of(*narrow.step).weights, 3 * 30'720);
+  EXPECT_EQ(memory_of(step_in(wide)).weights - memory_of(step_in(narrow)).weights, 3 * 30'720);
   EXPECT_THAT(narrow.warnings, testing::Contains(HasSubstr("no fp8 GEMM")));
   EXPECT_EQ(step_of("tiny-dense", flags + "--dtype fp8-block").dtype, DType::fp8);
   EXPECT_THAT(
@@ -158,8 +158,8 @@ TEST(Steps, OfADenseModelCountAsByHand) {
   // pass three of them, with 55 pairs a head and sequence, and 2 tokens pass the head.
   const Query query = step_of("tiny-dense", "--tp 2 --batch 2 --seq 10");
   const double flops = 3 * (2 * 20 * 30'720 + 2 * 8 * 55 * 4 * 8) + 2 * 2 * 128 * 64;
-  EXPECT_EQ(flops_of(*query.step), flops);
-  const StepMemory memory = memory_of(*query.step);
+  EXPECT_EQ(flops_of(step_in(query)), flops);
+  const StepMemory memory = memory_of(step_in(query));
   EXPECT_EQ(memory.weights, 2 * (3 * (30'720 / 2 + 128) + 2 * 64 * 64 + 64));
   EXPECT_EQ(memory.kv_cache, 2 * 3 * 20 * 2 * 2 * 8);
   // Each rank has half of the FLOPs at 100 TFLOP/s, and sends each of seven sums of 20 x 64 elements once, and 2 x 64
@@ -171,16 +171,16 @@ TEST(Steps, OfAnMoeModelCountAsByHand) {
   // Attention has 12,288 weights, the router 512 and an expert 6,144. Four replicas decode 3 tokens each, which see
   // the window's 5 keys.
   const Query query = step_of("tiny-moe", "--dp 4 --ep 4 --phase decode --batch 3 --seq 100 --kv-dtype fp8");
-  EXPECT_EQ(flops_of(*query.step), 12 * (2 * (2 * (12'288 + 512 + 2 * 6'144) + 8 * 5 * 4 * 8) + 2 * 128 * 64));
-  const StepMemory memory = memory_of(*query.step);
+  EXPECT_EQ(flops_of(step_in(query)), 12 * (2 * (2 * (12'288 + 512 + 2 * 6'144) + 8 * 5 * 4 * 8) + 2 * 128 * 64));
+  const StepMemory memory = memory_of(step_in(query));
   EXPECT_EQ(memory.weights, 2 * (2 * (12'288 + 512 + 2 * 6'144 + 128) + 2 * 128 * 64 + 64));
   EXPECT_EQ(memory.kv_cache, 2 * 3 * 5 * 2 * 4 * 8);
 }
 
 TEST(Steps, OfTrainingHoldSixteenBytesAParameterAndPayTheirBubble) {
   const Query whole = step_of("tiny-dense", "--tp 1 --dp 4 --phase train --batch 4 --seq 8");
-  const StepMemory memory = memory_of(*whole.step);
-  EXPECT_EQ(memory.weights + memory.gradients + memory.optimiser, 16 * whole.step->model.parameters());
+  const StepMemory memory = memory_of(step_in(whole));
+  EXPECT_EQ(memory.weights + memory.gradients + memory.optimiser, 16 * step_in(whole).model.parameters());
   EXPECT_EQ(
       4 * memory_of(*step_of("tiny-dense", "--tp 1 --dp 4 --phase train --batch 4 --seq 8 --fsdp yes").step).optimiser,
       memory.optimiser);
@@ -242,13 +242,14 @@ TEST(StepProperty, PassesTheCheckAndFolds) {
 TEST(TuneLayout, FindsOneThatFitsAndIsInTime) {
   Catalog catalog;
   const Flags flags{{"config", "llama-3.1-70b"}, {"phase", "decode"}, {"seq", "4096"}};
-  const LayoutTuning free = tune_layout(flags, Seconds(unlimited), catalog, worker());
-  const LayoutTuning bound = tune_layout(flags, Seconds(0.02), catalog, worker());
+  const LayoutTuning free = tune_layout(find_op("model"), flags, Seconds(unlimited), catalog, worker());
+  const LayoutTuning bound = tune_layout(find_op("model"), flags, Seconds(0.02), catalog, worker());
   EXPECT_LT(free.fitting, free.layouts);
   EXPECT_LE(memory_needed(free.prediction.query), 78.18 * 0x1p30);
   EXPECT_LE(bound.finalists[0].time, Seconds(0.02));
   EXPECT_LT(bound.finalists[0].throughput, free.finalists[0].throughput);
-  EXPECT_THAT(error_of([&] { tune_layout(flags, Seconds(1e-4), catalog, worker()); }), HasSubstr("the fastest takes"));
+  EXPECT_THAT(error_of([&] { tune_layout(find_op("model"), flags, Seconds(1e-4), catalog, worker()); }),
+              HasSubstr("the fastest takes"));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <rapidcheck.h>
 
+#include "fusesim/models/ops/single/tensor_collectives.hpp"
 #include "fusesim/tests/support/support.hpp"
 
 namespace fusesim::test {
@@ -45,7 +46,7 @@ namespace {
 
 std::string draw_routing(const Op& op, int64_t ranks, const Drawing& drawing) {
   const bool is_plain = drawing.even || drawing.ample;
-  const auto takes = [&](const char* flag) { return std::ranges::count(op.flags, flag) > 0; };
+  const auto takes = [&](const char* flag) { return std::ranges::count(flags_of(op), flag) > 0; };
   const int64_t experts = is_plain ? ranks * draw(1, 3) : draw(1, 3 * ranks);
   const int64_t tp = takes("tp") && !is_plain && ranks % 2 == 0 ? draw(1, 2) : 1;
   std::string flags = fmt::format(" --tokens {} --hidden {} --routing {}", drawing.ample ? 64 : draw(1, 24),
@@ -81,7 +82,7 @@ std::string draw_tensor(const Op& op, int64_t ranks, const Drawing& drawing) {
 
 /// For an op that is more than a GEMM and a collective.
 std::string draw_composite(const Op& op, int64_t ranks, const Drawing& drawing) {
-  if (std::ranges::count(op.flags, "routing") > 0) return draw_routing(op, ranks, drawing);
+  if (std::ranges::count(flags_of(op), "routing") > 0) return draw_routing(op, ranks, drawing);
   if (op.name == "pointwise")
     return fmt::format(" --tokens {} --hidden {} --kernel {}", draw(1, 30), draw(1, 70),
                        draw_one({"norm", "activation", "rope"}));
@@ -117,7 +118,7 @@ std::string draw_sizes(const Op& op, const ScheduleKind& kind, int64_t ranks, co
 }
 
 std::string draw_aiter(const Op& op) {
-  if (std::ranges::count(op.flags, "buffers") == 0) return "";
+  if (std::ranges::count(flags_of(op), "buffers") == 0) return "";
   return draw_one({"", " --buffers staged"}) +
          (op.name == "all-reduce" ? draw_one({"", " --stages 1", " --stages 2", " --write-mode yes"}) : "");
 }
@@ -158,7 +159,7 @@ std::string draw_query(const Drawing& drawing) {
 
   if (std::ranges::count(kind.knobs, "chunks") > 0 && draw(0, 1) == 1) line += fmt::format(" --chunks {}", draw(1, 5));
   if (op.sizes.front() != "bytes" && op.sizes.size() != 3) return line + draw_composite(op, ranks, drawing);
-  const bool is_tensor = std::ranges::count(op.flags, "shape") > 0 && (!drawing.op.empty() || draw(0, 1) == 0);
+  const bool is_tensor = std::ranges::count(flags_of(op), "shape") > 0 && (!drawing.op.empty() || draw(0, 1) == 0);
   line += is_tensor ? draw_tensor(op, ranks, drawing) : draw_sizes(op, kind, ranks, drawing);
   if (op.name == "gemm") return line;
 
@@ -166,7 +167,8 @@ std::string draw_query(const Drawing& drawing) {
   if (with_algorithm.ends_with("aiter")) with_algorithm += draw_aiter(op);
   const Query query = query_of(with_algorithm);
   // Groups may differ in what they can take.
-  if (query.tensor.groups > 1 && (query.algorithm == Algorithm::hierarchical || query.algorithm == Algorithm::multimem))
+  if (tensor_options(query).groups > 1 &&
+      (query.algorithm == Algorithm::hierarchical || query.algorithm == Algorithm::multimem))
     return line;
   return obstacle(*query.system, *op.parts(query).collective, query.algorithm) ? line : with_algorithm;
 }

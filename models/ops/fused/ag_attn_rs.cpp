@@ -1,6 +1,7 @@
 #include "fusesim/models/collectives/collectives.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/ops/fused/fused_kernel.hpp"
+#include "fusesim/models/ops/single/grouped_gemm.hpp"
 
 // What follows latent attention. The gathered input is [batch, head, position, lora-rank]. Each head is projected up,
 // the heads of a token are joined and projected to the hidden size, and each rank ends with the sum for its tokens.
@@ -176,7 +177,13 @@ Op ag_attn_rs_op() {
           .summary = "AllGather + latent attention's two output projections + ReduceScatter",
           .example = "--batch 16 --seq 256 --heads 16 --lora-rank 512 --value-dim 128 --hidden 7168",
           .sizes = {"batch", "seq", "heads", "lora-rank", "value-dim", "hidden"},
-          .flags = {"algorithm"},
+          .shape_flags = {{"batch"},
+                          {"seq"},
+                          {"heads"},
+                          {"lora-rank", "WIDTH", "of a head before its up-projection"},
+                          {"value-dim", "WIDTH", "of a head after it"},
+                          {"hidden"}},
+          .common_flags = {"algorithm"},
           .build_for_one_rank = [](Builder& b, const Query& query) { Operands(b, query).alone(); },
           .schedules = {{"serial", serial, "one step after another", "PyPTO", {"algorithm", "tile", "sms"}},
                         {"chunked",
@@ -187,7 +194,11 @@ Op ag_attn_rs_op() {
           .multiplies = true,
           .serial_collective = Collective::all_gather,
           .read_flags = read_flags,
-          .describe = facts_of};
+          .describe = facts_of,
+          .traits =
+              [](const Query& query) {
+                return Traits{.deciding_figure = grouped_efficiency_key(ExpertKernel::tuned, query.dtype)};
+              }};
 }
 
 }  // namespace fusesim

@@ -1,7 +1,9 @@
 #include <cstdlib>
 
+#include "fusesim/models/ops/fused/fused_gemm_terms.hpp"
 #include "fusesim/models/ops/fused/fused_kernel.hpp"
 #include "fusesim/models/ops/fused/levels.hpp"
+#include "fusesim/models/ops/single/gemm.hpp"
 
 // AllGather + GEMM. Each rank holds M/W rows of the input and N/W rows of the weight, and multiplies all of the input
 // by its weight.
@@ -308,6 +310,16 @@ Parts parts(const Query& query) {
           CollectiveCall{Collective::all_gather, query.placement, bytes}};
 }
 
+/// The tile of row-tile is the rows that a rank sends at a time.
+std::optional<std::vector<Tile>> row_tiles(const Query& query, const ScheduleKind& kind) {
+  if (kind.name != "row-tile") return std::nullopt;
+  constexpr int64_t most_rows = 65536;
+  const int64_t shard_rows = divide_up(query.shape().m, query.placement.ranks);
+  std::vector<Tile> tiles;
+  for (int64_t rows = 16; rows < 2 * shard_rows && rows <= most_rows; rows *= 2) tiles.push_back({rows, 256});
+  return tiles;
+}
+
 }  // namespace ag_gemm
 }  // namespace
 
@@ -318,9 +330,9 @@ Op ag_gemm_op() {
       .summary = "AllGather + GEMM: a rank holds M/W rows and multiplies M x N/W x K",
       .example = "--ranks 8 --m 8192 --n 57344 --k 8192",
       .sizes = {"m", "n", "k"},
-      .flags = {"out-dtype", "comm-dtype", "algorithm", "measured"},
+      .common_flags = {"out-dtype", "comm-dtype", "algorithm", "measured"},
       .parts = parts,
-      .build_for_one_rank = gemm_op().build_for_one_rank,
+      .build_for_one_rank = whole_gemm,
       // clang-format off
           .schedules = {
               {"serial", serial, "all-gather, then one GEMM", "cuBLAS and NCCL", {"algorithm"}},
@@ -336,7 +348,11 @@ Op ag_gemm_op() {
               {"row-tile", row_tile, "for each 8 rows: clear, barrier, put to every peer, wait, multiply",
                "PyPTO on Ascend", {"tile"}, /*only_on_ascend=*/true}},
       // clang-format on
-      .describe = describe_levels};
+      .own_schedules_fix = std::vector<std::string>{},
+      .describe = describe_levels,
+      .preferred_schedules = {"serial", "ring", "tile-signal", "comm-sms"},
+      .own_tiles = row_tiles,
+      .library_terms = fused_gemm_terms};
 }
 
 }  // namespace fusesim

@@ -1,5 +1,6 @@
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/ops/fused/fused_kernel.hpp"
+#include "fusesim/models/ops/single/aiter_flags.hpp"
 #include "fusesim/models/ops/single/tensor_collectives.hpp"
 
 // AllReduce + Add + AllReduce: a = the sum of the inputs, then a + a, then the sum of that over all ranks.
@@ -68,7 +69,7 @@ void chunked(Builder& b, const Query& query) {
 void read_flags(const Flags& flags, Query& query) {
   require_sizes(query);
   read_aiter_flags(flags, query);
-  query.tensor.shape = {query.sizes.at("tokens"), query.sizes.at("hidden")};
+  query.options.get<TensorOptions>().shape = {query.sizes.at("tokens"), query.sizes.at("hidden")};
   read_tensor_flags(flags, query);
 }
 
@@ -81,7 +82,8 @@ Op ar_add_ar_op() {
           .summary = "AllReduce + Add + AllReduce: the sum is added to itself, and summed again",
           .example = "--tokens 4096 --hidden 8192",
           .sizes = {"tokens", "hidden"},
-          .flags = {"valid", "algorithm"},
+          .shape_flags = {{"valid"}, {"tokens"}, {"hidden"}},
+          .common_flags = {"algorithm"},
           .build_for_one_rank = one_rank,
           .schedules = {{"serial", serial, "one step after another", "PyPTO", {"algorithm", "tile", "sms"}},
                         {"chunked",
@@ -89,8 +91,10 @@ Op ar_add_ar_op() {
                          "each chunk's addition runs beside another's all-reduce",
                          "NCCL on a second stream",
                          {"algorithm", "chunks", "tile", "sms"}}},
+          .own_schedules_fix = std::vector<std::string>{},
           .read_flags = read_flags,
-          .describe = describe_tensor};
+          .describe = describe_tensor,
+          .traits = tensor_traits};
 }
 
 }  // namespace fusesim

@@ -1,6 +1,9 @@
+#include "fusesim/models/ops/fused/ar_norm.hpp"
+
 #include "fusesim/models/collectives/collective_call.hpp"
 #include "fusesim/models/hardware/transfer_cost.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/ops/single/aiter_flags.hpp"
 
 // AllReduce + residual + RMSNorm: residual_out = the sum of the inputs + residual, and out = its norm, which may be
 // quantised by tokens. Where a rank normalises only its own tokens, it also keeps only their residual.
@@ -17,7 +20,7 @@ class Operands {
       : in(b.input("input", query.sizes.at("tokens"), query.sizes.at("hidden"), query.dtype)),
         rows(which == Rows::all ? in.rows : b.shard(in.rows, b.rank())),
         b_(b),
-        options_(query.norm),
+        options_(norm_options(query)),
         residual_(b.common_input("residual", in.rows.end, in.columns.end, query.dtype)),
         weight_(b.common_input("weight", 1, in.columns.end, query.dtype)),
         summed_(b.scratch("summed", in.rows.end, in.columns.end, query.dtype)),
@@ -82,7 +85,7 @@ class Operands {
 };
 
 Channel channel_of(const Query& query, Algorithm algorithm) {
-  return {.algorithm = algorithm, .dtype = query.dtype, .sms = query.sms, .aiter = query.aiter};
+  return {.algorithm = algorithm, .dtype = query.dtype, .sms = query.sms, .aiter = query.options.get<AiterOptions>()};
 }
 
 CollectiveCall call_of(const Query& query) {
@@ -222,7 +225,8 @@ Algorithm fused_algorithm(const Query& query) {
 }
 
 AiterNormPath aiter_choice(const Query& query) {
-  return aiter_norm_path(*query.system, call_of(query), query.sizes.at("hidden"), query.norm.quantised.has_value());
+  return aiter_norm_path(*query.system, call_of(query), query.sizes.at("hidden"),
+                         norm_options(query).quantised.has_value());
 }
 
 void fused(Builder& b, const Query& query) {
@@ -234,7 +238,7 @@ void fused(Builder& b, const Query& query) {
   const AiterNormPath path = aiter_choice(query);
   if (path.stages == 0) return serial(b, query);
   channel.aiter.stages = path.stages;
-  channel.aiter.write_mode = query.aiter.write_mode.value_or(false);
+  channel.aiter.write_mode = query.options.get<AiterOptions>().write_mode.value_or(false);
   fused_on_all_rows(b, query, channel, path);
 }
 
@@ -242,19 +246,21 @@ void read_flags(const Flags& flags, Query& query) {
   if (!is_wide_float(query.dtype)) fail("--dtype: ar-norm takes fp32, fp16 or bf16; --quant fp8 quantises its output");
   // Engines on AMD take AITER's all-reduce, with or without its fused norm.
   if (query.system->device.is_amd() && !flags.contains("algorithm")) query.algorithm = Algorithm::aiter;
-  query.norm.quantised = read_aiter_flags(flags, query);
-  query.norm.epsilon = parse_flag(flags, "epsilon", [](const std::string& text) {
-                         const double epsilon = parse_number(text);
-                         if (epsilon < 1e-30 || epsilon > 1)
-                           fail("it must lie between 1e-30 and 1, or a token of zeros has no norm");
-                         return static_cast<float>(epsilon);
-                       }).value_or(query.norm.epsilon);
+  auto& options = query.options.get<NormOptions>();
+  options.quantised = read_aiter_flags(flags, query);
+  options.epsilon = parse_flag(flags, "epsilon", [](const std::string& text) {
+                      const double epsilon = parse_number(text);
+                      if (epsilon < 1e-30 || epsilon > 1)
+                        fail("it must lie between 1e-30 and 1, or a token of zeros has no norm");
+                      return static_cast<float>(epsilon);
+                    }).value_or(options.epsilon);
 }
 
 Facts facts_of(const Query& query) {
   Facts facts{
-      {"per rank", fmt::format("{} tokens x {}{}", query.sizes.at("tokens"), query.sizes.at("hidden"),
-                               query.norm.quantised ? ", quantised to " + name_of(*query.norm.quantised) : "")}};
+      {"per rank",
+       fmt::format("{} tokens x {}{}", query.sizes.at("tokens"), query.sizes.at("hidden"),
+                   norm_options(query).quantised ? ", quantised to " + name_of(*norm_options(query).quantised) : "")}};
   if (query.placement.ranks == 1) return facts;
   facts.emplace_back("all-reduce",
                      fmt::format("{} ({})", format_bytes(call_of(query).bytes),
@@ -273,7 +279,14 @@ Op ar_norm_op() {
           .summary = "AllReduce + residual + RMSNorm, with or without FP8 quantisation",
           .example = "--tokens 1024 --hidden 8192 --algorithm multimem",
           .sizes = {"tokens", "hidden"},
-          .flags = {"algorithm", "quant", "epsilon", "stages", "write-mode", "buffers", "buffer-size"},
+          .shape_flags = {{"tokens", "COUNT", "on each rank"}, {"hidden", "WIDTH", "elements of a token"}},
+          .options = {{"stages"},
+                      {"write-mode"},
+                      {"buffers"},
+                      {"buffer-size"},
+                      {"quant"},
+                      {"epsilon", "NUMBER", "of the norm (default 1e-6)"}},
+          .common_flags = {"algorithm"},
           .build_for_one_rank = one_rank,
           .schedules = {{"serial", serial, "all-reduce, then the norm", "vLLM, SGLang", {"algorithm", "sms"}},
                         {"fused",
@@ -286,6 +299,7 @@ Op ar_norm_op() {
                          "reduce-scatter, the norm of the rank's own tokens, all-gather",
                          "sequence parallelism",
                          {"algorithm", "sms"}}},
+          .own_schedules_fix = std::vector<std::string>{"quant", "epsilon"},
           .read_flags = read_flags,
           .describe = facts_of};
 }

@@ -64,6 +64,7 @@ Op gemm_ar_op() {
       {"comm-warps", comm_warps, "warps in every block of the GEMM do that, with no SM set aside", "vLLM, FlashInfer",
        {"algorithm", "chunks", "tile"}}};
   // clang-format on
+  op.preferred_schedules = {"serial", "chunked", "wave-group"};
   return op;
 }
 

@@ -341,6 +341,7 @@ Op gemm_rs_op() {
       {"wave-group", wave_group, "one GEMM, and a reduce-scatter after each group of its waves", "FlashOverlap",
        {"algorithm", "chunks", "wave-groups", "tile", "sms"}}};
   // clang-format on
+  op.preferred_schedules = {"serial", "ring", "epilogue", "tile-signal", "wave-group"};
   return op;
 }
 

@@ -72,15 +72,15 @@ bool uses_multimem(const Builder& b, const Levels& levels) {
 
 Facts describe_levels(const Query& query) {
   const Placement placement = query.placement;
+  const CollectiveCall call = query.op->parts(query).collective.value();
   if (const int links = all_to_all_lanes(*query.system, placement); links > 1 && placement.nodes() == 1) {
     return {{"mesh", fmt::format("a rank has {} links, one to each peer{}", links,
-                                 query.op->name == "ag-gemm" && !query.chunks
+                                 call.collective == Collective::all_gather && !query.chunks
                                      ? "; whole shards arrive together, so `tune` may gain much from more --chunks"
                                      : "")}};
   }
   if (placement.nodes() == 1 || placement.ranks_per_node == 1) return {};
   if (!placement.is_even()) return {{"one level", "the nodes are unequal, so fused kernels reach every peer directly"}};
-  const CollectiveCall call = query.op->parts(query).collective.value();
   const double once =
       call.bytes / placement.ranks * (placement.nodes() - 1) * (call.collective == Collective::all_reduce ? 2 : 1);
   return {{"two levels",

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include "fusesim/models/ops/fused/fused_gemm_terms.hpp"
+#include "fusesim/models/ops/single/gemm.hpp"
 
 namespace fusesim {
 namespace {
@@ -123,7 +125,7 @@ void PartialGemm::reduce_in_kernel(Collective collective, int sms,
 Op partial_gemm_op(Collective collective) {
   return {.example = "--ranks 8 --m 8192 --n 8192 --k 28672",
           .sizes = {"m", "n", "k"},
-          .flags = {"out-dtype", "comm-dtype", "algorithm", "measured"},
+          .common_flags = {"out-dtype", "comm-dtype", "algorithm", "measured"},
           .parts =
               [collective](const Query& query) {
                 const auto [m, n, k] = query.shape();
@@ -131,8 +133,10 @@ Op partial_gemm_op(Collective collective) {
                 return Parts{GemmShape{m, n, divide_up(k, query.placement.ranks)},
                              CollectiveCall{collective, query.placement, bytes}};
               },
-          .build_for_one_rank = gemm_op().build_for_one_rank,
-          .describe = describe_levels};
+          .build_for_one_rank = whole_gemm,
+          .own_schedules_fix = std::vector<std::string>{},
+          .describe = describe_levels,
+          .library_terms = fused_gemm_terms};
 }
 
 }  // namespace fusesim

@@ -1,10 +1,14 @@
+#include "fusesim/models/ops/moe/a2av_gmm.hpp"
+
 #include <cmath>
 
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/ops/fused/fused_kernel.hpp"
 #include "fusesim/models/ops/fused/levels.hpp"
+#include "fusesim/models/ops/library_terms.hpp"
 #include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/models/ops/moe/token_exchange.hpp"
+#include "fusesim/models/ops/single/grouped_gemm.hpp"
 
 // All-to-all-v + permute + grouped GEMM, as torch_npu's npu_alltoallv_quant_gmm. The input's rows are sorted by their
 // expert already. They arrive ordered by source and expert, and are multiplied ordered by expert and source.
@@ -16,13 +20,13 @@ namespace a2av_gmm {
 float scale_of(const Builder& b, const std::vector<float>& scales) { return scales.empty() ? 1 : scales[b.rank()]; }
 
 void multiply_shared(Builder& b, const Query& query) {
-  const auto& shape = query.experts.shared_weight;
+  const auto& shape = a2av_gmm_options(query).shared_weight;
   if (!shape) return;
   const GemmShape whole{query.sizes.at("tokens"), shape->columns, shape->rows};
   const Product product{b.input("mm_x", whole.m, whole.k, query.dtype),
                         b.input("mm_weight", whole.n, whole.k, query.dtype),
                         b.output("mm_y", whole.m, whole.n, query.out_dtype)};
-  const float scale = scale_of(b, query.experts.shared_scales);
+  const float scale = scale_of(b, a2av_gmm_options(query).shared_scales);
   b.launch(Stream::main, "shared expert", Gemm{.products = {product}, .whole = whole, .scale = scale});
   b.promise(product.out, {{b.rank(), product.input, b.rank(), product.weight, scale}});
 }
@@ -41,7 +45,7 @@ class Operands {
   Operands(Builder& b, const Query& query)
       : b_(b),
         query_(query),
-        batch_(Batch::of(*query.experts.routing, b.placement(), /*direct=*/true)),
+        batch_(Batch::of(*query.routing, b.placement(), /*direct=*/true)),
         slots_(batch_.routing().slots_a_rank()),
         hidden_(query.sizes.at("hidden")),
         x_(b.input("gmm_x", sent(b.rank(), b.ranks(), 0), hidden_, query.dtype)),
@@ -80,7 +84,7 @@ class Operands {
     if (chunk.parts > 1) return multiply_part(chunk);
     const Range some = chunk.slots;
     const int me = b_.rank();
-    Gemm gemm{.grouped = true, .scale = scale_of(b_, query_.experts.scales)};
+    Gemm gemm{.grouped = true, .scale = scale_of(b_, a2av_gmm_options(query_).scales)};
     Gather permute{arrived_, permuted_.with_rows({rows_of(some.begin).begin, rows_of(some.end - 1).end})};
     for (int64_t slot = some.begin; slot < some.end; ++slot) {
       gemm.products.push_back(product(slot));
@@ -98,7 +102,7 @@ class Operands {
   /// The sources' parts do not lie side by side, so each is a box of its own in the two kernels.
   void multiply_part(const Chunk& chunk) const {
     const int64_t slot = chunk.slots.begin;
-    Gemm gemm{.grouped = true, .scale = scale_of(b_, query_.experts.scales)};
+    Gemm gemm{.grouped = true, .scale = scale_of(b_, a2av_gmm_options(query_).scales)};
     double bytes = 0;
     for_each_source(slot, [&](int source, Range rows) {
       Product own = product(slot);
@@ -115,8 +119,8 @@ class Operands {
 
   Region step(std::string_view name) const {
     const int64_t rows = batch_.rows_on(b_.rank());
-    return query_.experts.keeps_steps ? b_.output(name, rows, hidden_, query_.dtype)
-                                      : b_.scratch(name, rows, hidden_, query_.dtype);
+    return expert_options(query_).keeps_steps ? b_.output(name, rows, hidden_, query_.dtype)
+                                              : b_.scratch(name, rows, hidden_, query_.dtype);
   }
 
   Range rows_of(int64_t slot) const { return batch_.rows_of({b_.rank(), static_cast<int>(slot)}); }
@@ -162,7 +166,7 @@ class Operands {
         b_.promise(permuted_.with_rows(rows), {origin});
       });
       const Product own = product(slot);
-      b_.promise(own.out, {{me, own.input, me, own.weight, scale_of(b_, query_.experts.scales)}});
+      b_.promise(own.out, {{me, own.input, me, own.weight, scale_of(b_, a2av_gmm_options(query_).scales)}});
     }
   }
 
@@ -206,7 +210,7 @@ void by_experts(Builder& b, const Query& query, int chunks) {
 
 /// With one expert a token, each row crosses once anyway. The steps' outputs need a row for each pick on the wire.
 bool sends_tokens_once(const Builder& b, const Query& query) {
-  return b.placement().nodes() > 1 && query.experts.routing->picks() > 1 && !query.experts.keeps_steps;
+  return b.placement().nodes() > 1 && query.routing->picks() > 1 && !expert_options(query).keeps_steps;
 }
 
 /// Each row of the output is its own token's product, wherever that token has landed.
@@ -228,7 +232,7 @@ void promise_rows(Builder& b, const Batch& whole, const std::vector<const Batch*
 
 /// Across nodes the input is the tokens, before they are repeated for their experts. Each goes once to each node.
 void by_tokens(Builder& b, const Query& query, int chunks) {
-  const Routing& routing = *query.experts.routing;
+  const Routing& routing = *query.routing;
   const int me = b.rank();
   const int slots = routing.slots_a_rank();
   const int64_t hidden = query.sizes.at("hidden");
@@ -237,7 +241,7 @@ void by_tokens(Builder& b, const Query& query, int chunks) {
   const Region weights = b.input("gmm_weight", slots * query.sizes.at("n"), hidden, query.dtype);
   const Region out = b.output("gmm_y", whole.rows_on(me), query.sizes.at("n"), query.out_dtype);
   const auto product_of = [&](int slot) { return Product{{}, weights.with_rows(weights.rows.part(slot, slots)), out}; };
-  const float scale = scale_of(b, query.experts.scales);
+  const float scale = scale_of(b, a2av_gmm_options(query).scales);
 
   const Carrier carrier{.stream = Stream::side,
                         .relay = network_stream,
@@ -287,7 +291,7 @@ void overlapped(Builder& b, const Query& query) {
 
 void chunked(Builder& b, const Query& query) {
   constexpr int usual_chunks = 4;
-  const Routing& routing = *query.experts.routing;
+  const Routing& routing = *query.routing;
   const int64_t tokens = query.sizes.at("tokens");
   if (!sends_tokens_once(b, query)) {
     // torch_npu cuts only between experts, so their rows are cut only on request.
@@ -311,11 +315,11 @@ void widen_hif8(Query& query) {
 }
 
 void read_flags(const Flags& flags, Query& query) {
-  ExpertOptions& options = query.experts;
+  auto& options = query.options.get<A2avGmmOptions>();
   require_dimension(query, {"experts", "n"});
   if (!is_wide_float(query.out_dtype)) fail("--out-dtype: a2av-gmm writes fp16, bf16 or fp32");
-  options.dispatch = Dispatch::all_to_all;
-  options.keeps_steps = parse_yes_or_no(flags, "permute-out").value_or(false);
+  expert_options(query).dispatch = Dispatch::all_to_all;
+  expert_options(query).keeps_steps = parse_yes_or_no(flags, "permute-out").value_or(false);
   options.shared_weight = parse_flag(flags, "shared-weight", [](const std::string& text) {
                             const bool has_none = lower_case(text) == "none" || text == "0" || text == "0x0";
                             return has_none ? std::nullopt : std::optional(parse_sides(text, 1 << 20));
@@ -328,6 +332,17 @@ void read_flags(const Flags& flags, Query& query) {
   widen_hif8(query);
 }
 
+Facts facts_of(const Query& query) {
+  const auto& shared = a2av_gmm_options(query).shared_weight;
+  return {{"weights", fmt::format("K {} x N {}{}", query.sizes.at("hidden"), query.sizes.at("n"),
+                                  shared ? fmt::format("; shared, K {} x N {}", shared->rows, shared->columns) : "")}};
+}
+
+std::string library_terms(const Query& query, const ScheduleKind& /*unused*/, const Program& program) {
+  const bool cuts_rows = query.placement.nodes() == 1 && query.chunks >= 2 * query.routing->slots_a_rank();
+  return cuts_rows ? "a kernel of your own that cuts each expert's rows, with " + join(knob_terms(query, program)) : "";
+}
+
 }  // namespace a2av_gmm
 }  // namespace
 
@@ -338,7 +353,16 @@ Op a2av_gmm_op() {
        .summary = "all-to-all-v + permute + a quantised grouped GEMM, with a shared expert's matmul",
        .example = "--tokens 4096 --hidden 7168 --n 4096 --experts 32 --top-k 8 --dtype fp8 --shared-weight 7168x4096",
        .sizes = {"tokens", "hidden", "n", "experts", "top-k"},
-       .flags = {"out-dtype", "shared-weight", "product-scale", "permute-out"},
+       .shape_flags = {{"n"}, {"tokens"}, {"hidden"}, {"experts"}, {"top-k"}},
+       .options = {{"routing"},
+                   {"routing-seed"},
+                   {"layer"},
+                   {"group-limit"},
+                   {"redundant"},
+                   {"shared-weight", "KxN", "of the shared expert's matmul on the rank's tokens (default: none)"},
+                   {"product-scale", "NUMBER", "the input's scale times the weights' (default 1)"},
+                   {"permute-out", "yes|no", "the permuted input is an output too (default no)"}},
+       .common_flags = {"out-dtype"},
        .build_for_one_rank = serial,
        .schedules =
            {{"serial", serial, "one step after another", "separate calls of PyTorch", {"sms"}},
@@ -350,12 +374,12 @@ Op a2av_gmm_op() {
              {"chunks", "sms"}}},
        .multiplies = true,
        .read_flags = read_flags,
-       .describe = [](const Query& query) {
-         const auto& shared = query.experts.shared_weight;
-         return Facts{{"weights",
-                       fmt::format("K {} x N {}{}", query.sizes.at("hidden"), query.sizes.at("n"),
-                                   shared ? fmt::format("; shared, K {} x N {}", shared->rows, shared->columns) : "")}};
-       }});
+       .describe = facts_of,
+       .traits =
+           [](const Query& query) {
+             return Traits{.deciding_figure = grouped_efficiency_key(ExpertKernel::tuned, query.dtype)};
+           },
+       .library_terms = library_terms});
 }
 
 }  // namespace fusesim

@@ -1,7 +1,9 @@
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/ops/fused/fused_kernel.hpp"
+#include "fusesim/models/ops/moe/expert_kernel.hpp"
 #include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/models/ops/moe/token_exchange.hpp"
+#include "fusesim/models/ops/single/grouped_gemm.hpp"
 
 // An MoE layer: dispatch; for each expert a GEMM to gate and up, SwiGLU, and a GEMM down; combine. With tensor
 // parallelism a token goes to every slice of its experts, and the combine sums those too.
@@ -24,16 +26,17 @@ class Layer {
   Layer(Builder& b, const Query& query, bool direct, const std::vector<Cut>& cuts)
       : b_(b),
         query_(query),
-        routing_(*query.experts.routing),
+        routing_(*query.routing),
         hidden_(query.sizes.at("hidden")),
         x_(b.input("x", routing_.tokens(b.rank()), hidden_, query.dtype)),
         out_(b.output("out", x_.rows.end, hidden_, query.out_dtype)),
-        routed_(query.experts.shared > 0 ? b.scratch("routed", x_.rows.end, hidden_, DType::fp32) : out_),
+        routed_(expert_options(query).shared > 0 ? b.scratch("routed", x_.rows.end, hidden_, DType::fp32) : out_),
         experts_(weights("", routing_.slots_a_rank(), query.sizes.at("ffn") / routing_.request().tp)),
         terms_(b.wants_promises() ? x_.rows.end : 0) {
-    if (query.experts.shared > 0) shared_ = weights("shared_", 1, query.experts.shared * query.sizes.at("ffn"));
-    time_as(experts_, query.experts.routed_formats);
-    if (shared_) time_as(*shared_, query.experts.shared_formats);
+    if (expert_options(query).shared > 0)
+      shared_ = weights("shared_", 1, expert_options(query).shared * query.sizes.at("ffn"));
+    time_as(experts_, expert_options(query).routed_formats);
+    if (shared_) time_as(*shared_, expert_options(query).shared_formats);
     // Each batch keeps a count for every pair of ranks.
     constexpr size_t most_pairs = size_t{1} << 24U;
     if (cuts.size() * b.ranks() * b.ranks() > most_pairs)
@@ -122,8 +125,8 @@ class Layer {
     Gemm up{.whole = {rows, 2 * width, hidden_}, .grouped = is_routed};
     Gemm down{.whole = {rows, hidden_, width}, .grouped = is_routed};
     up.kernel = down.kernel = expert_kernel(query_, b_.ranks());
-    up.may_widen = down.may_widen = !query_.experts.kernel;
-    if (launches == Launches::each && b_.ranks() > 1 && query_.experts.dispatch == Dispatch::normal)
+    up.may_widen = down.may_widen = !expert_options(query_).kernel;
+    if (launches == Launches::each && b_.ranks() > 1 && expert_options(query_).dispatch == Dispatch::normal)
       up.alignment = down.alignment = packed_alignment;
     for (int expert = 0; expert < weights.count; ++expert) {
       const Range some = rows_of[expert];
@@ -224,7 +227,7 @@ void two_batch(Builder& b, const Query& asked) {
 /// each wave still fills some tiles.
 std::vector<Cut> waves_of(Builder& b, const Query& query, bool direct) {
   constexpr int usual_waves = 8;
-  const Routing& routing = *query.experts.routing;
+  const Routing& routing = *query.routing;
   const int waves = query.chunks.value_or(usual_waves);
   const int slot_parts = direct ? std::min(waves, routing.slots_a_rank()) : 1;
   const int token_parts = query.chunks
@@ -254,19 +257,67 @@ void fused(Builder& b, const Query& query) {
     b.order(Stream::main, combining);
     combine.send(results);
   }
-  layer.sum(combine, Stream::main, {0, query.experts.routing->tokens(b.rank())});
+  layer.sum(combine, Stream::main, {0, query.routing->tokens(b.rank())});
   layer.finish(Stream::main);
 }
 
 void read_flags(const Flags& flags, Query& query) {
   if (const auto kernel = parse_choice(flags, "expert-kernel", {"tuned", "engine"}))
-    query.experts.kernel = static_cast<ExpertKernel>(*kernel);
-  const int tp = query.experts.routing->request().tp;
+    expert_options(query).kernel = static_cast<ExpertKernel>(*kernel);
+  const int tp = query.routing->request().tp;
   if (query.sizes.at("ffn") % tp != 0) fail("--tp: {} does not divide --ffn {}", tp, query.sizes.at("ffn"));
   if (!is_wide_float(query.out_dtype)) fail("--out-dtype: the experts' results are fp32, fp16 or bf16");
-  const int64_t copies = std::max(query.experts.routing->slots_a_rank(), query.experts.shared);
+  const int64_t copies = std::max(query.routing->slots_a_rank(), expert_options(query).shared);
   if (copies * std::max(2 * query.sizes.at("ffn"), query.sizes.at("hidden")) > largest_dimension)
     fail("--ffn or --hidden is too large: a rank's weights may have 2^31 - 1 rows at most");
+}
+
+Traits traits_of(const Query& query) {
+  const ExpertKernel kernel = expert_kernel(query, query.placement.ranks);
+  Traits traits{.deciding_figure = grouped_efficiency_key(kernel, query.dtype)};
+  if (kernel == ExpertKernel::engine) traits.variant = "engine's kernel";
+  return traits;
+}
+
+std::string library_terms(const Query& query, const ScheduleKind& kind, const Program& program) {
+  if (query.system->device.ascend || query.system->device.is_amd()) return "";
+  const std::string sms = query.sms ? fmt::format(", and DeepEP's Buffer.set_num_sms({})", *query.sms) : "";
+  if (kind.name == "serial") return "DeepEP and DeepGEMM, one after the other" + sms;
+  if (kind.name == "two-batch") return "SGLang: --enable-two-batch-overlap" + sms;
+  Flags knobs(program.knobs.begin(), program.knobs.end());
+  return kind.name == "chunked" ? fmt::format("Tutel: a2a_ffn_overlap_degree={}{}", knobs["chunks"], sms) : "";
+}
+
+/// On one rank the layer is only its grouped GEMMs and the small kernels around them.
+std::optional<FitGroup> fit_group(const Query& query) {
+  if (query.placement.ranks > 1 || expert_options(query).shared > 0) return std::nullopt;
+  return grouped_gemm_group(query.dtype, expert_kernel(query, 1));
+}
+
+Locus locate(const Query& query) {
+  const auto& sizes = query.sizes;
+  return {fmt::format("{} {}", query.op->name, name_of(gemm_family(query.dtype))),
+          fmt::format("{} of {} experts, {} x {}", sizes.at("top-k"), sizes.at("experts"), sizes.at("hidden"),
+                      sizes.at("ffn")),
+          real(sizes.at("tokens"))};
+}
+
+/// All splits of one model's layer over ranks have the same key.
+std::vector<int64_t> model_key(const Query& query) {
+  return {query.sizes.at("hidden"), query.sizes.at("experts"), query.sizes.at("top-k")};
+}
+
+double flops_of(const Query& query) {
+  const auto& sizes = query.sizes;
+  return GemmShape{sizes.at("tokens") * sizes.at("top-k"), 3 * sizes.at("ffn"), sizes.at("hidden")}.flops();
+}
+
+Fitting fitting() {
+  return {.group = fit_group,
+          .closed_form = grouped_kernels_time,
+          .locate = locate,
+          .fold_key = model_key,
+          .flops = flops_of};
 }
 
 }  // namespace moe
@@ -279,7 +330,23 @@ Op moe_op() {
        .summary = "an MoE layer: dispatch, the experts' gated feed-forward networks, and combine",
        .example = "--ranks 16 --tokens 512 --hidden 7168 --ffn 2048 --experts 256 --top-k 8 --dtype fp8-block",
        .sizes = {"tokens", "hidden", "ffn", "experts", "top-k"},
-       .flags = {"out-dtype", "dispatch", "tp", "shared-experts", "shared-ranks", "expert-kernel"},
+       .shape_flags = {{"tokens"},
+                       {"hidden"},
+                       {"ffn", "WIDTH", "of one expert"},
+                       {"experts", "COUNT", "routed experts, over all ranks"},
+                       {"top-k", "COUNT", "experts of each token"}},
+       .options = {{"dispatch"},
+                   {"routing"},
+                   {"routing-seed"},
+                   {"layer"},
+                   {"group-limit"},
+                   {"expert-kernel", "tuned|engine",
+                    "a tuned library's grouped GEMM, or SGLang's own, the default on one rank"},
+                   {"redundant"},
+                   {"tp"},
+                   {"shared-experts"},
+                   {"shared-ranks"}},
+       .common_flags = {"out-dtype"},
        .build_for_one_rank = serial,
        .schedules = {{"serial", serial, "dispatch, grouped GEMMs, combine", "DeepEP and DeepGEMM", {"sms"}},
                      {"chunked",
@@ -298,7 +365,11 @@ Op moe_op() {
                       "DeepGEMM's MegaMoE, Comet",
                       {"chunks", "sms"}}},
        .multiplies = true,
-       .read_flags = read_flags});
+       .read_flags = read_flags,
+       .require_runnable = refuse_integer_experts,
+       .traits = traits_of,
+       .library_terms = library_terms,
+       .fitting = fitting()});
 }
 
 }  // namespace fusesim

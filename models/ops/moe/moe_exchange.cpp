@@ -1,4 +1,5 @@
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/ops/moe/exchange_time.hpp"
 #include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/models/ops/moe/token_exchange.hpp"
 
@@ -11,7 +12,7 @@ namespace moe_exchange {
 
 void build_dispatch(Builder& b, const Query& query) {
   const Carrier carrier = carrier_of(query, /*is_in_a_layer=*/false);
-  const Batch& batch = Batch::of(*query.experts.routing, b.placement(), carrier.direct);
+  const Batch& batch = Batch::of(*query.routing, b.placement(), carrier.direct);
   const Region x = b.input("x", batch.tokens(b.rank()).end, query.sizes.at("hidden"), query.dtype);
   dispatch(b, carrier, batch, x, b.output("y", batch.rows_on(b.rank()), x.columns.end, query.dtype));
 }
@@ -47,10 +48,10 @@ void keep_steps(Builder& b, const Batch& batch, const Region& y, const Returned&
 
 void build_combine(Builder& b, const Query& query) {
   const Carrier carrier = carrier_of(query, /*is_in_a_layer=*/false);
-  const Batch& batch = Batch::of(*query.experts.routing, b.placement(), carrier.direct);
+  const Batch& batch = Batch::of(*query.routing, b.placement(), carrier.direct);
   const int64_t tokens = batch.tokens(b.rank()).end;
   const int64_t hidden = query.sizes.at("hidden");
-  const bool has_shared = query.experts.shared > 0;
+  const bool has_shared = expert_options(query).shared > 0;
   const Region y = b.input("y", batch.rows_on(b.rank()), hidden, query.out_dtype);
   const Region shared = has_shared ? b.input("shared_y", tokens, hidden, query.out_dtype) : Region{};
   const Region out = b.output("out", tokens, hidden, query.out_dtype);
@@ -60,7 +61,7 @@ void build_combine(Builder& b, const Query& query) {
   combine.send(y);
   const Returned returned = combine.finish(Stream::main, routed, 0);
   if (has_shared) b.fuse(Stream::main, "add shared experts", Sum{{routed, shared}, out}, b.bytes_of(shared));
-  if (query.experts.keeps_steps && carrier.direct) keep_steps(b, batch, y, returned);
+  if (expert_options(query).keeps_steps && carrier.direct) keep_steps(b, batch, y, returned);
 
   if (!b.wants_promises()) return;
   std::vector<std::vector<Contribution>> terms(tokens);
@@ -76,22 +77,64 @@ void build_combine(Builder& b, const Query& query) {
 
 void read_combine_flags(const Flags& flags, Query& query) {
   if (is_integer(query.dtype)) fail("--dtype: a combine weighs results by their gates, so it takes floats");
-  query.experts.sends_padding = parse_count(flags, "combine-version", 1, 2) == 1;
-  if (!query.experts.sends_padding) return;
-  if (!flags.contains("dispatch")) query.experts.dispatch = Dispatch::low_latency;
-  query.experts.is_dispatch_open = false;
-  if (query.experts.dispatch == Dispatch::normal)
+  expert_options(query).sends_padding = parse_count(flags, "combine-version", 1, 2) == 1;
+  if (!expert_options(query).sends_padding) return;
+  if (!flags.contains("dispatch")) expert_options(query).dispatch = Dispatch::low_latency;
+  expert_options(query).is_dispatch_open = false;
+  if (expert_options(query).dispatch == Dispatch::normal)
     fail("--combine-version: version 1 sends each row straight to its rank; take --dispatch low-latency");
 }
 
-Op exchange_op(std::string name, std::string summary, const BuildProgram& build) {
-  return {.name = std::move(name),
-          .summary = std::move(summary),
-          .example = "--tokens 128 --hidden 7168 --experts 256 --top-k 8 --dispatch low-latency",
-          .sizes = {"tokens", "hidden", "experts", "top-k"},
-          .flags = {"dispatch", "shared-ranks"},
-          .build_for_one_rank = build,
-          .schedules = {{"serial", build, "the exchange alone", "DeepEP, NCCL's all-to-all, PyPTO", {"sms"}}}};
+Mover mover_of(const Query& query, bool goes_back) {
+  if (expert_options(query).dispatch == Dispatch::all_to_all) return Mover::simple;
+  const Carrier carrier = carrier_of(query, /*is_in_a_layer=*/false);
+  return goes_back ? carrier.back : carrier.outward;
+}
+
+Traits traits_of(const Query& query, bool goes_back) {
+  Traits traits{.deciding_figure = fmt::format("transfer.{}.efficiency",
+                                               mover_names.at(static_cast<size_t>(mover_of(query, goes_back))))};
+  Query usual = query;
+  usual.sms.reset();
+  if (exchange_sms(usual) != exchange_sms(query)) traits.more_sizes["sms"] = *query.sms;
+  return traits;
+}
+
+Locus locate(const Query& query) {
+  return {
+      fmt::format("{}, {}", query.op->name, dispatch_names().at(static_cast<size_t>(expert_options(query).dispatch))),
+      fmt::format("{} ranks, {} experts{}", query.placement.ranks, query.sizes.at("experts"),
+                  query.sms ? fmt::format(", {} SMs", *query.sms) : ""),
+      real(query.sizes.at("tokens"))};
+}
+
+/// Only DeepEP's own kernels, or their likes, have figures to fit.
+Fitting fitting(bool goes_back) {
+  const auto mover = [=](const Query& query) -> std::optional<Mover> {
+    const ExpertOptions& options = expert_options(query);
+    if (query.placement.ranks == 1 || options.dispatch == Dispatch::all_to_all || options.sends_padding ||
+        options.shared > 0)
+      return std::nullopt;
+    return mover_of(query, goes_back);
+  };
+  return {.mover = mover,
+          .closed_form = [=](const Query& query) { return exchange_time(query, goes_back); },
+          .locate = locate};
+}
+
+Op exchange_op(std::string name, std::string summary, bool goes_back) {
+  const BuildProgram build = goes_back ? build_combine : build_dispatch;
+  return {
+      .name = std::move(name),
+      .summary = std::move(summary),
+      .example = "--tokens 128 --hidden 7168 --experts 256 --top-k 8 --dispatch low-latency",
+      .sizes = {"tokens", "hidden", "experts", "top-k"},
+      .options =
+          {{"dispatch"}, {"routing"}, {"routing-seed"}, {"layer"}, {"group-limit"}, {"redundant"}, {"shared-ranks"}},
+      .build_for_one_rank = build,
+      .schedules = {{"serial", build, "the exchange alone", "DeepEP, NCCL's all-to-all, PyPTO", {"sms"}}},
+      .traits = [=](const Query& query) { return traits_of(query, goes_back); },
+      .fitting = fitting(goes_back)};
 }
 
 }  // namespace moe_exchange
@@ -100,10 +143,19 @@ Op exchange_op(std::string name, std::string summary, const BuildProgram& build)
 std::vector<Op> moe_exchange_ops() {
   using namespace moe_exchange;
   Op combine = exchange_op("moe-combine", "experts' results return to their tokens, and are summed by their gates",
-                           build_combine);
-  combine.flags.insert(combine.flags.end(), {"shared-experts", "combine-version"});
+                           /*goes_back=*/true);
+  combine.options = {
+      {"dispatch"},
+      {"routing"},
+      {"routing-seed"},
+      {"layer"},
+      {"group-limit"},
+      {"redundant"},
+      {"shared-experts"},
+      {"shared-ranks"},
+      {"combine-version", "1|2", "PyPTO's: 1 sends the whole buffer, 2 (default) only the rows that were received"}};
   combine.read_flags = read_combine_flags;
-  return {with_routing(exchange_op("moe-dispatch", "each token goes to the ranks of its experts", build_dispatch)),
+  return {with_routing(exchange_op("moe-dispatch", "each token goes to the ranks of its experts", /*goes_back=*/false)),
           with_routing(std::move(combine))};
 }
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <numeric>
 
+#include <utility>
 #include "fusesim/models/hardware/transfer_cost.hpp"
 #include "fusesim/models/kernel_kinds/gemm.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
@@ -129,7 +130,7 @@ void read_routing(const Flags& flags, Query& query) {
   if (flags.contains("layer") && (request.popularity.empty() || request.name.starts_with("zipf")))
     fail("--layer: it needs --routing with a logical_count file");
 
-  ExpertOptions& options = query.experts;
+  ExpertOptions& options = expert_options(query);
   // MORI sends a token once to each rank at every batch size. Ascend's low-latency kernels take only small batches.
   const Device& device = query.system->device;
   const bool has_a_choice = !device.is_amd() && !device.ascend;
@@ -138,20 +139,21 @@ void read_routing(const Flags& flags, Query& query) {
   options.dispatch =
       static_cast<Dispatch>(parse_choice(flags, "dispatch", dispatch_names()).value_or(static_cast<size_t>(usual)));
   options.is_dispatch_open =
-      has_a_choice && ranks > 1 && !flags.contains("dispatch") && std::ranges::count(query.op->flags, "dispatch") > 0;
+      has_a_choice && ranks > 1 && !flags.contains("dispatch") && query.op->has_option("dispatch");
   options.shared = parse_count(flags, "shared-experts", 0, most_picks).value_or(0);
-  options.routing = routing_for(std::move(request));
+  query.routing = routing_for(std::move(request));
 }
 
 Facts describe_routing(const Query& query) {
-  const Routing& routing = *query.experts.routing;
+  const Routing& routing = *query.routing;
   const RoutingRequest& request = routing.request();
   std::string experts = fmt::format("{}, up to {} a rank", request.experts, routing.slots_a_rank());
   if (query.sizes.contains("ffn")) experts += fmt::format(", {} wide", query.sizes.at("ffn"));
   if (request.tp > 1) experts += fmt::format(", each split over {} ranks", request.tp);
   if (request.redundant > 0) experts += fmt::format(", with {} redundant copies", request.redundant);
   if (request.shared_ranks > 0) experts += fmt::format("; {} shared on ranks of their own", request.shared_ranks);
-  if (query.experts.shared > 0) experts += fmt::format("; {} shared on every rank", query.experts.shared);
+  if (expert_options(query).shared > 0)
+    experts += fmt::format("; {} shared on every rank", expert_options(query).shared);
   const auto limit = request.group_limit;
   return {{"per rank", fmt::format("{}{} tokens x {}, top-{}", request.counts.empty() ? "" : "up to ", request.tokens,
                                    query.sizes.at("hidden"), request.top_k)},
@@ -162,38 +164,115 @@ Facts describe_routing(const Query& query) {
 std::string describe_dispatch(const Query& query) {
   const auto name = [](Dispatch mode) { return dispatch_names().at(static_cast<size_t>(mode)); };
   const Device& device = query.system->device;
-  const bool is_moris = device.is_amd() && query.experts.dispatch == Dispatch::normal;
-  std::string text = device.vector_cores > 0
-                         ? name(query.experts.dispatch) + ", which takes no cube core"
-                         : fmt::format("{}{}, on {} {}", name(query.experts.dispatch), is_moris ? ", as in MORI" : "",
-                                       exchange_sms(query), device.is_amd() ? "CUs" : "SMs");
-  for (const auto& [schedule, mode] : query.experts.dispatch_by_schedule)
+  const bool is_moris = device.is_amd() && expert_options(query).dispatch == Dispatch::normal;
+  std::string text = device.vector_cores > 0 ? name(expert_options(query).dispatch) + ", which takes no cube core"
+                                             : fmt::format("{}{}, on {} {}", name(expert_options(query).dispatch),
+                                                           is_moris ? ", as in MORI" : "", exchange_sms(query),
+                                                           device.is_amd() ? "CUs" : "SMs");
+  for (const auto& [schedule, mode] : expert_options(query).dispatch_by_schedule)
     text += fmt::format("; {} for {}", name(mode), schedule);
   return text;
 }
 
-/// The FLOP a second that the engine's kernel tends to with many rows.
-double engines_rate(const System& system, DType dtype) {
-  return system.device.peak(dtype) * gemm_figures(system, dtype).efficiency *
-         grouped_figures(system, ExpertKernel::engine, dtype).efficiency;
+/// Whether --dispatch says how the schedule moves its tokens. The fused kernel moves them itself.
+bool has_dispatch(const Query& query, const ScheduleKind& kind) {
+  return query.op->has_option("dispatch") && kind.name != "fused";
 }
 
-/// The layer's two GEMMs, with its rows spread evenly.
-Seconds even_layer_time(const Query& query, ExpertKernel kernel) {
-  const int64_t rows = query.sizes.at("tokens") * query.sizes.at("top-k");
-  const int64_t experts = std::min(rows, query.sizes.at("experts"));
-  const auto time = [&](int64_t n, int64_t k) {
-    const GroupedShape shape{n, k, std::vector(experts, divide_up(rows, experts)), masked_alignment, kernel};
-    return grouped_gemm_cost(*query.system, shape, {query.dtype, query.out_dtype}).total();
+/// Between equals, the query's own stands.
+Dispatch faster_dispatch(Query query, const ScheduleKind& kind, const TimeOf& time_of) {
+  const Dispatch own = expert_options(query).dispatch;
+  const Dispatch other = own == Dispatch::normal ? Dispatch::low_latency : Dispatch::normal;
+  const auto time_with = [&](Dispatch mode) {
+    expert_options(query).dispatch = mode;
+    try {
+      return time_of(query, kind);
+    } catch (const TooLarge&) {
+      return Seconds(unlimited);
+    }
   };
-  const int64_t hidden = query.sizes.at("hidden");
-  return time(2 * query.sizes.at("ffn"), hidden) + time(hidden, query.sizes.at("ffn"));
+  return time_with(other) < time_with(own) * (1 - 1e-7) ? other : own;
+}
+
+std::vector<Mode> other_dispatches(const Query& query, const ScheduleKind& kind) {
+  // AMD's and Ascend's libraries have one mode for a batch size, and only that one was measured.
+  if (query.system->device.is_amd() || query.system->device.ascend || !has_dispatch(query, kind)) return {};
+  const Dispatch own = expert_options(dispatched_for(query, kind.name)).dispatch;
+  std::vector<Mode> modes;
+  for (const Dispatch mode : {Dispatch::normal, Dispatch::low_latency, Dispatch::all_to_all}) {
+    if (mode != own)
+      modes.push_back({{{"dispatch", dispatch_names().at(static_cast<size_t>(mode))}}, mode != Dispatch::low_latency});
+  }
+  return modes;
+}
+
+std::vector<std::string> dispatch_warnings(const Query& query) {
+  if (!query.sms || expert_options(query).dispatch != Dispatch::low_latency) return {};
+  return {"--sms has no effect on a low-latency dispatch, which holds none"};
+}
+
+/// Adds the mode of dispatch to the op's own traits.
+Traits with_dispatch(Traits traits, const Query& query) {
+  const ExpertOptions& options = expert_options(query);
+  traits.is_as_measured = !options.sends_padding;
+  if (query.placement.ranks == 1) return traits;
+  traits.variant =
+      dispatch_names().at(static_cast<size_t>(options.dispatch)) + (traits.variant ? ", " + *traits.variant : "");
+  if (options.dispatch != Dispatch::all_to_all) return traits;
+  const double rows = real(query.sizes.at("tokens") * query.sizes.at("top-k"));
+  traits.library_call = {Collective::all_to_all, query.placement,
+                         rows * real(query.sizes.at("hidden")) * size_of(query.dtype)};
+  return traits;
+}
+
+std::vector<FlagInfo> routing_flags() {
+  return {{"dispatch", "MODE",
+           "all-to-all, normal or low-latency (default: the faster of the last two; on AMD and Ascend, as their "
+           "libraries do)",
+           dispatch_names()},
+          {"routing",
+           "KIND|FILE",
+           "uniform (default), balanced, zipf:A, SGLang's logical_count, or a matrix of send counts",
+           {"uniform", "balanced", "zipf:0.5"}},
+          {"routing-seed", "N", "of the random routing (default 0)"},
+          {"layer", "N", "of a logical_count file: as its layers numbers them, or else from 0 (default: the first)"},
+          {"group-limit", "SOME/ALL", "a token's experts lie in so many of so many groups: 4/8"},
+          {"redundant", "COUNT", "further copies of the busiest experts, with all then placed by load (default 0)"},
+          {"tp", "COUNT",
+           "neighbouring ranks that share each expert's width (default 1), or a model's layers (default: all)"},
+          {"shared-experts", "COUNT", "that every rank runs on its own tokens (default 0)"},
+          {"shared-ranks", "COUNT",
+           "the first so many ranks hold a shared expert, and the others the routed and redundant ones"}};
 }
 
 }  // namespace
 
+const std::vector<std::string>& dispatch_names() {
+  static const std::vector<std::string> names{"all-to-all", "normal", "low-latency"};
+  return names;
+}
+
+void choose_dispatch(Query& query, const TimeOf& time_of) {
+  ExpertOptions& options = expert_options(query);
+  if (!std::exchange(options.is_dispatch_open, false)) return;
+  options.dispatch = faster_dispatch(query, query.op->schedules.front(), time_of);
+  std::map<std::string, Dispatch> others;
+  for (const ScheduleKind* kind : schedules_to_compare(query)) {
+    if (kind == &query.op->schedules.front() || !has_dispatch(query, *kind)) continue;
+    if (const Dispatch mode = faster_dispatch(query, *kind, time_of); mode != options.dispatch)
+      others[kind->name] = mode;
+  }
+  options.dispatch_by_schedule = std::move(others);
+}
+
 Op with_routing(Op op) {
-  op.flags.insert(op.flags.end(), {"routing", "routing-seed", "layer", "group-limit", "redundant"});
+  for (const FlagInfo& flag : routing_flags())
+    std::ranges::replace_if(
+        op.options, [&](const FlagInfo& own) { return own.name == flag.name; }, flag);
+  op.warnings = dispatch_warnings;
+  op.settle = choose_dispatch;
+  op.other_modes = other_dispatches;
+  op.traits = [own = op.traits](const Query& query) { return with_dispatch(own(query), query); };
   op.implied_flags = implied_flags;
   op.read_flags = [own = op.read_flags](const Flags& flags, Query& query) {
     read_routing(flags, query);
@@ -201,63 +280,33 @@ Op with_routing(Op op) {
   };
   op.describe = [own = op.describe](const Query& query) {
     Facts facts = describe_routing(query);
-    if (std::ranges::count(query.op->flags, "dispatch") > 0 && query.placement.ranks > 1) {
+    if (query.op->has_option("dispatch") && query.placement.ranks > 1) {
       facts.emplace_back("dispatch", describe_dispatch(query));
     }
-    if (query.experts.sends_padding) facts.emplace_back("combine", "version 1, which sends the whole buffer");
+    if (expert_options(query).sends_padding) facts.emplace_back("combine", "version 1, which sends the whole buffer");
     if (own) std::ranges::move(own(query), std::back_inserter(facts));
     return facts;
   };
   return op;
 }
 
-Query rerouted(Query query, RoutingRequest request) {
-  query.experts.routing = std::make_shared<const Routing>(std::move(request));
-  return query;
-}
-
-std::vector<std::pair<Query, double>> steps_of(const Query& query) {
-  std::vector<std::pair<Query, double>> steps;
-  if (!query.experts.routing) return steps;
-  for (const LoggedStep& step : query.experts.routing->request().steps)
-    steps.emplace_back(query, step.weight).first.experts.routing = routing_in(*query.experts.routing, step);
-  return steps;
-}
-
-bool has_dispatch(const Query& query, const ScheduleKind& kind) {
-  return query.experts.routing && std::ranges::count(query.op->flags, "dispatch") > 0 && kind.name != "fused";
-}
-
 Query dispatched_for(Query query, const std::string& schedule) {
-  ExpertOptions& options = query.experts;
+  ExpertOptions& options = expert_options(query);
   if (options.dispatch_by_schedule.contains(schedule)) options.dispatch = options.dispatch_by_schedule.at(schedule);
   return query;
 }
 
-ExpertKernel expert_kernel(const Query& query, int ranks) {
-  const bool is_local_layer = ranks == 1 && query.sizes.contains("ffn");
-  const ExpertKernel kernel =
-      query.experts.kernel.value_or(is_local_layer ? query.system->library.local_experts : ExpertKernel::tuned);
-  const bool has_figures = query.system->basis.contains(grouped_prefix(kernel, query.dtype) + "efficiency");
-  if (!has_figures || query.experts.kernel || kernel == ExpertKernel::tuned)
-    return has_figures ? kernel : ExpertKernel::tuned;
-  const bool is_outdone = size_of(query.dtype) <= 1 &&
-                          engines_rate(*query.system, query.dtype) < engines_rate(*query.system, DType::bf16) &&
-                          even_layer_time(query, ExpertKernel::tuned) < even_layer_time(query, kernel);
-  return is_outdone ? ExpertKernel::tuned : kernel;
-}
-
 int parts_that_fill_tiles(const Query& query, int most) {
   constexpr int64_t least_rows = 512;
-  const Routing& routing = *query.experts.routing;
+  const Routing& routing = *query.routing;
   const int64_t rows = query.sizes.at("tokens") * routing.picks() / routing.slots_a_rank();
   return static_cast<int>(std::clamp<int64_t>(rows / least_rows, 1, most));
 }
 
 int exchange_sms(const Query& query) {
   const System& system = *query.system;
-  if (query.experts.dispatch == Dispatch::low_latency) return 0;
-  const int usual = query.experts.dispatch == Dispatch::normal && system.library.sms > 0
+  if (expert_options(query).dispatch == Dispatch::low_latency) return 0;
+  const int usual = expert_options(query).dispatch == Dispatch::normal && system.library.sms > 0
                         ? std::min(system.library.dispatch_sms, 4 * system.device.sms / 5)
                         : default_sms(system, system.library.sms);
   return query.sms.value_or(usual);

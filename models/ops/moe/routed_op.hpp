@@ -5,28 +5,38 @@
 
 namespace fusesim {
 
-/// Adds to an op the flags that say how tokens are routed, and what reads and describes them.
+enum class Dispatch : uint8_t { all_to_all, normal, low_latency };
+
+const std::vector<std::string>& dispatch_names();
+
+/// The options of the ops that route tokens.
+struct ExpertOptions {
+  Dispatch dispatch = Dispatch::all_to_all;
+  bool is_dispatch_open = false;                         ///< `choose_dispatch` then takes the faster of DeepEP's modes.
+  std::map<std::string, Dispatch> dispatch_by_schedule;  ///< Where a schedule is faster with another than `dispatch`.
+  std::optional<ExpertKernel> kernel;
+  std::optional<MlpFormats> routed_formats;  ///< The formats of a model's checkpoint.
+  std::optional<MlpFormats> shared_formats;
+  int shared = 0;              ///< Experts that every rank runs on its own tokens.
+  bool sends_padding = false;  ///< A combine sends its whole buffer, as PyPTO's first version does.
+  bool keeps_steps = false;    ///< What lies between the steps is an output too.
+};
+
+inline const ExpertOptions& expert_options(const Query& query) { return query.options.get<ExpertOptions>(); }
+inline ExpertOptions& expert_options(Query& query) { return query.options.get<ExpertOptions>(); }
+
+/// Gives an op what all that route tokens share. It describes the flags of routing among the op's options, reads them
+/// before the op's own, and settles the mode of dispatch.
 Op with_routing(Op op);
 
-/// The same query with its tokens routed otherwise.
-Query rerouted(Query query, RoutingRequest request);
-
-/// The query in each logged step of its routing, with that step's weight. None unless there are several.
-std::vector<std::pair<Query, double>> steps_of(const Query& query);
-
-/// Whether --dispatch says how the schedule moves its tokens. The fused kernel moves them itself.
-bool has_dispatch(const Query& query, const ScheduleKind& kind);
+/// Unless --dispatch names a mode, gives each schedule the faster of DeepEP's two.
+void choose_dispatch(Query& query, const TimeOf& time_of);
 
 /// With the mode of dispatch that was chosen for that schedule.
 Query dispatched_for(Query query, const std::string& schedule);
 
 /// The SMs that a dispatch or combine holds.
 int exchange_sms(const Query& query);
-
-/// Engines run an MoE layer on one rank with kernels of their own, and call a tuned library after a dispatch. Where
-/// the system has no figures for their own, the tuned kernel stands for it. So it does where it is faster than an
-/// engine's quantised kernel that does not even reach the rate of its 16-bit one.
-ExpertKernel expert_kernel(const Query& query, int ranks);
 
 /// The parts, up to `most`, that the tokens can be cut into while each still fills some tiles of every expert.
 int parts_that_fill_tiles(const Query& query, int most);

@@ -115,8 +115,8 @@ void wake_relay(Builder& b, const Carrier& carrier, const Batch& batch) {
 }  // namespace
 
 Carrier carrier_of(const Query& query, bool is_in_a_layer) {
-  Carrier carrier{.sms = exchange_sms(query), .sends_padding = query.experts.sends_padding};
-  switch (query.experts.dispatch) {
+  Carrier carrier{.sms = exchange_sms(query), .sends_padding = expert_options(query).sends_padding};
+  switch (expert_options(query).dispatch) {
     case Dispatch::all_to_all:
       carrier.outward = carrier.back = Mover::send_recv;
       carrier.exchanges_counts = carrier.sorts_at_source = carrier.sorts_at_experts = true;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/models/ops/query.hpp"
 #include "fusesim/models/routing/batch.hpp"
 

@@ -28,12 +28,12 @@ std::vector<int64_t> parse_shape(const std::string& text) {
 }
 
 Group group_of(const Query& query, int rank) {
-  const int groups = query.tensor.groups;
+  const int groups = tensor_options(query).groups;
   return {rank % groups, static_cast<int>(divide_up(query.placement.ranks - rank % groups, groups)), groups};
 }
 
 void gather_rows(Builder& b, const Query& query, Group group) {
-  const auto [rows, columns] = matrix_of(query.tensor);
+  const auto [rows, columns] = matrix_of(tensor_options(query));
   const Region own = valid_corner(query, b.input("input", rows, columns, query.dtype));
   const Region out = b.output("out", group.size * rows, columns, query.dtype);
   const Blocks blocks = [&](int owner) { return own.in(out).with_rows(own.rows.shifted(owner * own.rows.size())); };
@@ -46,9 +46,9 @@ void gather_rows(Builder& b, const Query& query, Group group) {
 
 /// The dimensions before the joined one are rows, and the others columns.
 void gather_columns(Builder& b, const Query& query, Group group) {
-  const std::span shape(query.tensor.shape);
-  const int64_t rows = product_of(shape.first(query.tensor.dimension));
-  const int64_t columns = product_of(shape.subspan(query.tensor.dimension));
+  const std::span shape(tensor_options(query).shape);
+  const int64_t rows = product_of(shape.first(tensor_options(query).dimension));
+  const int64_t columns = product_of(shape.subspan(tensor_options(query).dimension));
   const Region own = b.input("input", rows, columns, query.dtype);
   const Region out = b.output("out", rows, group.size * columns, query.dtype);
   const Blocks blocks = [&](int owner) { return out.with_columns(own.columns.shifted(owner * columns)); };
@@ -72,7 +72,7 @@ void gather_columns(Builder& b, const Query& query, Group group) {
 }
 
 void sum_all(Builder& b, const Query& query, Group group) {
-  const auto [rows, columns] = matrix_of(query.tensor);
+  const auto [rows, columns] = matrix_of(tensor_options(query));
   const Region in = valid_corner(query, b.input("input", rows, columns, query.dtype));
   const Region out = b.output("out", rows, columns, query.dtype);
   clear_around(b, out, in);
@@ -82,8 +82,8 @@ void sum_all(Builder& b, const Query& query, Group group) {
 }
 
 void sum_blocks(Builder& b, const Query& query, Group group) {
-  const int64_t rows = query.tensor.shape.front();
-  const Region in = b.input("input", rows, product_of(query.tensor.shape) / rows, query.dtype);
+  const int64_t rows = tensor_options(query).shape.front();
+  const Region in = b.input("input", rows, product_of(tensor_options(query).shape) / rows, query.dtype);
   if (rows % group.size != 0) b.break_symmetry();
   const Region own = in.with_rows(in.rows.part(group.index_of(b.rank()), group.size));
   const Region out = b.output("out", own.rows.size(), own.columns.size(), query.dtype);
@@ -95,7 +95,7 @@ void sum_blocks(Builder& b, const Query& query, Group group) {
 }  // namespace
 
 void read_tensor_flags(const Flags& flags, Query& query) {
-  TensorOptions& tensor = query.tensor;
+  auto& tensor = query.options.get<TensorOptions>();
   tensor.shape = parse_flag(flags, "shape", parse_shape).value_or(tensor.shape);
   for (const char* name : {"valid", "dim", "groups", "tile"}) {
     if (tensor.shape.empty() && flags.contains(name))
@@ -119,7 +119,7 @@ Tile matrix_of(const TensorOptions& tensor) {
 }
 
 Region valid_corner(const Query& query, const Region& whole) {
-  const auto& valid = query.tensor.valid;
+  const auto& valid = tensor_options(query).valid;
   return valid ? Region{whole.buffer, {0, valid->rows}, {0, valid->columns}} : whole;
 }
 
@@ -134,13 +134,13 @@ void clear_around(Builder& b, const Region& whole, const Region& corner) {
 
 Channel tensor_channel(const Query& query, Stream stream) {
   constexpr double alignment = 16;
-  const TensorOptions& tensor = query.tensor;
+  const TensorOptions& tensor = tensor_options(query);
   Channel channel{.stream = stream,
                   .algorithm = query.algorithm,
                   .dtype = query.dtype,
                   .sms = query.sms,
                   .tile = query.tile,
-                  .aiter = query.aiter};
+                  .aiter = query.options.get<AiterOptions>()};
   if (tensor.dimension == 0) return channel;
   const bool is_aligned = std::fmod(static_cast<double>(tensor.shape.back()) * size_of(query.dtype), alignment) == 0;
   channel.along = tensor.dimension + 1 < std::ssize(tensor.shape) ? Along::middle
@@ -151,13 +151,13 @@ Channel tensor_channel(const Query& query, Stream stream) {
 
 CollectiveCall tensor_call(const Query& query, Collective collective) {
   const Group group = group_of(query, 0);
-  const auto [rows, columns] = query.tensor.valid.value_or(matrix_of(query.tensor));
+  const auto [rows, columns] = tensor_options(query).valid.value_or(matrix_of(tensor_options(query)));
   return call_on(tensor_channel(query), collective, placement_of(group, query.placement),
                  static_cast<double>(rows * columns) * (collective == Collective::all_gather ? group.size : 1));
 }
 
 Facts describe_tensor(const Query& query) {
-  const TensorOptions& tensor = query.tensor;
+  const TensorOptions& tensor = tensor_options(query);
   if (tensor.shape.empty()) return {};
   std::string text;
   for (const int64_t size : tensor.shape) text += fmt::format("{}{}", text.empty() ? "" : " x ", size);
@@ -169,13 +169,21 @@ Facts describe_tensor(const Query& query) {
   return facts;
 }
 
+Traits tensor_traits(const Query& query) {
+  const TensorOptions& tensor = tensor_options(query);
+  const auto& aiter = query.options.get<AiterOptions>();
+  return {.is_as_measured = tensor.groups == 1 && (tensor.shape.empty() || !query.tile),
+          .is_plain_call =
+              tensor.groups == 1 && !tensor.valid && tensor.dimension == 0 && !aiter.staged && !aiter.gather_dtype};
+}
+
 void collective_on_tensor(Builder& b, const Query& query, Collective collective) {
   const Group group = group_of(query, b.rank());
-  if (b.ranks() % query.tensor.groups != 0) b.break_symmetry();
+  if (b.ranks() % tensor_options(query).groups != 0) b.break_symmetry();
   if (collective == Collective::all_reduce) return sum_all(b, query, group);
   if (collective == Collective::reduce_scatter) return sum_blocks(b, query, group);
-  query.tensor.dimension == 0 && query.tensor.shape.size() > 1 ? gather_rows(b, query, group)
-                                                               : gather_columns(b, query, group);
+  tensor_options(query).dimension == 0 && tensor_options(query).shape.size() > 1 ? gather_rows(b, query, group)
+                                                                                 : gather_columns(b, query, group);
 }
 
 }  // namespace fusesim

@@ -8,7 +8,17 @@
 
 namespace fusesim {
 
-/// --shape, --valid, --dim and --groups.
+/// One rank's input to a collective.
+struct TensorOptions {
+  std::vector<int64_t> shape;  ///< Empty where --bytes gives the size.
+  std::optional<Tile> valid;   ///< The corner that holds data.
+  int dimension = 0;           ///< The dimension that an all-gather joins.
+  int groups = 1;              ///< Rank r is in group r modulo this.
+};
+
+inline const TensorOptions& tensor_options(const Query& query) { return query.options.get<TensorOptions>(); }
+
+/// Reads --shape, --valid, --dim and --groups.
 void read_tensor_flags(const Flags& flags, Query& query);
 
 /// The tensor as a matrix, whose rows are its last dimension, and the corner of that which holds data.
@@ -20,9 +30,10 @@ void clear_around(Builder& b, const Region& whole, const Region& corner);
 
 Channel tensor_channel(const Query& query, Stream stream = Stream::main);
 
-/// That of the first group.
+/// The first group's call.
 CollectiveCall tensor_call(const Query& query, Collective collective);
 Facts describe_tensor(const Query& query);
+Traits tensor_traits(const Query& query);
 
 void collective_on_tensor(Builder& b, const Query& query, Collective collective);
 

@@ -1,8 +1,11 @@
-#include "fusesim/kernels/run/golden_layout.hpp"
+#include "fusesim/kernels/run/golden/golden_layout.hpp"
 
 #include <fmt/core.h>
 
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/ops/fused/ar_norm.hpp"
+#include "fusesim/models/ops/moe/a2av_gmm.hpp"
+#include "fusesim/models/ops/single/tensor_collectives.hpp"
 #include "fusesim/models/routing/batch.hpp"
 
 namespace fusesim::kernels {
@@ -18,8 +21,8 @@ int64_t code_of(const Query& query) { return pypto_code(query.dtype).value_or(0)
 
 /// The parameters are the case's, whatever tile and algorithm this run takes.
 GoldenLayout of_collective(const TestCase& test, const Query& query) {
-  const auto& shape = query.tensor.shape;
-  const Tile valid = query.tensor.valid.value_or(Tile{shape[0], shape[1]});
+  const auto& shape = tensor_options(query).shape;
+  const Tile valid = tensor_options(query).valid.value_or(Tile{shape[0], shape[1]});
   const Tile tile = test.choices.contains("tile") ? parse_sides(test.choices.at("tile"), largest_dimension) : Tile{};
   std::vector<int64_t> values{shape[0], shape[1], valid.rows, valid.columns, code_of(query)};
   if (test.op == "ar-add-ar")
@@ -28,7 +31,7 @@ GoldenLayout of_collective(const TestCase& test, const Query& query) {
   values.insert(values.end(), {tile.rows, tile.columns});
   if (test.op == "reduce-scatter") values.erase(values.begin() + 2, values.begin() + 4);
   if (test.op == "all-reduce") values.push_back(test.choices.at("algorithm") == "two-shot" ? 1 : 0);
-  if (query.tensor.groups == 1)
+  if (tensor_options(query).groups == 1)
     return {{{"input", "input"}, {test.op == "all-gather" ? "allgather_out" : "output", "out"}}, {params(values)}};
   const int ranks = query.placement.ranks;
   const Group even{0, (ranks + 1) / 2, 2};
@@ -48,17 +51,17 @@ std::vector<int64_t> moe_params(const Query& query) {
 /// PyPTO's buffer is too small for some routings where the ranks do not divide the experts. Then it takes the true
 /// bound.
 int64_t padded_rows(const Query& query) {
-  const RoutingRequest& request = query.experts.routing->request();
+  const RoutingRequest& request = query.routing->request();
   const int64_t usual =
       request.tokens *
       (request.shared_ranks > 0 ? request.ranks : std::min(request.top_k * request.ranks, request.experts));
-  return imbalance_of(*query.experts.routing, query.placement.ranks_per_node).busiest_rows <= usual
+  return imbalance_of(*query.routing, query.placement.ranks_per_node).busiest_rows <= usual
              ? usual
-             : row_capacity(*query.experts.routing);
+             : row_capacity(*query.routing);
 }
 
 void add_routing_tables(const Query& query, int rank, const std::string& folder, std::vector<GoldenTable>& tables) {
-  const Routing& routing = *query.experts.routing;
+  const Routing& routing = *query.routing;
   const RoutingRequest& request = routing.request();
   const Batch& batch = Batch::of(routing, query.placement, /*direct=*/true);
   GoldenTable ids{of_rank(folder + "expert_ids", rank), {request.tokens, request.top_k}};
@@ -102,7 +105,7 @@ GoldenLayout of_combine(const TestCase& test, const Query& query) {
                        {"moe_y", "moe_y", shape},
                        {"scaled_moe_y", "scaled_moe_y", shape}},
                       {params(values)}};
-  if (query.experts.routing->request().shared_ranks > 0) layout.files.push_back({"share_y", "share_y"});
+  if (query.routing->request().shared_ranks > 0) layout.files.push_back({"share_y", "share_y"});
   return layout;
 }
 
@@ -123,10 +126,10 @@ GoldenLayout of_attention(const Query& query) {
 /// AITER's one and two stages round at other places, and both lie within the tolerance.
 GoldenLayout of_norm(const Query& query) {
   std::vector<GoldenFile> files{{"residual", "residual"}, {"weight", "weight"}, {"allreduce", "summed"}};
-  const std::string format = query.norm.quantised == DType::fp8_fnuz ? "e4m3fnuz" : "e4m3fn";
+  const std::string format = norm_options(query).quantised == DType::fp8_fnuz ? "e4m3fnuz" : "e4m3fn";
   for (const std::string stages : {"1stage", "2stage"}) {
     files.push_back({"residual_out_" + stages, "residual_out"});
-    if (query.norm.quantised) {
+    if (norm_options(query).quantised) {
       files.insert(files.end(), {{fmt::format("q_{}_{}", format, stages), "out"},
                                  {fmt::format("scale_{}_{}", format, stages), "scales"}});
     } else {
@@ -141,7 +144,7 @@ GoldenLayout of_norm(const Query& query) {
 
 GoldenLayout of_a2av_gmm(const Query& query) {
   GoldenLayout layout{
-      {{"gmm_weight", "gmm_weight", {}, query.experts.routing->slots_a_rank()}, {"mm_weight", "mm_weight", {}, 1}}};
+      {{"gmm_weight", "gmm_weight", {}, query.routing->slots_a_rank()}, {"mm_weight", "mm_weight", {}, 1}}};
   for (const char* name : {"gmm_x", "alltoallv_out", "permute_out", "gmm_y", "mm_x", "mm_y"})
     layout.files.push_back({name, name});
   for (const std::string name : {"gmm_y", "mm_y"})

@@ -1,9 +1,8 @@
-#include "fusesim/sim/study/library_terms.hpp"
+#include "fusesim/models/ops/fused/fused_gemm_terms.hpp"
 
 #include <fmt/core.h>
 
 #include "fusesim/base/text.hpp"
-#include "fusesim/models/routing/routing.hpp"
 
 namespace fusesim {
 namespace {
@@ -24,7 +23,7 @@ std::vector<std::string> tiles_by_group(const Program& program) {
   return groups;
 }
 
-std::string of_ascend_kernel(Flags& knobs) {
+std::string ascend_terms(Flags& knobs) {
   std::vector<std::string> terms;
   if (!knobs["tile"].empty()) terms.push_back("a tile of " + knobs["tile"]);
   if (!knobs["chunks"].empty()) terms.push_back(knobs["chunks"] + " pieces");
@@ -32,18 +31,22 @@ std::string of_ascend_kernel(Flags& knobs) {
   return terms.empty() ? "" : fmt::format("PTO's kernels, with {}", join(terms));
 }
 
-/// "" for a schedule that no library names its knobs for.
-std::string of_fused_gemm(const Query& query, const std::string& schedule, const Program& program, Flags& knobs) {
-  const bool gathers = query.op->name == "ag-gemm";
+}  // namespace
+
+std::string fused_gemm_terms(const Query& query, const ScheduleKind& kind, const Program& program) {
+  const std::string& schedule = kind.name;
+  const Collective collective = query.op->parts(query).collective->collective;
+  Flags knobs(program.knobs.begin(), program.knobs.end());
+  const bool gathers = collective == Collective::all_gather;
   std::vector<std::string> tile = split(knobs["tile"], "x");
   tile.resize(2, "any");
   const std::string blocks = fmt::format("BLOCK_SIZE_M={}, BLOCK_SIZE_N={}", tile[0], tile[1]);
-  if (query.system->device.ascend) return schedule == "chunked" ? "" : of_ascend_kernel(knobs);
+  if (query.system->device.ascend) return schedule == "chunked" ? "" : ascend_terms(knobs);
   if (schedule == "ring") {
     return fmt::format("PyTorch async-TP: torch.ops.symm_mem.{}",
                        gathers ? "fused_all_gather_matmul" : "fused_matmul_reduce_scatter");
   }
-  if (schedule == "chunked" && query.op->name == "gemm-rs") {
+  if (schedule == "chunked" && collective == Collective::reduce_scatter) {
     return fmt::format(R"(TransformerEngine: a ub_cfgs entry {{"method": "pipeline", "num_splits": {}{}}})",
                        knobs["chunks"], query.sms ? fmt::format(R"(, "num_sm": {})", *query.sms) : "");
   }
@@ -65,37 +68,6 @@ std::string of_fused_gemm(const Query& query, const std::string& schedule, const
   if (schedule != "wave-group") return "";
   return fmt::format("FlashOverlap: BM={}, BN={}, cSeg=[{}]{}", tile[0], tile[1], join(tiles_by_group(program)),
                      query.sms ? fmt::format(", and NCCL_MAX_CTAS={}", *query.sms) : "");
-}
-
-std::string of_moe(const Query& query, const std::string& schedule, Flags& knobs) {
-  const std::string sms = query.sms ? fmt::format(", and DeepEP's Buffer.set_num_sms({})", *query.sms) : "";
-  if (schedule == "serial") return "DeepEP and DeepGEMM, one after the other" + sms;
-  if (schedule == "two-batch") return "SGLang: --enable-two-batch-overlap" + sms;
-  return schedule == "chunked" ? fmt::format("Tutel: a2a_ffn_overlap_degree={}{}", knobs["chunks"], sms) : "";
-}
-
-}  // namespace
-
-std::string in_library_terms(const Query& query, const ScheduleKind& kind) {
-  const Program program = make_schedule(query, kind).program(0, false);
-  const Device& device = query.system->device;
-  Flags knobs(program.knobs.begin(), program.knobs.end());
-  std::string text = query.op->name == "moe" && !device.ascend && !device.is_amd() ? of_moe(query, kind.name, knobs)
-                     : query.op->parts(query).gemm ? of_fused_gemm(query, kind.name, program, knobs)
-                                                   : "";
-  if (!text.empty()) return text;
-  std::vector<std::string> terms;
-  if (query.algorithm != Algorithm::library) terms.push_back(fmt::format("--algorithm {}", name_of(query.algorithm)));
-  if (!knobs["chunks"].empty()) terms.push_back(knobs["chunks"] + " chunks");
-  if (query.sms) {
-    const bool is_nccl = query.algorithm == Algorithm::library && !query.experts.routing;
-    terms.push_back(is_nccl ? fmt::format("NCCL_MAX_CTAS={}", *query.sms)
-                            : fmt::format("{} SMs to communicate", *query.sms));
-  }
-  const bool cuts_rows = query.op->name == "a2av-gmm" && query.placement.nodes() == 1 &&
-                         query.chunks >= 2 * query.experts.routing->slots_a_rank();
-  if (cuts_rows) return fmt::format("a kernel of your own that cuts each expert's rows, with {}", join(terms));
-  return shipped_by(kind, device) + (terms.empty() ? ", as it comes" : ", with " + join(terms));
 }
 
 }  // namespace fusesim

@@ -1,4 +1,4 @@
-#include "fusesim/kernels/run/golden_files.hpp"
+#include "fusesim/kernels/run/golden/golden_files.hpp"
 
 #include "fusesim/base/files.hpp"
 

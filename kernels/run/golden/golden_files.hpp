@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fusesim/kernels/run/golden_layout.hpp"
+#include "fusesim/kernels/run/golden/golden_layout.hpp"
 #include "fusesim/kernels/run/run.hpp"
 
 // Between the bytes of golden files and matrices.

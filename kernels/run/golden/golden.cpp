@@ -1,4 +1,4 @@
-#include "fusesim/kernels/run/golden.hpp"
+#include "fusesim/kernels/run/golden/golden.hpp"
 
 #include <filesystem>
 #include <nlohmann/json.hpp>
@@ -6,7 +6,8 @@
 #include "fusesim/base/json.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/base/writing.hpp"
-#include "fusesim/kernels/run/golden_files.hpp"
+#include "fusesim/kernels/run/golden/golden_files.hpp"
+#include "fusesim/models/ops/moe/a2av_gmm.hpp"
 #include "fusesim/models/ops/moe/routed_op.hpp"
 
 namespace fusesim::kernels {
@@ -23,7 +24,7 @@ Query dispatch_before(const TestCase& combine, Flags flags, Catalog& catalog) {
 
 /// Ids are offset by the shared ranks.
 Query with_listed_routing(const Query& query, const std::string& folder) {
-  RoutingRequest request = query.experts.routing->request();
+  RoutingRequest request = query.routing->request();
   request.kind = RoutingRequest::Kind::listed;
   for (int rank = 0; rank < request.ranks; ++rank) {
     const std::string path = fmt::format("{}/expert_ids_rank_{}.bin", folder, rank);
@@ -57,12 +58,13 @@ std::vector<float> read_scales(const std::string& folder, const char* product, i
 }
 
 Query completed_from_files(Query query, const TestCase& test, const std::string& folder) {
-  query.experts.keeps_steps = true;
+  expert_options(query).keeps_steps = true;
   if (test.op.starts_with("moe"))
     return with_listed_routing(query, test.op == "moe-combine" ? folder + "/dispatch" : folder);
   if (test.op != "a2av-gmm") return query;
-  query.experts.scales = read_scales(folder, "gmm", query.placement.ranks);
-  if (query.experts.shared_weight) query.experts.shared_scales = read_scales(folder, "mm", query.placement.ranks);
+  auto& options = query.options.get<A2avGmmOptions>();
+  options.scales = read_scales(folder, "gmm", query.placement.ranks);
+  if (options.shared_weight) options.shared_scales = read_scales(folder, "mm", query.placement.ranks);
   return query;
 }
 
@@ -177,7 +179,7 @@ GoldenWriter::GoldenWriter(TestCase test, const Flags& flags, uint64_t seed, Cat
   for (const Query& query : queries) {
     RunRequest& request = requests_.emplace_back(plain);
     request.query = query;
-    request.query.experts.keeps_steps = true;
+    expert_options(request.query).keeps_steps = true;
     request.schedules = {&query.op->schedules.front()};
     const auto layout = std::make_shared<const GoldenLayout>(golden_layout(test_, query));
     for (const GoldenTable& table : layout->tables)

@@ -1,0 +1,45 @@
+#include "fusesim/models/ops/moe/expert_kernel.hpp"
+
+#include "fusesim/base/error.hpp"
+
+namespace fusesim {
+namespace {
+
+/// The FLOP a second that the engine's kernel tends to with many rows.
+double engines_rate(const System& system, DType dtype) {
+  return system.device.peak(dtype) * gemm_figures(system, dtype).efficiency *
+         grouped_figures(system, ExpertKernel::engine, dtype).efficiency;
+}
+
+/// The layer's two GEMMs, with its rows spread evenly.
+Seconds even_layer_time(const Query& query, ExpertKernel kernel) {
+  const int64_t rows = query.sizes.at("tokens") * query.sizes.at("top-k");
+  const int64_t experts = std::min(rows, query.sizes.at("experts"));
+  const auto time = [&](int64_t n, int64_t k) {
+    const GroupedShape shape{n, k, std::vector(experts, divide_up(rows, experts)), masked_alignment, kernel};
+    return grouped_gemm_cost(*query.system, shape, {query.dtype, query.out_dtype}).total();
+  };
+  const int64_t hidden = query.sizes.at("hidden");
+  return time(2 * query.sizes.at("ffn"), hidden) + time(hidden, query.sizes.at("ffn"));
+}
+
+}  // namespace
+
+ExpertKernel expert_kernel(const Query& query, int ranks) {
+  const ExpertKernel kernel =
+      expert_options(query).kernel.value_or(ranks == 1 ? query.system->library.local_experts : ExpertKernel::tuned);
+  const bool has_figures = query.system->basis.contains(grouped_prefix(kernel, query.dtype) + "efficiency");
+  if (!has_figures || expert_options(query).kernel || kernel == ExpertKernel::tuned)
+    return has_figures ? kernel : ExpertKernel::tuned;
+  const bool is_outdone = size_of(query.dtype) <= 1 &&
+                          engines_rate(*query.system, query.dtype) < engines_rate(*query.system, DType::bf16) &&
+                          even_layer_time(query, ExpertKernel::tuned) < even_layer_time(query, kernel);
+  return is_outdone ? ExpertKernel::tuned : kernel;
+}
+
+void refuse_integer_experts(const Query& query) {
+  if (is_integer(query.dtype))
+    fail("--dtype: an integer MoE layer would need scales; it can be predicted, but not run");
+}
+
+}  // namespace fusesim
