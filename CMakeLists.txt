@@ -63,7 +63,7 @@ if(FUSESIM_CUDA)
 endif()
 
 include(cmake/Folders.cmake)
-set(FUSESIM_FOLDERS base traces models kernels sim calibration viewer cli)
+set(FUSESIM_FOLDERS base traces models kernels sim calibration commands viewer cli)
 if(NOT FUSESIM_SIMULATOR)
   list(REMOVE_ITEM FUSESIM_FOLDERS sim viewer)
 endif()

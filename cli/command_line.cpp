@@ -3,55 +3,18 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdio>
-#include <filesystem>
 
-#include "fusesim/base/command_files.hpp"
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/base/writing.hpp"
 #include "fusesim/cli/completion.hpp"
-#include "fusesim/cli/output.hpp"
-#include "fusesim/models/ops/flag_reading.hpp"
-#include "fusesim/models/own/schedule_file.hpp"
+#include "fusesim/commands/common/op_options.hpp"
 
 namespace fusesim::cli {
 namespace {
 
+using namespace commands;
+
 std::string examples_text(const std::vector<std::string>& examples) { return "Examples:\n  " + join(examples, "\n  "); }
-
-/// Readers note their files too, but some run on other threads, and an output is to be refused before any work.
-void note_files(const Arguments& arguments) {
-  for (const std::string& operand : arguments.operands) note_input(operand);
-  for (const Flags* flags : {&arguments.query, &arguments.options}) {
-    for (const auto& [name, value] : *flags) {
-      const bool is_read = std::ranges::count(std::array<std::string_view, 8>{"system", "config", "routing", "base",
-                                                                              "from", "against", "table", "kernels"},
-                                              name) > 0;
-      // A sweep takes a list.
-      std::error_code ignored;
-      const auto paths = std::filesystem::exists(value, ignored) ? std::vector{value} : split(value, ",");
-      for (const std::string& path : paths) is_read ? note_input(path) : note_path(path);
-    }
-  }
-}
-
-void require_safe_outputs(Arguments& arguments) {
-  std::vector<std::string> taken;
-  for (const std::string name : {"output", "trace", "csv", "jsonl", "report", "screenshot", "state"}) {
-    if (!arguments.has(name)) continue;
-    std::string& path = arguments.options[name];
-    if (path == "-") path = "/dev/stdout";
-    at_place(name == "output" ? "-o" : "--" + name, [&] {
-      require_writable(path);
-      if (path == "/dev/stdout" && arguments.has("json"))
-        fail("with --json, standard output holds only that; name a file");
-      const auto is_it = [&](const std::string& other) { return is_same_path(path, other); };
-      if (!is_stream(path) && std::ranges::any_of(taken, is_it))
-        fail("{} is another output too; give each a file of its own", printable(path));
-    });
-    taken.push_back(path);
-  }
-}
 
 class CommandLine {
  public:
@@ -81,10 +44,12 @@ class CommandLine {
     arguments_.command = "fusesim";
     for (const std::string& word : words) arguments_.command += " " + shell_word(word);
     if (!settings_.empty()) arguments_.query["set"] = join(settings_, " ");
-    const CommandFiles files;
-    note_files(arguments_);
-    require_safe_outputs(arguments_);
-    return commands_.at(app_.get_subcommands().front())->run(arguments_);
+    const Answer answer = answer_to(*commands_.at(app_.get_subcommands().front()), arguments_);
+    arguments_.has("json") ? answer.write_json([](std::string_view text) { fmt::print("{}", text); })
+                           : answer.print_text();
+    // The answer may hold MPI open, and once that closes a launcher ends all processes as soon as one fails.
+    std::fflush(stdout);
+    return answer.ok ? exit_done : exit_check_failed;
   }
 
  private:
@@ -126,10 +91,10 @@ class CommandLine {
     commands_[parser] = &command;
     parser->footer(examples_text(command.examples));
     add_operands(parser, command);
-    for (const FlagInfo& flag : query_flags()) {
-      if (flag.name == "set" && command.query_flags != Command::QueryFlags::none) {
+    for (const FlagInfo& flag : query_flags_of(command)) {
+      if (flag.name == "set") {
         parser->add_option("--set", settings_, flag.help)->type_name(flag.value)->allow_extra_args(false);
-      } else if (command.query_flags == Command::QueryFlags::all) {
+      } else {
         add_flag(parser, flag, arguments_.query);
       }
     }
@@ -174,54 +139,12 @@ class CommandLine {
 
 }  // namespace
 
-std::optional<std::string> Arguments::option(const std::string& name) const {
-  return has(name) ? std::optional(options.at(name)) : std::nullopt;
-}
-
-FlagInfo op_operand() {
-  std::vector<std::string> names;
-  for (const Op& op : all_ops()) names.push_back(op.name);
-  return {"OP", "", join(names, " ") + "; a schedule file; or a file or folder of PyPTO's test cases"};
-}
-
-FlagInfo no_fold_option() { return {"no-fold", "", "simulates every rank, even where they are all alike"}; }
-
-FlagInfo case_index_option() {
-  return {"case-index", "N", "of a file of test cases, only the one with this case_index"};
-}
-
-std::vector<TestCase> chosen_cases(const Arguments& arguments) {
-  const auto index = parse_count(arguments.options, "case-index", 0, 1 << 30);
-  if (!arguments.operands.empty() && names_cases(arguments.subject()) && !names_schedule(arguments.subject()))
-    return read_cases(arguments.subject(), index);
-  if (index) fail("--case-index: it needs a file or folder of test cases in place of the op");
-  return {};
-}
-
-std::string describe_op(const Op& op) {
-  Rows schedules;
-  for (const ScheduleKind& kind : op.schedules) {
-    schedules.push_back({kind.name, kind.summary + (kind.only_on_ascend ? " (on request)" : "")});
-    schedules.push_back(
-        {"", "as in " + kind.shipped_by + (kind.knobs.empty() ? "" : "; knobs: --" + join(kind.knobs, " --"))});
-  }
-  Rows flags;
-  for (const FlagInfo& flag : described_flags_of(op))
-    flags.push_back({fmt::format("--{} {}", flag.name, flag.value), flag.help});
-  return fmt::format("{0}: {1}\n\nSchedules:\n{2}\nFlags:\n{3}\nExample:\n  fusesim predict {0} {4}\n", op.name,
-                     op.summary, format_table(schedules, "<<", "  "), format_table(flags, "<<", "  "), op.example);
-}
-
-int run_command(const std::vector<Command>& commands, const std::vector<std::string>& words) {
-  return CommandLine(commands).run(words);
-}
-
 int run_command_line(const std::vector<Command>& commands, int count, char** words) {
   // A write past the limit on a file's size then fails as one to a full disk does.
   std::signal(SIGXFSZ, SIG_IGN);
   try {
     const std::vector<std::string> given(words + std::min(count, 1), words + count);
-    const int status = is_completing() ? print_completions(commands, given) : run_command(commands, given);
+    const int status = is_completing() ? print_completions(commands, given) : CommandLine(commands).run(given);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
       fail("the answer could not be written to standard output");
     return status;

@@ -10,6 +10,8 @@
 namespace fusesim::cli {
 namespace {
 
+using namespace commands;
+
 using Words = std::vector<std::string>;
 
 // The scripts only ask the program, so they stay right from release to release.
@@ -42,11 +44,8 @@ Words names_of(const std::vector<Named>& all) {
 std::vector<FlagInfo> flags_on_offer(const Command& command, const Op* op) {
   std::vector<FlagInfo> flags = command.options;
   const Words taken = op != nullptr ? flags_of(*op) : names_of(query_flags());
-  for (const FlagInfo& flag : query_flags()) {
-    const bool is_offered = command.query_flags == Command::QueryFlags::all
-                                ? std::ranges::count(taken, flag.name) > 0
-                                : command.query_flags == Command::QueryFlags::only_set && flag.name == "set";
-    if (is_offered) flags.push_back(flag);
+  for (const FlagInfo& flag : query_flags_of(command)) {
+    if (std::ranges::count(taken, flag.name) > 0) flags.push_back(flag);
   }
   flags.insert(flags.end(), {{"json"}, {"help"}});
   return flags;
@@ -104,8 +103,9 @@ Command completion_command() {
   const auto run = [](const Arguments& arguments) {
     if (arguments.has("json")) fail("--json: this prints a script for a shell");
     const size_t shell = index_of_name("shell", arguments.subject(), Words{"bash", "zsh", "fish"});
-    fmt::print("{}", std::array{bash_script, zsh_script, fish_script}.at(shell));
-    return exit_done;
+    return Answer{.print_text = [shell] {
+      fmt::print("{}", std::array{bash_script, zsh_script, fish_script}.at(shell));
+    }};
   };
   return {.name = "completion",
           .summary = "Prints a script that completes commands, ops, flags and values",

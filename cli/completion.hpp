@@ -8,8 +8,8 @@ namespace fusesim::cli {
 bool is_completing();
 
 /// A candidate a line. With none, the shell offers files.
-int print_completions(const std::vector<Command>& commands, const std::vector<std::string>& words);
+int print_completions(const std::vector<commands::Command>& commands, const std::vector<std::string>& words);
 
-Command completion_command();
+commands::Command completion_command();
 
 }  // namespace fusesim::cli

@@ -8,16 +8,15 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/launcher.hpp"
 #include "fusesim/base/programs.hpp"
-#include "fusesim/cli/commands.hpp"
 #include "fusesim/cli/completion.hpp"
-#include "fusesim/cli/sweep_command.hpp"
+#include "fusesim/commands/all_commands.hpp"
 
 namespace {
 
-/// The program that a command is left to, and what it is built with; none for this one's own.
+/// The program that a command is left to, and what it needs to be built; none if this program has the command.
 std::optional<std::pair<const char*, const char*>> program_for(std::string_view command) {
   if (command == "run" || command == "bench") return {{"fusesim-bench", ""}};
-  if (command == "view") return {{"fusesim-view", ". It is built only where Dear ImGui and GLFW are installed"}};
+  if (command == "view") return {{"fusesim-view", ". It is built only where Dear ImGui 1.86 and GLFW are installed"}};
   try {
     if (command == "sweep" && fusesim::launched_as())
       return {{"fusesim-mpi", ". It is built only where MPI is installed; --part does without"}};
@@ -42,20 +41,7 @@ int main(int count, char** words) {
                  std::generic_category().message(errno).c_str(), other->second);
     return exit_bad_input;
   }
-  return run_command_line({predict_command(),
-                           sweep_command(),
-                           tune_command(),
-                           shard_command(),
-                           check_command(),
-                           {"run", run_summary},
-                           {"bench", bench_summary},
-                           calibrate_command(),
-                           validate_command(),
-                           trace_command(),
-                           replay_command(),
-                           {"view", view_summary},
-                           systems_command(),
-                           ops_command(),
-                           completion_command()},
-                          count, words);
+  std::vector<fusesim::commands::Command> all = fusesim::commands::all_commands();
+  all.push_back(completion_command());
+  return run_command_line(all, count, words);
 }

@@ -4,7 +4,8 @@
 
 #include <thread>
 
-#include "fusesim/cli/sweep_command.hpp"
+#include "fusesim/cli/command_line.hpp"
+#include "fusesim/commands/sweep_command.hpp"
 
 namespace {
 
@@ -60,7 +61,7 @@ int main(int count, char** words) {
   SweepPeers peers{.send = send, .poll = poll};
   MPI_Comm_rank(MPI_COMM_WORLD, &peers.rank);
   MPI_Comm_size(MPI_COMM_WORLD, &peers.size);
-  const int status = cli::run_command_line({cli::sweep_command(peers)}, count, words);
+  const int status = cli::run_command_line({commands::sweep_command(peers)}, count, words);
   if (status != 0) MPI_Abort(MPI_COMM_WORLD, status);
   MPI_Request all_done = MPI_REQUEST_NULL;
   MPI_Ibarrier(MPI_COMM_WORLD, &all_done);

@@ -1,4 +1,4 @@
-// fusesim._core: the commands of the command line, in this process, and the writer of schedules.
+// fusesim._core: the commands, in this process, and the writer of schedules.
 
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -9,9 +9,7 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/interrupt.hpp"
 #include "fusesim/base/programs.hpp"
-#include "fusesim/cli/commands.hpp"
-#include "fusesim/cli/output.hpp"
-#include "fusesim/cli/sweep_command.hpp"
+#include "fusesim/commands/all_commands.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/sim/engine/worker.hpp"
 
@@ -20,12 +18,14 @@ namespace py = pybind11;
 namespace fusesim {
 namespace {
 
-std::string answer_to(const std::vector<std::string>& words) {
-  using namespace cli;
-  static const std::vector<Command> commands{
-      predict_command(),  sweep_command(), tune_command(),   shard_command(),   check_command(), calibrate_command(),
-      validate_command(), trace_command(), replay_command(), systems_command(), ops_command()};
-  return capture_answer([&] { run_command(commands, words); });
+std::string json_answer(const std::string& name, const std::vector<std::string>& operands, const Flags& flags) {
+  const auto command = std::ranges::find(commands::all_commands(), name, &commands::Command::name);
+  if (command == commands::all_commands().end() || !command->run) fail("this process has no command {}", name);
+  std::string text;
+  answer_to(*command, arguments_for(*command, operands, flags)).write_json([&](std::string_view piece) {
+    text += piece;
+  });
+  return text;
 }
 
 /// Not py::gil_scoped_release: when Python exits, taking the lock back unwinds a daemon thread, and in a destructor
@@ -39,10 +39,10 @@ bool wait_unlocked(const std::future<std::string>& work) {
 }
 
 /// Python runs its signal handlers only on the calling thread, so another does the work, and this one watches.
-std::string answer(const std::vector<std::string>& words) {
+py::bytes answer(const std::string& command, const std::vector<std::string>& operands, const Flags& flags) {
   std::packaged_task<std::string(std::stop_token)> task([&](std::stop_token end) {
     interruption = std::move(end);
-    return answer_to(words);
+    return json_answer(command, operands, flags);
   });
   std::future<std::string> work = task.get_future();
   // However this function is left, the thread is asked to end, and awaited.
@@ -57,7 +57,7 @@ std::string answer(const std::vector<std::string>& words) {
 
 /// Messages quote users' files, which need not be UTF-8.
 void set_python_error(const char* kind, const std::exception& error) {
-  const py::object text = py::bytes(cli::message_of(error)).attr("decode")("utf-8", "replace");
+  const py::object text = py::bytes(commands::message_of(error)).attr("decode")("utf-8", "replace");
   PyErr_SetObject(py::module_::import("fusesim._errors").attr(kind).ptr(), text.ptr());
 }
 
@@ -102,7 +102,7 @@ PYBIND11_MODULE(_core, module) {
   using namespace fusesim;
   py::register_local_exception_translator(translate);
   module.attr("version") = FUSESIM_VERSION;
-  module.def("answer", [](const std::vector<std::string>& words) { return py::bytes(answer(words)); });
+  module.def("answer", answer);
   module.def("look_for_programs_in", look_for_programs_in);
   define_schedule(module);
 }

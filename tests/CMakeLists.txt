@@ -21,7 +21,8 @@ if(CMAKE_CXX_FLAGS_DEBUG MATCHES fsanitize)
 endif()
 
 foreach(folder ${FUSESIM_FOLDERS})
-  if(folder MATCHES "calibration|cli" AND NOT FUSESIM_SIMULATOR)
+  # The commands are tested through their fronts, in cli/ and python/.
+  if(folder STREQUAL commands OR (folder MATCHES "calibration|cli" AND NOT FUSESIM_SIMULATOR))
     continue()
   endif()
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)

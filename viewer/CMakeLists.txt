@@ -1,7 +1,7 @@
 # Only gui/ needs Dear ImGui. The layout is built and tested everywhere.
 file(GLOB gui_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS gui/*.cpp)
 fusesim_add_folder(EXCEPT ${gui_sources})
-target_link_libraries(fusesim_viewer PUBLIC fusesim_sim)
+target_link_libraries(fusesim_viewer PUBLIC fusesim_commands)
 if(NOT FUSESIM_WINDOW)
   return()
 endif()

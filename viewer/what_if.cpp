@@ -5,8 +5,8 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/interrupt.hpp"
+#include "fusesim/commands/predict_command.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
-#include "fusesim/sim/predict/predict.hpp"
 #include "fusesim/sim/replay/replay.hpp"
 
 namespace fusesim::viewer {
@@ -30,7 +30,9 @@ Outcome replay_trace(const Question& question, replay::Costs costs) {
 
 Outcome simulate(const Question& question, Catalog& catalog, engine::Worker& worker) {
   if (question.workload) return replay_trace(question, {catalog, worker});
-  const Prediction prediction = predict(parse_op_or_schedule(question.op, question.all_flags(), catalog), worker);
+  const commands::PredictResult result =
+      commands::run_predict({.operands = {question.op}, .query = question.all_flags()}, catalog, worker);
+  const Prediction& prediction = result.entries.front().prediction;
   // Even where serial wins, the best of the others is what one looks at.
   const ScheduleResult& shown =
       prediction.schedules[prediction.losses ? prediction.losses->schedule : prediction.chosen];

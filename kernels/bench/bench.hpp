@@ -13,7 +13,7 @@ struct BenchRequest {
   std::vector<DType> dtypes;                       ///< Of the usual GEMMs; by default the backend's.
   std::vector<std::string> only;                   ///< If there are any, only cases whose name begins with one.
   const std::atomic<bool>* interrupted = nullptr;
-  std::function<void(size_t done, size_t total, const std::string& name)> progress;
+  std::function<void(size_t done, size_t total)> progress;
 };
 
 struct CaseResult {

@@ -28,7 +28,7 @@ class Ordering {
   /// For each stream of each rank, the index of its last task that is known to have ended.
   using Clock = std::vector<int>;
 
-  struct StreamClock {
+  struct StreamWalk {
     int rank = 0;
     std::vector<int> tasks;
     size_t next = 0;
@@ -37,20 +37,20 @@ class Ordering {
 
   /// The signals that one rank's flag gets.
   struct Counter {
-    std::map<int, std::vector<TaskId>> senders;  ///< By lane, in order.
+    std::map<int, std::vector<TaskId>> senders;  ///< By stream, in order.
     int total = 0;
     int raised = 0;
   };
 
-  int lane_of(TaskId id) const { return lane_of_stream_[id.rank][static_cast<int>(context_.task(id).stream)]; }
-  bool advance(StreamClock& lane, const std::function<void(TaskId)>& visit);
-  void learn_from_signals(StreamClock& lane, const Counter& counter, int count) const;
-  void report_deadlock(const StreamClock& lane);
+  int place_of(TaskId id) const { return place_of_stream_[id.rank][static_cast<int>(context_.task(id).stream)]; }
+  bool advance(StreamWalk& stream, const std::function<void(TaskId)>& visit);
+  void learn_from_signals(StreamWalk& stream, const Counter& counter, int count) const;
+  void report_deadlock(const StreamWalk& stream);
 
   Context& context_;
-  std::vector<int> first_lane_;  ///< Of each rank, and then their count.
-  std::vector<std::vector<int>> lane_of_stream_;
-  std::vector<StreamClock> lanes_;
+  std::vector<int> first_stream_;  ///< Of each rank, and then their count.
+  std::vector<std::vector<int>> place_of_stream_;
+  std::vector<StreamWalk> streams_;
   std::map<std::pair<int, Flag>, Counter> counters_;
   std::vector<std::map<int, Clock>> clock_at_signal_;  ///< By rank and task.
 };

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 import subprocess
@@ -11,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
-from typing import Any, Union
+from typing import Union
 
 from . import _core
 from ._errors import CheckFailed, Error, ResultWarning
@@ -26,9 +25,12 @@ PROGRAMS = Path(_core.__file__).resolve().parent / "bin"
 _core.look_for_programs_in(os.fsencode(PROGRAMS))
 
 
-def in_other_process(words: list[bytes]) -> bytes:
-    """For the commands that bring MPI, CUDA or a window with them."""
-    done = subprocess.Popen([PROGRAMS / "fusesim", *words], stdin=DEVNULL, stdout=PIPE, stderr=PIPE)
+def in_other_process(command: str, operands: list[bytes], flags: dict[bytes, bytes]) -> bytes:
+    """Answers a command that brings MPI, CUDA or a window with it."""
+    words = [b"--%b=%b" % flag for flag in flags.items()]
+    # A name must not be taken for a flag.
+    words += [b"./" + name if name.startswith(b"-") else name for name in operands]
+    done = subprocess.Popen([PROGRAMS / "fusesim", command, "--json", *words], stdin=DEVNULL, stdout=PIPE, stderr=PIPE)
     try:
         printed, said = done.communicate()
     finally:
@@ -40,38 +42,26 @@ def in_other_process(words: list[bytes]) -> bytes:
     raise (CheckFailed if done.returncode == 1 else Error)(message or f"it ended with status {done.returncode}")
 
 
-def parsed(printed: bytes) -> Any:
-    """The collector would search a sweep's rows for cycles again and again, though they have none."""
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        return json.loads(printed)
-    finally:
-        if collects:
-            gc.enable()
-
-
 def call(
     command: str,
     operands: Files | Schedule,
     flags: Mapping[str, object],
     table: str,
-    answer: Callable[[list[bytes]], bytes] = _core.answer,
+    answer: Callable[[str, list[bytes], dict[bytes, bytes]], bytes] = _core.answer,
 ) -> Result:
     texts = flag_texts(flags)
     if "help" in texts or "json" in texts:
         raise Error(f"help and json are for the command line; see help(fusesim.{command})")
-    words = [command, "--json", *(f"--{name}={text}" for name, text in texts.items())]
+    encoded = {os.fsencode(name): os.fsencode(text) for name, text in texts.items()}
     if isinstance(operands, Schedule):
         with tempfile.TemporaryDirectory() as folder:
             path = os.path.join(folder, f"{operands.name}.json")
             operands.save(path)
-            printed = answer([os.fsencode(word) for word in [*words, path]])
+            printed = answer(command, [os.fsencode(path)], encoded)
     else:
         names = [flag_text("", name) for name in ([operands] if isinstance(operands, (str, os.PathLike)) else operands)]
-        # A name must not be taken for a flag.
-        printed = answer([os.fsencode(word) for word in words + [f"./{n}" if n.startswith("-") else n for n in names]])
-    document = parsed(printed)
+        printed = answer(command, [os.fsencode(name) for name in names], encoded)
+    document = json.loads(printed)
     for warning in document.get("warnings", []):
         warnings.warn(warning, ResultWarning, stacklevel=3)
     return Result(document, "cases" if "cases" in document else table)

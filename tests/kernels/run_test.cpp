@@ -205,7 +205,7 @@ TEST(CpuExecutor, NamesARankThatIsStuck) {
 /// The schedule that in-order streams carry out: the same work, with the steps' edges in place of its flags.
 Schedule as_queued(const Schedule& schedule) {
   const Programs original = programs_of(schedule);
-  const std::vector<kernels::ModelStep> steps = queue_order(original);
+  const std::vector<kernels::QueuedTask> steps = queue_order(original);
   Programs queued = original;
   for (Program& program : queued) {
     program.tasks.clear();

@@ -1,3 +1,4 @@
+import gc
 import json
 import pickle
 import subprocess
@@ -115,6 +116,19 @@ def test_holds_any_number_of_systems_on_any_number_of_threads():
     assert len(set(together)) > 5
 
 
+def test_leaves_the_garbage_collector_on(monkeypatch):
+    seen = []
+    loads = json.loads
+    monkeypatch.setattr(json, "loads", lambda text: seen.append(gc.isenabled()) or loads(text))
+    fusesim.predict("all-reduce", bytes=1)
+    assert seen == [True]
+
+
+def test_a_switch_that_is_false_is_left_out():
+    assert "explanation" in fusesim.predict("all-reduce", bytes=1, explain=True)
+    assert "explanation" not in fusesim.predict("all-reduce", bytes=1, explain=False)
+
+
 def test_reads_a_changed_system_again():
     for rate, time_us in (("50GB/s", 20), ("100GB/s", 10)):
         Path("s.json").write_text(
@@ -134,6 +148,10 @@ def test_reads_a_changed_system_again():
         (lambda: fusesim.sweep("all-reduce", bytes=[]), "it is empty"),
         (lambda: fusesim.trace("--absent\udcff.json"), "cannot be read"),
         (lambda: fusesim.trace([]), "FILE is required"),
+        (lambda: fusesim.predict(["gemm", "all-reduce"], bytes=1), "'all-reduce' is one operand too many"),
+        (lambda: fusesim.predict("all-reduce", bytes=1, explain="perhaps"), "--explain"),
+        (lambda: fusesim.trace("profile.json", m=1), "--m"),
+        (lambda: fusesim.calibrate("logs", base="ideal", output=None), "--output is required"),
         (lambda: fusesim.run("gemm", m=0, n=1, k=1), "--m"),
     ],
 )

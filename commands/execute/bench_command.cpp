@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <csignal>
 #include <nlohmann/json.hpp>
 
@@ -8,13 +6,14 @@
 #include "fusesim/base/text.hpp"
 #include "fusesim/calibration/logs/measurement_table.hpp"
 #include "fusesim/calibration/logs/measurements.hpp"
-#include "fusesim/cli/commands.hpp"
-#include "fusesim/cli/output.hpp"
+#include "fusesim/commands/common/output.hpp"
+#include "fusesim/commands/common/progress.hpp"
+#include "fusesim/commands/execute/execute_commands.hpp"
 #include "fusesim/kernels/bench/bench.hpp"
 #include "fusesim/kernels/device/host_memory.hpp"
 #include "fusesim/kernels/open_backend.hpp"
 
-namespace fusesim::cli {
+namespace fusesim::commands {
 namespace {
 
 using kernels::BenchRequest;
@@ -88,30 +87,37 @@ BenchRequest request_of(const Arguments& arguments) {
   return request;
 }
 
-/// One line that is written over on a terminal, and a line for each tenth elsewhere.
-void show_progress(size_t done, size_t total, const std::string& name) {
-  if (isatty(STDERR_FILENO) != 0) {
-    fmt::print(stderr, "\r\033[K{:3}% {}", 100 * done / total, name.substr(0, 70));
-  } else if (done == 0 || 10 * done / total != 10 * (done - 1) / total) {
-    fmt::print(stderr, "{:3}% {}\n", 100 * done / total, name);
-  }
-}
+struct BenchedMachine {
+  std::shared_ptr<kernels::Backend> backend;
+  kernels::BenchResult timings;
+  bool has_own_gemms = false;
+};
 
-void print_result(const kernels::BenchResult& result, const BenchRequest& request, const kernels::Backend& backend,
-                  bool as_json) {
+void write_json(const BenchedMachine& machine, const Write& write) {
+  if (machine.backend->process() != 0) return;
+  const kernels::BenchResult& result = machine.timings;
   Json document = json_document("bench");
   document.update({{"output", result.file},
-                   {"hardware", backend.describe()},
+                   {"hardware", machine.backend->describe()},
                    {"interrupted", result.interrupted},
                    {"skipped", result.skipped}});
+  for (const CaseResult& each : result.cases) {
+    Json entry{{"name", each.name}, {"time_us", json_microseconds(each.time)}};
+    if (const auto share = kernels::share_of_yardstick(each, result)) entry["share_of_yardstick"] = *share;
+    document["benchmarks"].push_back(std::move(entry));
+  }
+  write(json_text(document));
+}
+
+void print_text(const BenchedMachine& machine) {
+  const kernels::Backend& backend = *machine.backend;
+  if (backend.process() != 0) return;
+  const kernels::BenchResult& result = machine.timings;
   Rows rows{{"benchmark", "median", "rate", "of its yardstick"}};
   size_t unlisted = 0;
   for (const CaseResult& each : result.cases) {
     const auto share = kernels::share_of_yardstick(each, result);
-    Json entry{{"name", each.name}, {"time_us", json_microseconds(each.time)}};
-    if (share) entry["share_of_yardstick"] = *share;
-    document["benchmarks"].push_back(std::move(entry));
-    if (each.name.starts_with("gemm/") && !share && request.gemms.empty()) {
+    if (each.name.starts_with("gemm/") && !share && !machine.has_own_gemms) {
       ++unlisted;
       continue;
     }
@@ -121,7 +127,6 @@ void print_result(const kernels::BenchResult& result, const BenchRequest& reques
     rows.push_back({each.name, format_time(each.time), rate,
                     share ? fmt::format("{:.0f}% of {}", 100 * *share, each.flops > 0 ? "sgemm" : "memcpy") : ""});
   }
-  if (as_json) return print_json(document);
   fmt::print("{}\n\n{}", backend.describe(), format_table(rows, "<>>>"));
   if (unlisted > 0) fmt::print("and {} more GEMMs\n", unlisted);
   if (!result.skipped.empty()) {
@@ -132,18 +137,16 @@ void print_result(const kernels::BenchResult& result, const BenchRequest& reques
              backend.name() == "cpu" ? "cpu" : "SYSTEM");
 }
 
-int run_bench(const Arguments& arguments) {
+BenchedMachine run_bench(const Arguments& arguments) {
   BenchRequest request = request_of(arguments);
   constexpr double usual_operands = 1 << 30;
   kernels::require_address_space(usual_operands, usable_cores() + 1);
-  const auto backend = kernels::open_backend(arguments.option("device").value_or("cpu"), patience);
+  const std::shared_ptr backend = kernels::open_backend(arguments.option("device").value_or("cpu"), patience);
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, note_interruption);
-  if (backend->process() == 0) request.progress = show_progress;
-  const kernels::BenchResult result = kernels::bench(request, *backend);
-  if (backend->process() != 0) return exit_done;
-  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\033[K");
-  print_result(result, request, *backend, arguments.has("json"));
-  return exit_done;
+  Progress progress;
+  if (backend->process() == 0)
+    request.progress = [&](size_t done, size_t all) { progress.count(done, all, "timings"); };
+  return {backend, kernels::bench(request, *backend), !request.gemms.empty()};
 }
 
 }  // namespace
@@ -152,7 +155,7 @@ Command bench_command() {
   return {
       .name = "bench",
       .summary = bench_summary,
-      .run = run_bench,
+      .run = answering(run_bench),
       .examples = {"fusesim bench --device cpu -o bench.json", "mpirun -np 2 fusesim bench -o bench.json --budget 120",
                    "fusesim bench --device cuda --shapes 8192x7168x8192 --dtype bf16,fp8 -o mine.json"},
       .options = {{"device", "cpu|cuda", "default cpu"},
@@ -165,4 +168,4 @@ Command bench_command() {
       .required = {"output"}};
 }
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

@@ -3,7 +3,7 @@
 #include "fusesim/base/json.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 
-namespace fusesim::cli {
+namespace fusesim::commands {
 
 void print_shapes(const Query& query);
 void print_schedules(const Prediction& prediction);
@@ -12,4 +12,4 @@ void print_prediction(const Prediction& prediction);
 
 Json prediction_document(const Prediction& prediction);
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

@@ -7,7 +7,7 @@
 #include "fusesim/base/json.hpp"
 #include "fusesim/base/units.hpp"
 
-namespace fusesim::cli {
+namespace fusesim::commands {
 
 using Rows = std::vector<std::vector<std::string>>;
 
@@ -19,20 +19,18 @@ std::string wrap(const std::string& text);
 
 /// The start of every JSON document: what it is, and the version of its keys.
 Json json_document(std::string_view kind);
-void print_json(const Json& document);
-/// A piece of the JSON document.
-void print_answer(std::string_view text);
+std::string json_text(const Json& document);
 
-/// Returns the JSON that `action` prints on this thread, which then does not reach standard output.
-std::string capture_answer(const std::function<void()>& action);
+/// Takes a JSON document piece by piece.
+using Write = std::function<void(std::string_view)>;
 
-/// To the picosecond, so that the last bits of a double do not show.
+/// Rounds to the picosecond, so that the last bits of a double do not show.
 double json_microseconds(Seconds time);
 
-/// Safe for a terminal, and cut in the middle where it quotes much of a user's file.
+/// The message is made safe for a terminal, and cut in the middle where it quotes much of a user's file.
 std::string message_of(const std::exception& error);
 
-/// On standard error.
+/// Prints them on standard error.
 void print_warnings(const std::vector<std::string>& warnings);
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

@@ -1,4 +1,4 @@
-#include "fusesim/cli/prediction_output.hpp"
+#include "fusesim/commands/prediction_output.hpp"
 
 #include <fmt/core.h>
 
@@ -7,10 +7,10 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/cli/output.hpp"
+#include "fusesim/commands/common/output.hpp"
 #include "fusesim/traces/text_timeline.hpp"
 
-namespace fusesim::cli {
+namespace fusesim::commands {
 namespace {
 
 constexpr int timeline_width = 88;
@@ -273,4 +273,4 @@ Json prediction_document(const Prediction& prediction) {
   return document;
 }
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

@@ -4,18 +4,26 @@
 #include <nlohmann/json.hpp>
 
 #include "fusesim/base/writing.hpp"
-#include "fusesim/cli/commands.hpp"
-#include "fusesim/cli/output.hpp"
-#include "fusesim/cli/prediction_output.hpp"
-#include "fusesim/cli/shard_options.hpp"
+#include "fusesim/commands/all_commands.hpp"
+#include "fusesim/commands/common/output.hpp"
+#include "fusesim/commands/common/shard_options.hpp"
+#include "fusesim/commands/prediction_output.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/sim/study/fastest_sharding.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
 
-namespace fusesim::cli {
+namespace fusesim::commands {
 namespace {
 
 using namespace sharding;
+
+struct ShardResult {
+  Prediction prediction;
+  std::string policy;
+  std::optional<Prediction> dtensor;  ///< The plan that the policy `fastest` is set against.
+  Json run;                           ///< What fusesim-bench answered to --run.
+  bool ok = true;
+};
 
 std::vector<std::string> texts_of(const std::vector<Placements>& all) {
   std::vector<std::string> texts(all.size());
@@ -148,7 +156,7 @@ void print_saving(const Prediction& prediction, const Prediction& baseline) {
                output(baseline));
 }
 
-/// The kernels are in another program, which has no SimGrid.
+/// The kernels are in another program, which has no SimGrid. Its status is 1 if the numbers are wrong.
 Json execute(const Arguments& arguments, const Query& query) {
   const std::string command = shell_word(sibling_program("fusesim-bench")) +
                               arguments.command.substr(arguments.command.find(' ')) +
@@ -157,12 +165,11 @@ Json execute(const Arguments& arguments, const Query& query) {
   std::string text;
   for (int letter = 0; output != nullptr && (letter = std::fgetc(output)) != EOF;) text += static_cast<char>(letter);
   const int status = output == nullptr ? -1 : pclose(output);
-  if (!WIFEXITED(status) || WEXITSTATUS(status) > exit_check_failed || text.empty())
-    fail("--run: it could not be executed");
+  if (!WIFEXITED(status) || WEXITSTATUS(status) > 1 || text.empty()) fail("--run: it could not be executed");
   return Json::parse(text);
 }
 
-int run_shard(const Arguments& arguments) {
+ShardResult run_shard(const Arguments& arguments) {
   engine::Worker worker;
   Catalog catalog;
   const auto graph = graph_of(arguments);
@@ -175,39 +182,46 @@ int run_shard(const Arguments& arguments) {
   const Prediction baseline =
       given ? compare(*given, schedules_to_compare(*given), worker)
             : predict_plan(machine, dtensor_plan(graph, machine.placement.ranks_per_node), worker);
-  const Prediction prediction = policy == "fastest" ? fastest_plan(baseline, worker) : baseline;
-  Json document = json_of_plan(prediction);
-  document["policy"] = policy;
-  if (policy == "fastest") {
-    document.update(
-        {{"dtensor_us", json_microseconds(baseline.schedules.back().time)},
-         {"dtensor_serial_us", json_microseconds(baseline.schedules.front().time)},
-         {"saved_us", json_microseconds(baseline.schedules.back().time - prediction.schedules.back().time)}});
-  }
+  ShardResult result{policy == "fastest" ? fastest_plan(baseline, worker) : baseline, policy};
+  if (policy == "fastest") result.dtensor = baseline;
   if (const auto trace = arguments.option("trace"))
-    write_file(*trace, to_chrome_trace(predicted_timeline(prediction, worker)));
-  if (arguments.has("run")) document["run"] = execute(arguments, prediction.query);
-  const int status = !arguments.has("run") || document["run"]["ok"] == true ? exit_done : exit_check_failed;
-  if (arguments.has("json")) {
-    print_json(document);
-    return status;
+    write_file(*trace, to_chrome_trace(predicted_timeline(result.prediction, worker)));
+  if (arguments.has("run")) {
+    result.run = execute(arguments, result.prediction.query);
+    result.ok = result.run["ok"] == true;
   }
-  print_plan(prediction, document);
-  if (policy == "fastest") print_saving(prediction, baseline);
-  for (const Json& run : arguments.has("run") ? document["run"]["schedules"] : Json::array()) {
-    fmt::print("{} ran on {} ranks: {}.\n", run["name"].get<std::string>(), graph->mesh.ranks(),
+  return result;
+}
+
+Json to_json(const ShardResult& result) {
+  Json document = json_of_plan(result.prediction);
+  document["policy"] = result.policy;
+  if (result.dtensor) {
+    const auto& schedules = result.dtensor->schedules;
+    document.update({{"dtensor_us", json_microseconds(schedules.back().time)},
+                     {"dtensor_serial_us", json_microseconds(schedules.front().time)},
+                     {"saved_us", json_microseconds(schedules.back().time - result.prediction.schedules.back().time)}});
+  }
+  if (!result.run.is_null()) document["run"] = result.run;
+  return document;
+}
+
+void print_text(const ShardResult& result) {
+  print_plan(result.prediction, to_json(result));
+  if (result.dtensor) print_saving(result.prediction, *result.dtensor);
+  for (const Json& run : result.run.is_null() ? Json::array() : result.run["schedules"]) {
+    fmt::print("{} ran on {} ranks: {}.\n", run["name"].get<std::string>(), result.prediction.query.placement.ranks,
                run["ok"] == true ? "it gives the unsharded result" : "WRONG, " + run["first_wrong"].get<std::string>());
   }
-  print_warnings(prediction.warnings);
-  return status;
+  print_warnings(result.prediction.warnings);
 }
 
 }  // namespace
 
 Command shard_command() {
   Command command = shard_description();
-  command.run = run_shard;
+  command.run = answering(run_shard);
   return command;
 }
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

@@ -1,10 +1,10 @@
-#include "fusesim/cli/shard_options.hpp"
+#include "fusesim/commands/common/shard_options.hpp"
 
 #include <fmt/format.h>
 
 #include "fusesim/models/ops/flag_reading.hpp"
 
-namespace fusesim::cli {
+namespace fusesim::commands {
 
 Command shard_description() {
   return {
@@ -59,4 +59,4 @@ Query machine_of(const Arguments& arguments, const sharding::Graph& graph, Catal
   return sharding::sharded_query(graph, flags, catalog);
 }
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

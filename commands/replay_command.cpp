@@ -2,20 +2,20 @@
 
 #include "fusesim/base/text.hpp"
 #include "fusesim/base/writing.hpp"
-#include "fusesim/cli/commands.hpp"
-#include "fusesim/cli/output.hpp"
-#include "fusesim/cli/trace_options.hpp"
+#include "fusesim/commands/all_commands.hpp"
+#include "fusesim/commands/common/output.hpp"
+#include "fusesim/commands/common/trace_options.hpp"
 #include "fusesim/sim/replay/replay.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
 
-namespace fusesim::cli {
+namespace fusesim::commands {
 namespace {
 
 using replay::Gain;
 using replay::Workload;
 
-struct ReplayAnswer {
-  const Workload& workload;
+struct ReplayResult {
+  Workload workload;
   Flags what_if;
   Seconds baseline;
   replay::Replayed changed;
@@ -30,81 +30,82 @@ struct ReplayAnswer {
 
 double speedup(Seconds before, Seconds after) { return after > Seconds{} ? before / after : 1; }
 
-Json json_of(const ReplayAnswer& answer) {
-  const Workload& workload = answer.workload;
+Json to_json(const ReplayResult& result) {
+  const Workload& workload = result.workload;
   const auto [beside, shaped] = fusable_shares(workload);
   Json document = json_document("replay");
   document.update({{"ranks", workload.recorded.ranks.size()},
                    {"from", workload.system},
                    {"from_set", workload.settings},
-                   {"what_if", answer.what_if},
+                   {"what_if", result.what_if},
                    {"measured_us", workload.measured ? Json(json_microseconds(*workload.measured)) : Json()},
-                   {"replayed_us", json_microseconds(answer.baseline)},
-                   {"time_us", json_microseconds(answer.changed.span)},
-                   {"low_us", json_microseconds(answer.range.first)},
-                   {"high_us", json_microseconds(answer.range.second)},
-                   {"speedup", speedup(answer.baseline, answer.changed.span)},
-                   {"modelled_share", answer.changed.modelled_share},
-                   {"fusion", {{"fused", answer.changed.fused}, {"neighbour_share", beside}, {"shape_share", shaped}}},
+                   {"replayed_us", json_microseconds(result.baseline)},
+                   {"time_us", json_microseconds(result.changed.span)},
+                   {"low_us", json_microseconds(result.range.first)},
+                   {"high_us", json_microseconds(result.range.second)},
+                   {"speedup", speedup(result.baseline, result.changed.span)},
+                   {"modelled_share", result.changed.modelled_share},
+                   {"fusion", {{"fused", result.changed.fused}, {"neighbour_share", beside}, {"shape_share", shaped}}},
                    {"gains", Json::array()},
                    {"warnings", workload.assumptions}});
-  for (const auto& [flags, span] : answer.gains)
+  for (const auto& [flags, span] : result.gains)
     document["gains"].push_back(
-        {{"flags", flags}, {"time_us", json_microseconds(span)}, {"speedup", speedup(answer.changed.span, span)}});
+        {{"flags", flags}, {"time_us", json_microseconds(span)}, {"speedup", speedup(result.changed.span, span)}});
   return document;
 }
 
-void print_text(const ReplayAnswer& answer) {
-  const Workload& workload = answer.workload;
-  const Seconds span = answer.changed.span;
+void print_text(const ReplayResult& result) {
+  const Workload& workload = result.workload;
+  const Seconds span = result.changed.span;
   fmt::print("{}: {} rank(s) on {}{}\n\n", printable(workload.recorded.title), workload.recorded.ranks.size(),
              workload.system.empty() ? "an unknown system" : printable(workload.system),
              workload.settings.empty() ? "" : " with " + printable(workload.settings));
   Rows rows;
   if (workload.measured) rows.push_back({"measured", format_time(*workload.measured), ""});
-  rows.push_back({"replayed", format_time(answer.baseline), ""});
-  if (span != answer.baseline || !answer.what_if.empty())
-    rows.push_back({"what-if", format_time(span), fmt::format("{:.2f}x", speedup(answer.baseline, span))});
+  rows.push_back({"replayed", format_time(result.baseline), ""});
+  if (span != result.baseline || !result.what_if.empty())
+    rows.push_back({"what-if", format_time(span), fmt::format("{:.2f}x", speedup(result.baseline, span))});
   fmt::print("{}\n", format_table(rows, "<>>"));
-  if (answer.changes_machine())
+  if (result.changes_machine())
     fmt::print("{:.0f}% of the devices' time went through the cost models; {:.0f}% was scaled by peak rates.\n\n",
-               100 * answer.changed.modelled_share, 100 * (1 - answer.changed.modelled_share));
-  if (const auto [low, high] = answer.range; high > 1.01 * low) {
+               100 * result.changed.modelled_share, 100 * (1 - result.changed.modelled_share));
+  if (const auto [low, high] = result.range; high > 1.01 * low) {
     fmt::print(
         "{}\n\n",
         wrap(fmt::format(
             "Kernels without shapes may be bound by FLOPs or by memory, so it may take {} to {} ({:.2f}x to {:.2f}x).",
-            format_time(low), format_time(high), speedup(answer.baseline, low), speedup(answer.baseline, high))));
+            format_time(low), format_time(high), speedup(result.baseline, low), speedup(result.baseline, high))));
   }
-  if (answer.what_if.contains("fuse")) {
+  if (result.what_if.contains("fuse")) {
     const auto [beside, shaped] = fusable_shares(workload);
     fmt::print("{}\n\n",
                wrap(fmt::format("{:.0f}% of the collectives' time lies beside a GEMM or a norm, and {:.0f}% has "
                                 "the shapes to fuse; {} collective(s) gain by it.",
-                                100 * beside, 100 * shaped, answer.changed.fused)));
+                                100 * beside, 100 * shaped, result.changed.fused)));
   }
   rows = {{"what would gain most", "span", "speed-up"}};
-  for (const Gain& gain : answer.gains)
+  for (const Gain& gain : result.gains)
     rows.push_back({gain.flags, format_time(gain.span), fmt::format("{:.2f}x", speedup(span, gain.span))});
   fmt::print("{}", format_table(rows, "<>>"));
   print_warnings({workload.assumptions.begin(), workload.assumptions.end()});
 }
 
-int run_replay(const Arguments& arguments) {
+ReplayResult run_replay(const Arguments& arguments) {
   engine::Worker worker;
   Catalog catalog;
   replay::Costs costs(catalog, worker);
   const Flags what_if = replay_what_if(arguments);
   const auto trace = arguments.option("trace");
-  const Workload workload = read_workload(arguments.operands, name_patterns(arguments), what_if, costs);
+  ReplayResult result{read_workload(arguments.operands, name_patterns(arguments), what_if, costs), what_if};
+  const Workload& workload = result.workload;
   if (what_if.contains("fuse") && workload.recorded.is_own)
     fail("--fuse: it needs a profiler's trace; for an op of fusesim's, ask predict");
-  ReplayAnswer answer{workload, what_if, replay::replay(workload, {}, costs).span,
-                      replay::replay(workload, what_if, costs), gains(workload, what_if, costs)};
-  answer.range = span_range(workload, what_if, answer.changed, costs);
-  if (trace) write_file(*trace, to_chrome_trace(replayed_timeline(workload, answer.changed)));
-  arguments.has("json") ? print_json(json_of(answer)) : print_text(answer);
-  return exit_done;
+  result.baseline = replay::replay(workload, {}, costs).span;
+  result.changed = replay::replay(workload, what_if, costs);
+  result.gains = gains(workload, what_if, costs);
+  result.range = span_range(workload, what_if, result.changed, costs);
+  if (trace) write_file(*trace, to_chrome_trace(replayed_timeline(workload, result.changed)));
+  return result;
 }
 
 }  // namespace
@@ -113,7 +114,7 @@ Command replay_command() {
   return {
       .name = "replay",
       .summary = "Replays a profile or a Chakra trace under what-ifs, and ranks what would gain most",
-      .run = run_replay,
+      .run = answering(run_replay),
       .examples = {"fusesim replay profiles/ --set network.bandwidth=2x",
                    "fusesim replay rank0.json.gz --system b200-sxm --fuse", "fusesim replay chakra/ --system h100-sxm"},
       .operands = Command::Operands::several,
@@ -126,4 +127,4 @@ Command replay_command() {
            {"trace", "FILE", "writes the replayed timeline"}}))};
 }
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

@@ -1,51 +1,30 @@
+#include "fusesim/commands/sweep_command.hpp"
+
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <nlohmann/json.hpp>
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/cli/commands.hpp"
-#include "fusesim/cli/output.hpp"
-#include "fusesim/cli/sweep_command.hpp"
+#include "fusesim/commands/common/op_options.hpp"
+#include "fusesim/commands/common/output.hpp"
+#include "fusesim/commands/common/progress.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/sim/study/curves.hpp"
 #include "fusesim/sim/study/sweep_files.hpp"
 #include "fusesim/sim/study/sweep_report.hpp"
 
-namespace fusesim::cli {
+namespace fusesim::commands {
 namespace {
 
 constexpr size_t most_lines_beside_a_file = 40;
 
-/// On standard error: in place on a terminal, and now and then in a log.
-class Progress {
- public:
-  Progress(size_t done, size_t all) : at_start_(done), all_(all) {}
-
-  void show(size_t done) {
-    const Seconds elapsed = Clock::now() - start_;
-    if (elapsed < next_ || done == at_start_) return;
-    next_ = elapsed + Seconds(is_terminal_ ? 0.2 : std::max(5.0, elapsed.count() / 10));
-    const double left = elapsed.count() / static_cast<double>(done - at_start_) * static_cast<double>(all_ - done);
-    fmt::print(stderr, "{}{} of {} points, about {} left{}", is_terminal_ ? "\r" : "", done, all_,
-               left < 120 ? fmt::format("{:.0f} s", std::ceil(left)) : fmt::format("{:.0f} min", left / 60),
-               is_terminal_ ? "\033[K" : "\n");
-  }
-
-  void clear() const {
-    if (is_terminal_) std::fputs("\r\033[K", stderr);
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  size_t at_start_;
-  size_t all_;
-  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
-  Clock::time_point start_ = Clock::now();
-  Seconds next_{1};
+struct SweepResult {
+  Study study;
+  std::vector<Point> points;
+  SweepPaths paths;
+  bool is_silent = false;  ///< Under mpirun only the first process answers.
 };
 
 Study study_of(const Arguments& arguments) {
@@ -77,8 +56,10 @@ SweepPaths paths_of(const Arguments& arguments) {
   return {path_of("csv"), path_of("jsonl"), path_of("report")};
 }
 
-/// Row by row, since a million of them would not fit as one value.
-void print_document(const Study& study, std::span<const Point> points) {
+/// Writes row by row, since a million of them would not fit as one value.
+void write_json(const SweepResult& result, const Write& write) {
+  const auto& [study, points, paths, is_silent] = result;
+  if (is_silent) return;
   Json document = json_document("sweep");
   document.update({{"op", study.op->name},
                    {"points", points.size()},
@@ -97,16 +78,15 @@ void print_document(const Study& study, std::span<const Point> points) {
   const auto text_of = [](const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); };
   std::string head = text_of(document);
   head.pop_back();
-  print_answer(head + R"(,"rows":[)");
+  write(head + R"(,"rows":[)");
   const char* separator = "\n";
   for (const Point& point : points) {
-    for (const Json& row : json_rows(study, point)) print_answer(std::exchange(separator, ",\n") + text_of(row));
+    for (const Json& row : json_rows(study, point)) write(std::exchange(separator, ",\n") + text_of(row));
   }
-  print_answer("\n]}\n");
+  write("\n]}\n");
 }
 
-void print_text(const Study& study, std::span<const Point> points, const SweepPaths& paths) {
-  if (is_stream(paths.csv) || is_stream(paths.json_lines)) return;
+void print_summary(const Study& study, std::span<const Point> points, const SweepPaths& paths) {
   const bool has_file = !paths.csv.empty() || !paths.json_lines.empty() || !paths.report.empty();
   if (!study.title.empty()) fmt::print("{}\n\n", printable(study.title));
   if (!has_file || points.size() <= most_lines_beside_a_file) {
@@ -123,7 +103,14 @@ void print_text(const Study& study, std::span<const Point> points, const SweepPa
              failed > 0 ? fmt::format(", of which {} invalid or too large", failed) : "");
 }
 
-int run_sweep(const Arguments& arguments, const SweepPeers& peers) {
+void print_text(const SweepResult& result) {
+  const auto& [study, points, paths, is_silent] = result;
+  if (is_silent) return;
+  if (!is_stream(paths.csv) && !is_stream(paths.json_lines)) print_summary(study, points, paths);
+  print_warnings(warnings_of(points));
+}
+
+SweepResult run_sweep(const Arguments& arguments, const SweepPeers& peers) {
   const Study study = study_of(arguments);
   const PointSet wanted = part_of(arguments, study.points());
   constexpr int most_threads = 1024;
@@ -131,30 +118,30 @@ int run_sweep(const Arguments& arguments, const SweepPeers& peers) {
       parse_count(arguments.options, "threads", 1, most_threads).value_or(peers.size > 1 ? 1 : usable_cores());
   if (peers.rank > 0) {
     sweep(study, {}, threads, peers, {}, {});
-    return exit_done;
+    return {.study = study, .is_silent = true};
   }
   const SweepPaths paths = paths_of(arguments);
   SweepFiles files(study, wanted, paths, arguments.has("restart"));
   std::vector<Point> points = files.take_resumed();
-  if (!points.empty()) fmt::print(stderr, "Going on after {} of {} points.\n", points.size(), wanted.size());
-  Progress progress(points.size(), wanted.size());
+  Progress progress;
+  if (!points.empty()) progress.say(fmt::format("Going on after {} of {} points.", points.size(), wanted.size()));
+  progress.count(points.size(), wanted.size(), "points");
   const auto tick = [&] {
     files.flush();
-    progress.show(points.size());
+    progress.count(points.size(), wanted.size(), "points");
   };
   constexpr size_t points_a_tick = 256;
   sweep(
       study, wanted.after(points.size()), threads, peers,
       [&](Point point) {
         files.add(points.emplace_back(std::move(point)));
-        // Of a million points, these would take most of the memory.
+        // With a million points, the knobs would take most of the memory.
         if (!arguments.has("json")) {
           for (SweepRow& row : points.back().rows) row.knobs = Knobs();
         }
         if (points.size() % points_a_tick == 0) tick();
       },
       tick);
-  progress.clear();
   // One part of many may well hold no valid point.
   if (wanted.step == 1 && std::ranges::count(points, nullptr, &Point::fastest) == std::ssize(points)) {
     files.abandon();
@@ -162,9 +149,7 @@ int run_sweep(const Arguments& arguments, const SweepPeers& peers) {
   }
   if (!paths.report.empty()) write_file(paths.report, sweep_report(study, points, arguments.command));
   files.finish();
-  arguments.has("json") ? print_document(study, points) : print_text(study, points, paths);
-  if (!arguments.has("json")) print_warnings(warnings_of(points));
-  return exit_done;
+  return {study, std::move(points), paths};
 }
 
 }  // namespace
@@ -172,7 +157,7 @@ int run_sweep(const Arguments& arguments, const SweepPeers& peers) {
 Command sweep_command(const SweepPeers& peers) {
   return {.name = "sweep",
           .summary = "Predicts over lists (2,4,8) and ranges (256:65536:x2, 0:96:8) of any flag or key",
-          .run = [peers](const Arguments& arguments) { return run_sweep(arguments, peers); },
+          .run = answering([peers](const Arguments& arguments) { return run_sweep(arguments, peers); }),
           .examples = {"fusesim sweep ag-gemm --m 256:65536:x2 --n 57344 --k 8192 --ranks 2,4,8 --report study.html",
                        "fusesim sweep all-reduce --bytes 1MiB:1GiB:x4 --set link.bandwidth=1x,2x --csv rows.csv",
                        "fusesim sweep examples/async-tp-break-even.json"},
@@ -189,4 +174,4 @@ Command sweep_command(const SweepPeers& peers) {
                       no_fold_option()}};
 }
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

@@ -4,13 +4,20 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/cli/commands.hpp"
-#include "fusesim/cli/output.hpp"
+#include "fusesim/commands/all_commands.hpp"
+#include "fusesim/commands/common/op_options.hpp"
+#include "fusesim/commands/common/output.hpp"
 #include "fusesim/models/check/check.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
 
-namespace fusesim::cli {
+namespace fusesim::commands {
 namespace {
+
+struct CheckedSchedules {
+  Query query;
+  std::vector<std::pair<const ScheduleKind*, CheckResult>> schedules;
+  bool ok = true;
+};
 
 CheckResult check_one(const Arguments& arguments, const Query& query, const ScheduleKind& kind) {
   if (!arguments.has("drop-wait")) return check(make_schedule(query, kind));
@@ -21,7 +28,7 @@ CheckResult check_one(const Arguments& arguments, const Query& query, const Sche
   });
 }
 
-int run_check(const Arguments& arguments) {
+CheckedSchedules run_check(const Arguments& arguments) {
   Catalog catalog;
   const std::vector<TestCase> cases = chosen_cases(arguments);
   if (cases.size() > 1)
@@ -31,31 +38,33 @@ int run_check(const Arguments& arguments) {
                           ? read_schedule(arguments.subject()).unproven_query(arguments.query, catalog)
                       : cases.empty() ? parse_query(arguments.subject(), arguments.query, catalog)
                                       : cases.front().query(arguments.query, catalog);
+  CheckedSchedules result{query};
+  for (const ScheduleKind* kind : schedules_asked(query))
+    result.ok &= result.schedules.emplace_back(kind, check_one(arguments, query, *kind)).second.findings.empty();
+  return result;
+}
+
+Json to_json(const CheckedSchedules& result) {
   Json document = json_document("check");
-  document.update({{"op", query.op->name}, {"ok", true}});
-  std::string text;
-  for (const ScheduleKind* kind : schedules_asked(query)) {
-    const CheckResult result = check_one(arguments, query, *kind);
-    const bool proven = result.findings.empty();
-    if (!proven) document["ok"] = false;
-    text += fmt::format("{:<12} {} ({} tasks on {} ranks)\n", kind->name, proven ? "ok" : "FAILED", result.tasks,
-                        query.placement.ranks);
+  document.update({{"op", result.query.op->name}, {"ok", result.ok}});
+  for (const auto& [kind, checked] : result.schedules) {
     Json findings = Json::array();
-    for (const Finding& finding : result.findings) {
-      text += fmt::format("  {}: {}\n", name_of(finding.kind), finding.message);
+    for (const Finding& finding : checked.findings)
       findings.push_back({{"kind", name_of(finding.kind)}, {"message", finding.message}});
-    }
-    if (result.findings.size() == most_findings) text += "  There may be more.\n";
     document["schedules"].push_back(
-        {{"name", kind->name}, {"ok", proven}, {"tasks", result.tasks}, {"findings", findings}});
+        {{"name", kind->name}, {"ok", checked.findings.empty()}, {"tasks", checked.tasks}, {"findings", findings}});
   }
-  const bool all_proven = document["ok"];
-  if (arguments.has("json")) {
-    print_json(document);
-  } else {
-    fmt::print("{}{}", text, all_proven ? "No race, no deadlock, no early read, and every output is complete.\n" : "");
+  return document;
+}
+
+void print_text(const CheckedSchedules& result) {
+  for (const auto& [kind, checked] : result.schedules) {
+    fmt::print("{:<12} {} ({} tasks on {} ranks)\n", kind->name, checked.findings.empty() ? "ok" : "FAILED",
+               checked.tasks, result.query.placement.ranks);
+    for (const Finding& finding : checked.findings) fmt::print("  {}: {}\n", name_of(finding.kind), finding.message);
+    if (checked.findings.size() == most_findings) fmt::print("  There may be more.\n");
   }
-  return all_proven ? exit_done : exit_check_failed;
+  if (result.ok) fmt::print("No race, no deadlock, no early read, and every output is complete.\n");
 }
 
 }  // namespace
@@ -63,7 +72,7 @@ int run_check(const Arguments& arguments) {
 Command check_command() {
   return {.name = "check",
           .summary = "Proves schedules free of races and deadlocks, and their output complete",
-          .run = run_check,
+          .run = answering(run_check),
           .examples = {"fusesim check gemm-rs --ranks 6 --m 1000 --n 512 --k 777",
                        "fusesim check ag-gemm --ranks 4 --m 512 --n 512 --k 512 --schedule ring --drop-wait 1"},
           .operands = Command::Operands::one,
@@ -73,4 +82,4 @@ Command check_command() {
                       case_index_option()}};
 }
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "fusesim/cli/command_line.hpp"
+#include "fusesim/commands/common/command.hpp"
 #include "fusesim/models/sharding/plan.hpp"
 
 // `fusesim shard` plans and predicts. For --run it starts `fusesim-bench shard` with the same words and its plan.
 
-namespace fusesim::cli {
+namespace fusesim::commands {
 
 /// All but its `run`.
 Command shard_description();
@@ -13,4 +13,4 @@ Command shard_description();
 std::shared_ptr<const sharding::Graph> graph_of(const Arguments& arguments);
 Query machine_of(const Arguments& arguments, const sharding::Graph& graph, Catalog& catalog);
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

@@ -6,15 +6,17 @@
 #include "fusesim/base/writing.hpp"
 #include "fusesim/calibration/logs/measurement_table.hpp"
 #include "fusesim/calibration/logs/measurements.hpp"
-#include "fusesim/cli/commands.hpp"
-#include "fusesim/cli/output.hpp"
+#include "fusesim/commands/common/op_options.hpp"
+#include "fusesim/commands/common/output.hpp"
+#include "fusesim/commands/common/progress.hpp"
+#include "fusesim/commands/execute/execute_commands.hpp"
 #include "fusesim/kernels/open_backend.hpp"
 #include "fusesim/kernels/run/golden/golden.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
 #include "fusesim/traces/overlap.hpp"
 
-namespace fusesim::cli {
+namespace fusesim::commands {
 namespace {
 
 using kernels::RunRequest;
@@ -43,6 +45,31 @@ struct Plan {
   std::vector<kernels::GoldenWriter> writers;
   bool is_of_several_cases = false;
 };
+
+/// What one request gave. Its timelines are dropped, since there may be many requests.
+struct RequestResult {
+  RunRequest request;
+  std::vector<ScheduleRun> runs;
+  std::vector<Seconds> exposed;  ///< The exposed communication of each run.
+
+  bool has_serial() const { return runs.front().kind == &request.query.op->schedules.front(); }
+  double speedup(const ScheduleRun& run) const { return run.time > Seconds{} ? runs.front().time / run.time : 1; }
+  bool blames_own_schedule(const ScheduleRun& run) const {
+    return request.query.asks_for_own_schedule() && run.kind == request.query.schedule;
+  }
+};
+
+struct RunResult {
+  /// Under mpirun the other processes wait for this one until its back end closes, so it can still print.
+  std::shared_ptr<kernels::Backend> backend;
+  std::vector<RequestResult> requests;  ///< Only the first process has them.
+  bool is_of_several_cases = false;
+  std::vector<std::string> written;  ///< The folders of golden files.
+  bool ok = true;
+};
+
+constexpr const char* rounding_advice =
+    "Its check passed, so it may round more often than serial does; keep partial results in fp32.";
 
 /// A matrix of send counts has its own number of ranks.
 RunRequest op_request(const Arguments& arguments, Flags& flags, uint64_t seed, Catalog& catalog) {
@@ -125,59 +152,89 @@ std::string numbers_text(const kernels::Verdict& verdict) {
                             : fmt::format("right: {}, at most {:.0f}% of the tolerance", count, 100 * verdict.worst);
 }
 
-/// Returns the same as JSON.
-Json print_runs(const RunRequest& request, const std::vector<ScheduleRun>& runs, const kernels::Backend& backend,
-                bool as_json) {
-  const Query& query = request.query;
-  const bool has_serial = runs.front().kind == &query.op->schedules.front();
-  const char* transport = backend.name() == "cuda" ? "CUDA streams" : (backend.processes() > 1 ? "MPI" : "threads");
+const char* transport_of(const kernels::Backend& backend) {
+  return backend.name() == "cuda" ? "CUDA streams" : (backend.processes() > 1 ? "MPI" : "threads");
+}
+
+Json json_of(const RequestResult& result, const kernels::Backend& backend) {
+  const auto& [request, runs, exposed] = result;
   const ScheduleRun& chosen = chosen_of(request, runs);
   Json document = json_document("run");
-  document.update({{"op", query.op->name},
+  document.update({{"op", request.query.op->name},
                    {"device", backend.name()},
-                   {"transport", transport},
-                   {"ranks", query.placement.ranks},
+                   {"transport", transport_of(backend)},
+                   {"ranks", request.query.placement.ranks},
                    {"ok", true},
                    {"schedule", chosen.kind->name},
                    {"time_us", json_microseconds(chosen.time)}});
-  if (has_serial) document["serial_us"] = json_microseconds(runs.front().time);
-
-  Rows rows{{"schedule", "time", "fastest - slowest", "speed-up", "exposed comm", "numbers"}};
-  std::string faults;
-  for (const ScheduleRun& run : runs) {
+  if (result.has_serial()) document["serial_us"] = json_microseconds(runs.front().time);
+  for (size_t index = 0; index < runs.size(); ++index) {
+    const ScheduleRun& run = runs[index];
     const kernels::Verdict& verdict = run.verdict;
-    const double speedup = run.time > Seconds{} ? runs.front().time / run.time : 1;
-    rows.push_back({run.kind->name, format_time(run.time),
-                    fmt::format("{} - {}", format_time(run.fastest), format_time(run.slowest)),
-                    has_serial ? fmt::format("{:.2f}x", speedup) : "", format_time(exposed_of(run)),
-                    numbers_text(verdict)});
     Json entry{{"name", run.kind->name},
                {"ok", verdict.wrong == 0},
                {"time_us", json_microseconds(run.time)},
-               {"exposed_comm_us", json_microseconds(exposed_of(run))},
+               {"exposed_comm_us", json_microseconds(exposed[index])},
                {"elements", verdict.elements},
                {"compared", verdict.compared},
                {"wrong", verdict.wrong}};
-    if (has_serial) entry["speedup"] = speedup;
+    if (result.has_serial()) entry["speedup"] = result.speedup(run);
     if (verdict.wrong > 0) {
       document["ok"] = false;
       entry["first_wrong"] = verdict.first_wrong;
-      faults += fmt::format("{}: {} wrong; {}\n", run.kind->name, verdict.wrong, verdict.first_wrong);
-      if (query.asks_for_own_schedule() && run.kind == query.schedule) {
-        document["advice"] =
-            "Its check passed, so it may round more often than serial does; keep partial results in fp32.";
-        faults += document["advice"].get<std::string>() + "\n";
-      }
+      if (result.blames_own_schedule(run)) document["advice"] = rounding_advice;
     }
     document["schedules"].push_back(std::move(entry));
   }
   if (!request.variant.empty()) document["variant"] = request.variant;
-  if (as_json) return document;
+  return document;
+}
+
+/// Several cases are a list. The variants of a golden case follow the first, in its document.
+Json json_of(const RunResult& result) {
+  std::vector<Json> documents;
+  documents.reserve(result.requests.size());
+  for (const RequestResult& each : result.requests) documents.push_back(json_of(each, *result.backend));
+  Json document = result.is_of_several_cases ? json_document("runs") : documents.front();
+  document["ok"] = result.ok;
+  if (result.is_of_several_cases) document["cases"] = documents;
+  if (!result.is_of_several_cases && documents.size() > 1)
+    document["variants"] = std::vector(documents.begin() + 1, documents.end());
+  if (!result.written.empty()) document["written"] = result.written;
+  return document;
+}
+
+void write_json(const RunResult& result, const Write& write) {
+  if (result.backend->process() == 0) write(json_text(json_of(result)));
+}
+
+void print_runs(const RequestResult& result, const kernels::Backend& backend) {
+  const auto& [request, runs, exposed] = result;
+  const Query& query = request.query;
+  Rows rows{{"schedule", "time", "fastest - slowest", "speed-up", "exposed comm", "numbers"}};
+  std::string faults;
+  for (size_t index = 0; index < runs.size(); ++index) {
+    const ScheduleRun& run = runs[index];
+    rows.push_back({run.kind->name, format_time(run.time),
+                    fmt::format("{} - {}", format_time(run.fastest), format_time(run.slowest)),
+                    result.has_serial() ? fmt::format("{:.2f}x", result.speedup(run)) : "", format_time(exposed[index]),
+                    numbers_text(run.verdict)});
+    if (run.verdict.wrong == 0) continue;
+    faults += fmt::format("{}: {} wrong; {}\n", run.kind->name, run.verdict.wrong, run.verdict.first_wrong);
+    if (result.blames_own_schedule(run)) faults += fmt::format("{}\n", rounding_advice);
+  }
   fmt::print("{}{} on {}, {} rank(s) over {}, {}; median of {}\n\n{}{}", query.op->name,
              request.variant.empty() ? "" : fmt::format(" ({})", request.variant), backend.name(),
-             query.placement.ranks, transport, name_of(query.dtype), request.repeats, format_table(rows, "<>>>><"),
-             faults.empty() ? "" : "\n" + faults);
-  return document;
+             query.placement.ranks, transport_of(backend), name_of(query.dtype), request.repeats,
+             format_table(rows, "<>>>><"), faults.empty() ? "" : "\n" + faults);
+}
+
+void print_text(const RunResult& result) {
+  for (const RequestResult& each : result.requests) {
+    if (&each != &result.requests.front()) fmt::print("\n");
+    print_runs(each, *result.backend);
+  }
+  for (const std::string& folder : result.written) fmt::print("wrote {}\n", printable(folder));
 }
 
 std::vector<Measurement> measurements_of(const RunRequest& request, const Flags& flags,
@@ -198,51 +255,40 @@ void require_recordable(const Arguments& arguments, const Query& query) {
   require_appendable(*arguments.option("csv"));
 }
 
-/// Several cases are a list. The variants of a golden case follow the first, in its document.
-Json document_of(const Plan& plan, const std::vector<Json>& documents, bool is_right) {
-  Json document = plan.is_of_several_cases ? json_document("runs") : documents.front();
-  document["ok"] = is_right;
-  if (plan.is_of_several_cases) document["cases"] = documents;
-  if (!plan.is_of_several_cases && documents.size() > 1)
-    document["variants"] = std::vector(documents.begin() + 1, documents.end());
-  return document;
+void keep(RunResult& result, const RunRequest& request, std::vector<ScheduleRun> runs) {
+  RequestResult& kept = result.requests.emplace_back(RequestResult{request, std::move(runs)});
+  for (ScheduleRun& run : kept.runs) {
+    kept.exposed.push_back(exposed_of(run));
+    run.timeline = Timeline();
+  }
 }
 
-int run_plan(const Arguments& arguments, const Plan& plan, kernels::Backend& backend) {
-  const bool as_json = arguments.has("json");
-  std::vector<Json> documents;
-  bool is_right = true;
-  for (const RunRequest& request : plan.requests) {
-    const std::vector<ScheduleRun> runs = run_schedules(request, backend);
-    is_right &= std::ranges::all_of(runs, [](const ScheduleRun& each) { return each.verdict.wrong == 0; });
-    if (backend.process() != 0) continue;
-    if (arguments.has("trace") && documents.empty())
-      write_file(*arguments.option("trace"), to_chrome_trace(chosen_of(request, runs).timeline));
-    if (arguments.has("csv") && is_right)
-      append_measurements(*arguments.option("csv"), measurements_of(request, plan.flags, runs));
-    if (!as_json && !documents.empty()) fmt::print("\n");
-    documents.push_back(print_runs(request, runs, backend, as_json));
-  }
-  if (backend.process() != 0) return is_right ? exit_done : exit_check_failed;
-  Json document = document_of(plan, documents, is_right);
-  for (size_t index = 0; is_right && index < plan.writers.size(); ++index) {
-    const std::string root = *arguments.option("write-golden");
-    plan.writers[index].write(root);
-    document["written"].push_back(plan.writers[index].folder(root));
-    if (!as_json) fmt::print("wrote {}\n", printable(plan.writers[index].folder(root)));
-  }
-  if (as_json) print_json(document);
-  // The launcher ends all processes as soon as one fails.
-  std::fflush(stdout);
-  return is_right ? exit_done : exit_check_failed;
-}
-
-int run_on_ranks(const Arguments& arguments) {
+RunResult run_on_ranks(const Arguments& arguments) {
   const Plan plan = plan_of(arguments);
   const Seconds timeout(integer_option(arguments, "timeout", 20, 1, 1'000'000));
   if (arguments.has("csv")) at_place("--csv", [&] { require_recordable(arguments, plan.requests.front().query); });
 
-  return run_plan(arguments, plan, *kernels::open_backend(arguments.option("device").value_or("cpu"), timeout));
+  RunResult result{.backend = kernels::open_backend(arguments.option("device").value_or("cpu"), timeout),
+                   .is_of_several_cases = plan.is_of_several_cases};
+  const bool is_first = result.backend->process() == 0;
+  Progress progress;
+  for (const RunRequest& request : plan.requests) {
+    if (is_first) progress.count(result.requests.size(), plan.requests.size(), "cases");
+    std::vector<ScheduleRun> runs = run_schedules(request, *result.backend);
+    result.ok &= std::ranges::all_of(runs, [](const ScheduleRun& each) { return each.verdict.wrong == 0; });
+    if (!is_first) continue;
+    if (arguments.has("trace") && result.requests.empty())
+      write_file(*arguments.option("trace"), to_chrome_trace(chosen_of(request, runs).timeline));
+    if (arguments.has("csv") && result.ok)
+      append_measurements(*arguments.option("csv"), measurements_of(request, plan.flags, runs));
+    keep(result, request, std::move(runs));
+  }
+  for (size_t index = 0; is_first && result.ok && index < plan.writers.size(); ++index) {
+    const std::string root = *arguments.option("write-golden");
+    plan.writers[index].write(root);
+    result.written.push_back(plan.writers[index].folder(root));
+  }
+  return result;
 }
 
 }  // namespace
@@ -250,7 +296,7 @@ int run_on_ranks(const Arguments& arguments) {
 Command run_command() {
   return {.name = "run",
           .summary = run_summary,
-          .run = run_on_ranks,
+          .run = answering(run_on_ranks),
           .examples = {"fusesim run ag-gemm --ranks 4 --m 512 --n 1024 --k 256 --trace measured.json",
                        "mpirun -np 2 fusesim run gemm-rs --m 1024 --n 1024 --k 2048 --schedule chunked --csv runs.csv"},
           .operands = Command::Operands::optional,
@@ -271,4 +317,4 @@ Command run_command() {
                       {"csv", "FILE", "adds the times to a measurement table"}}};
 }
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "fusesim/cli/command_line.hpp"
+#include "fusesim/commands/common/command.hpp"
 #include "fusesim/traces/analysis/figures.hpp"
 #include "fusesim/traces/read/kernel_names.hpp"
 
 // The options that `trace`, `replay` and `view` share.
 
-namespace fusesim::cli {
+namespace fusesim::commands {
 
 std::vector<FlagInfo> with_trace_options(std::vector<FlagInfo> options);
 
@@ -22,4 +22,4 @@ NamePatterns name_patterns(const Arguments& arguments);
 /// By --step or --window; without them, the whole trace.
 Windows chosen_windows(const Arguments& arguments, const Trace& trace);
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

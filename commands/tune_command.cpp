@@ -3,15 +3,20 @@
 #include <nlohmann/json.hpp>
 
 #include "fusesim/base/text.hpp"
-#include "fusesim/cli/commands.hpp"
-#include "fusesim/cli/output.hpp"
-#include "fusesim/cli/prediction_output.hpp"
+#include "fusesim/commands/all_commands.hpp"
+#include "fusesim/commands/common/output.hpp"
+#include "fusesim/commands/prediction_output.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/sim/study/tune.hpp"
 #include "fusesim/sim/study/tune_layout.hpp"
 
-namespace fusesim::cli {
+namespace fusesim::commands {
 namespace {
+
+struct TuneResult {
+  std::variant<Tuning, LayoutTuning> tuning;
+  Flags given;
+};
 
 std::string flags_text(const Trial& trial) {
   std::string text = "--schedule " + trial.kind->name;
@@ -28,7 +33,7 @@ std::vector<const Trial*> leaders_of(const Tuning& tuning) {
   return leaders;
 }
 
-void print_text(const Tuning& tuning, const Flags& given) {
+void print_knobs(const Tuning& tuning, const Flags& given) {
   const ScheduleResult& winner = tuning.prediction.schedules.back();
   print_shapes(tuning.prediction.query);
   print_schedules(tuning.prediction);
@@ -59,45 +64,33 @@ std::string flags_text(const Layout& layout, const std::vector<std::string>& ord
   return join(words, " ");
 }
 
-void answer_layout(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
-  const auto limit = parse_flag(arguments.options, "max-step-time",
-                                [](const std::string& text) { return parse_quantity(text, Quantity::time); });
-  const LayoutTuning tuning =
-      tune_layout(find_op(arguments.subject()), arguments.query, Seconds(limit.value_or(unlimited)), catalog, worker);
-  Json document = prediction_document(tuning.prediction);
-  document.update({{"format", "fusesim-tuning"},
-                   {"flags", tuning.finalists.front().flags},
-                   {"trials", tuning.layouts},
-                   {"fitting", tuning.fitting}});
+void print_layouts(const LayoutTuning& tuning) {
   Rows rows{{"layout", "step", "tokens/s a device", "memory"}};
-  for (const Layout& layout : tuning.finalists) {
+  for (const Layout& layout : tuning.finalists)
     rows.push_back({flags_text(layout, tuning.flag_order), format_time(layout.time),
                     fmt::format("{:.1f}", layout.throughput), format_bytes(layout.memory)});
-    document["leaders"].push_back({{"flags", layout.flags},
-                                   {"time_us", json_microseconds(layout.time)},
-                                   {"tokens_per_s_per_device", layout.throughput},
-                                   {"memory_bytes", std::round(layout.memory)}});
-  }
-  if (arguments.has("json")) return print_json(document);
   print_prediction(tuning.prediction);
   fmt::print("\nOf {} layouts, {} fit. The best:\n{}\nUse {}\n", tuning.layouts, tuning.fitting,
              format_table(rows, "<>>>", "  "), flags_text(tuning.finalists.front(), tuning.flag_order));
   print_warnings(tuning.prediction.warnings);
 }
 
-int run_tune(const Arguments& arguments) {
-  engine::Worker worker;
-  Catalog catalog;
-  if (find_op(arguments.subject()).layouts) {
-    answer_layout(arguments, catalog, worker);
-    return exit_done;
+Json json_of(const LayoutTuning& tuning) {
+  Json document = prediction_document(tuning.prediction);
+  document.update({{"format", "fusesim-tuning"},
+                   {"flags", tuning.finalists.front().flags},
+                   {"trials", tuning.layouts},
+                   {"fitting", tuning.fitting}});
+  for (const Layout& layout : tuning.finalists) {
+    document["leaders"].push_back({{"flags", layout.flags},
+                                   {"time_us", json_microseconds(layout.time)},
+                                   {"tokens_per_s_per_device", layout.throughput},
+                                   {"memory_bytes", std::round(layout.memory)}});
   }
-  if (arguments.has("max-step-time")) fail("--max-step-time: only the op model has steps");
-  const Tuning tuning = tune(arguments.subject(), arguments.query, arguments.has("exhaustive"), catalog, worker);
-  if (!arguments.has("json")) {
-    print_text(tuning, arguments.query);
-    return exit_done;
-  }
+  return document;
+}
+
+Json json_of(const Tuning& tuning) {
   Json document = prediction_document(tuning.prediction);
   document.erase("advice");
   document.update({{"format", "fusesim-tuning"},
@@ -111,8 +104,29 @@ int run_tune(const Arguments& arguments) {
     document["leaders"].push_back(
         {{"schedule", trial->kind->name}, {"flags", trial->knobs}, {"time_us", json_microseconds(*trial->time)}});
   }
-  print_json(document);
-  return exit_done;
+  return document;
+}
+
+Json to_json(const TuneResult& result) {
+  return std::visit([](const auto& tuning) { return json_of(tuning); }, result.tuning);
+}
+
+void print_text(const TuneResult& result) {
+  const auto* layouts = std::get_if<LayoutTuning>(&result.tuning);
+  layouts != nullptr ? print_layouts(*layouts) : print_knobs(std::get<Tuning>(result.tuning), result.given);
+}
+
+TuneResult run_tune(const Arguments& arguments) {
+  engine::Worker worker;
+  Catalog catalog;
+  const Op& op = find_op(arguments.subject());
+  if (op.layouts) {
+    const auto limit = parse_flag(arguments.options, "max-step-time",
+                                  [](const std::string& text) { return parse_quantity(text, Quantity::time); });
+    return {tune_layout(op, arguments.query, Seconds(limit.value_or(unlimited)), catalog, worker)};
+  }
+  if (arguments.has("max-step-time")) fail("--max-step-time: only the op model has steps");
+  return {tune(arguments.subject(), arguments.query, arguments.has("exhaustive"), catalog, worker), arguments.query};
 }
 
 }  // namespace
@@ -120,7 +134,7 @@ int run_tune(const Arguments& arguments) {
 Command tune_command() {
   return {.name = "tune",
           .summary = "Searches schedule, chunks, tile, wave groups and SM split; a knob that is given stays",
-          .run = run_tune,
+          .run = answering(run_tune),
           .examples = {"fusesim tune gemm-rs --m 8192 --n 8192 --k 28672",
                        "fusesim tune gemm-ar --m 4096 --n 8192 --k 28672 --schedule wave-group --tile 128x256"},
           .operands = Command::Operands::one,
@@ -130,4 +144,4 @@ Command tune_command() {
                       {"max-step-time", "TIME", "for a model, whose layout and batch are searched: 50ms"}}};
 }
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

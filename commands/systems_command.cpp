@@ -6,15 +6,18 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/base/writing.hpp"
-#include "fusesim/cli/commands.hpp"
-#include "fusesim/cli/output.hpp"
+#include "fusesim/commands/all_commands.hpp"
+#include "fusesim/commands/common/output.hpp"
 #include "fusesim/models/system/figures.hpp"
 #include "fusesim/models/system/system_file.hpp"
 
-// `systems` and `ops`, which say what is built in.
-
-namespace fusesim::cli {
+namespace fusesim::commands {
 namespace {
+
+struct SystemsResult {
+  std::vector<std::pair<std::string, std::shared_ptr<const System>>> systems;  ///< Each has the name that found it.
+  bool is_one_by_name = false;
+};
 
 std::string value_of(const System& system, const std::string& key) {
   const Figure& figure = find_figure(key);
@@ -78,83 +81,45 @@ void print_system(const System& system) {
   fmt::print("\n{}", format_table(anchors, "<>>>"));
 }
 
-Json json_of(const Op& op) {
-  Json result{{"name", op.name}, {"summary", op.summary}, {"example", op.example}, {"flags", flags_of(op)}};
-  for (const ScheduleKind& kind : op.schedules) {
-    result["schedules"].push_back(
-        {{"name", kind.name}, {"summary", kind.summary}, {"shipped_by", kind.shipped_by}, {"knobs", kind.knobs}});
+SystemsResult run_systems(const Arguments& arguments) {
+  Catalog catalog;
+  SystemsResult result{.is_one_by_name = !arguments.subject().empty()};
+  if (const auto output = arguments.option("output")) {
+    if (!result.is_one_by_name) fail("-o: name the system to write");
+    write_file(*output, fusesim::to_json(*catalog.load(arguments.subject())));
   }
+  for (const std::string& name : result.is_one_by_name ? arguments.operands : Catalog::names())
+    result.systems.emplace_back(name, catalog.load(name));
   return result;
 }
 
-int run_systems(const Arguments& arguments) {
-  Catalog catalog;
+Json to_json(const SystemsResult& result) {
   Json document = json_document("systems");
-  if (const auto output = arguments.option("output")) {
-    if (arguments.subject().empty()) fail("-o: name the system to write");
-    write_file(*output, to_json(*catalog.load(arguments.subject())));
-  }
-  Rows rows{{"system", "bf16 peak", "memory", "link", "network", ""}};
-  for (const std::string& name : arguments.subject().empty() ? Catalog::names() : std::vector{arguments.subject()}) {
-    const System& system = *catalog.load(name);
-    document["systems"].push_back(json_of(system));
-    rows.push_back({printable(name), value_of(system, "device.flops"), value_of(system, "device.memory_bandwidth"),
-                    value_of(system, "link.bandwidth"), value_of(system, "network.bandwidth"), system.description});
-  }
-  if (arguments.has("json")) {
-    print_json(document);
-  } else if (arguments.subject().empty()) {
-    fmt::print("{}\n`fusesim systems NAME` lists every --set key, with its value and basis.\n",
-               format_table(rows, "<>>>><"));
-  } else {
-    print_system(*catalog.load(arguments.subject()));
-  }
-  return exit_done;
+  for (const auto& [name, system] : result.systems) document["systems"].push_back(json_of(*system));
+  return document;
 }
 
-int run_ops(const Arguments& arguments) {
-  const Op* asked = arguments.subject().empty() ? nullptr : &find_op(arguments.subject());
-  Json document = json_document("ops");
-  Rows rows;
-  for (const Op& op : all_ops()) {
-    if (asked != nullptr && asked != &op) continue;
-    document["ops"].push_back(json_of(op));
-    std::vector<std::string> schedules;
-    schedules.reserve(op.schedules.size());
-    for (const ScheduleKind& kind : op.schedules) schedules.push_back(kind.name);
-    rows.push_back({op.name, op.summary});
-    if (schedules.size() > 1) rows.push_back({"", "schedules: " + join(schedules)});
+void print_text(const SystemsResult& result) {
+  if (result.is_one_by_name) return print_system(*result.systems.front().second);
+  Rows rows{{"system", "bf16 peak", "memory", "link", "network", ""}};
+  for (const auto& [name, system] : result.systems) {
+    rows.push_back({printable(name), value_of(*system, "device.flops"), value_of(*system, "device.memory_bandwidth"),
+                    value_of(*system, "link.bandwidth"), value_of(*system, "network.bandwidth"), system->description});
   }
-  if (arguments.has("json")) {
-    print_json(document);
-  } else if (asked != nullptr) {
-    fmt::print("{}", describe_op(*asked));
-  } else {
-    fmt::print("{}\n`fusesim ops NAME` describes an op's schedules and flags.\n", format_table(rows, "<<"));
-  }
-  return exit_done;
+  fmt::print("{}\n`fusesim systems NAME` lists every --set key, with its value and basis.\n",
+             format_table(rows, "<>>>><"));
 }
 
 }  // namespace
 
 Command systems_command() {
-  return {"systems",
-          "Lists the systems, or shows every figure of one",
-          run_systems,
-          {"fusesim systems h100-sxm"},
-          Command::Operands::optional,
-          {"NAME", "", "a built-in system or a file"},
-          Command::QueryFlags::none,
-          {{"output", "FILE", "writes the system as one file that needs no base"}}};
+  return {.name = "systems",
+          .summary = "Lists the systems, or shows every figure of one",
+          .run = answering(run_systems),
+          .examples = {"fusesim systems h100-sxm"},
+          .operands = Command::Operands::optional,
+          .operand = {"NAME", "", "a built-in system or a file"},
+          .options = {{"output", "FILE", "writes the system as one file that needs no base"}}};
 }
 
-Command ops_command() {
-  return {"ops",
-          "Lists the ops, or shows one's schedules and flags",
-          run_ops,
-          {"fusesim ops gemm-rs"},
-          Command::Operands::optional,
-          {"NAME", "", "an op"}};
-}
-
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

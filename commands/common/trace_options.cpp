@@ -1,11 +1,11 @@
-#include "fusesim/cli/trace_options.hpp"
+#include "fusesim/commands/common/trace_options.hpp"
 
 #include <cmath>
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
 
-namespace fusesim::cli {
+namespace fusesim::commands {
 namespace {
 
 Range parse_window(const std::string& text, Range whole) {
@@ -77,4 +77,4 @@ Windows chosen_windows(const Arguments& arguments, const Trace& trace) {
                      window ? at_place("--window", [&] { return parse_window(*window, trace.time); }) : trace.time);
 }
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

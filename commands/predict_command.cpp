@@ -1,3 +1,5 @@
+#include "fusesim/commands/predict_command.hpp"
+
 #include <fmt/core.h>
 
 #include <nlohmann/json.hpp>
@@ -5,16 +7,15 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/base/writing.hpp"
-#include "fusesim/cli/commands.hpp"
-#include "fusesim/cli/output.hpp"
-#include "fusesim/cli/prediction_output.hpp"
+#include "fusesim/commands/all_commands.hpp"
+#include "fusesim/commands/common/op_options.hpp"
+#include "fusesim/commands/common/output.hpp"
+#include "fusesim/commands/prediction_output.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/sim/engine/simulated_timeline.hpp"
-#include "fusesim/sim/predict/explain.hpp"
-#include "fusesim/sim/study/inverse.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
 
-namespace fusesim::cli {
+namespace fusesim::commands {
 namespace {
 
 using Shares = std::vector<std::pair<std::string, Seconds>>;
@@ -60,82 +61,96 @@ Json json_of(const Explanation& explanation) {
   return result;
 }
 
-/// Prints one prediction, unless JSON is asked for, and returns it as that.
-Json answer(const Arguments& arguments, Query query, engine::Worker& worker) {
+PredictResult::Entry predict_one(const Arguments& arguments, Query query, engine::Worker& worker) {
   query.folds = !arguments.has("no-fold");
-  const Prediction prediction = predict(query, worker);
+  PredictResult::Entry entry{predict(query, worker)};
+  const Prediction& prediction = entry.prediction;
   if (const auto trace = arguments.option("trace")) {
     Timeline timeline = predicted_timeline(prediction, worker);
     engine::record_query(query, prediction.schedules[prediction.chosen].kind->name, arguments.query, timeline);
     write_file(*trace, to_chrome_trace(timeline));
   }
-  const auto explanation = arguments.has("explain") ? std::optional(explain(prediction, worker)) : std::nullopt;
-  Json document = prediction_document(prediction);
-  if (explanation) document["explanation"] = json_of(*explanation);
-  if (arguments.has("json")) return document;
-  print_prediction(prediction);
-  if (explanation) print_explanation(prediction.schedules[prediction.chosen], *explanation);
-  print_warnings(prediction.warnings);
-  return document;
+  if (arguments.has("explain")) entry.explanation = explain(prediction, worker);
+  return entry;
 }
 
-/// The prediction at the value that was found.
-Json answer_inverse(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
+PredictResult predict_least(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
   const Goal goal = at_place("--goal", [&] { return Goal::parse(arguments.option("goal").value_or("pays")); });
   const Threshold least = at_place("--least", [&] {
     return find_least(arguments.subject(), arguments.query, *arguments.option("least"), goal, catalog, worker);
   });
-  Json document = answer(arguments, parse_query(arguments.subject(), least.flags, catalog), worker);
-  const bool is_met = least.outcome != Threshold::Outcome::never;
-  document["least"] = {{"knob", least.knob},
-                       {"value", is_met ? Json(least.value) : Json()},
-                       {"schedule", least.schedule},
-                       {"reached", least.reached},
-                       {"least_tried", least.least_tried},
-                       {"most_tried", least.most_tried},
-                       {"is_lost_again", least.is_lost_again},
-                       {"text", least.sentence(goal)}};
-  if (!arguments.has("json"))
-    fmt::print("\n{}", wrap(least.sentence(goal) + " The prediction above is at that value."));
+  return {{predict_one(arguments, parse_query(arguments.subject(), least.flags, catalog), worker)},
+          least,
+          least.sentence(goal)};
+}
+
+Json json_of(const PredictResult::Entry& entry) {
+  Json document = prediction_document(entry.prediction);
+  if (entry.explanation) document["explanation"] = json_of(*entry.explanation);
+  if (const auto& test = entry.test_case) document.update({{"case_index", test->index}, {"case_name", test->name}});
   return document;
-}
-
-/// Several cases are one document, with a list of theirs.
-Json answer_cases(const Arguments& arguments, const std::vector<TestCase>& cases, Catalog& catalog,
-                  engine::Worker& worker) {
-  if (arguments.has("trace") && cases.size() > 1) fail("--trace: it holds one case; choose that with --case-index");
-  std::vector<Query> queries(cases.size());
-  std::ranges::transform(cases, queries.begin(),
-                         [&](const TestCase& test) { return test.query(arguments.query, catalog); });
-  Json list = json_document("predictions");
-  for (size_t index = 0; index < cases.size(); ++index) {
-    if (!arguments.has("json"))
-      fmt::print("{}{}, {}\n", index > 0 ? "\n" : "", printable(cases[index].place), printable(cases[index].name));
-    list["cases"].push_back(answer(arguments, queries[index], worker));
-    list["cases"].back().update({{"case_index", cases[index].index}, {"case_name", cases[index].name}});
-  }
-  return cases.size() > 1 ? list : list["cases"].front();
-}
-
-int run_predict(const Arguments& arguments) {
-  engine::Worker worker;
-  Catalog catalog;
-  const std::vector<TestCase> cases = chosen_cases(arguments);
-  if (arguments.has("goal") && !arguments.has("least")) fail("--goal: name what to search with --least");
-  const Json document =
-      arguments.has("least") ? answer_inverse(arguments, catalog, worker)
-      : cases.empty() ? answer(arguments, parse_op_or_schedule(arguments.subject(), arguments.query, catalog), worker)
-                      : answer_cases(arguments, cases, catalog, worker);
-  if (arguments.has("json")) print_json(document);
-  return exit_done;
 }
 
 }  // namespace
 
+PredictResult run_predict(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
+  const std::vector<TestCase> cases = chosen_cases(arguments);
+  if (arguments.has("goal") && !arguments.has("least")) fail("--goal: name what to search with --least");
+  if (arguments.has("least")) return predict_least(arguments, catalog, worker);
+  if (cases.empty())
+    return {{predict_one(arguments, parse_op_or_schedule(arguments.subject(), arguments.query, catalog), worker)}};
+
+  if (arguments.has("trace") && cases.size() > 1) fail("--trace: it holds one case; choose that with --case-index");
+  std::vector<Query> queries(cases.size());
+  std::ranges::transform(cases, queries.begin(),
+                         [&](const TestCase& test) { return test.query(arguments.query, catalog); });
+  PredictResult result;
+  for (size_t index = 0; index < cases.size(); ++index)
+    result.entries.emplace_back(predict_one(arguments, queries[index], worker)).test_case = cases[index];
+  return result;
+}
+
+/// Several cases are one document, with a list of theirs.
+Json to_json(const PredictResult& result) {
+  if (result.entries.size() > 1) {
+    Json list = json_document("predictions");
+    for (const PredictResult::Entry& entry : result.entries) list["cases"].push_back(json_of(entry));
+    return list;
+  }
+  Json document = json_of(result.entries.front());
+  if (const auto& least = result.least) {
+    document["least"] = {{"knob", least->knob},
+                         {"value", least->outcome != Threshold::Outcome::never ? Json(least->value) : Json()},
+                         {"schedule", least->schedule},
+                         {"reached", least->reached},
+                         {"least_tried", least->least_tried},
+                         {"most_tried", least->most_tried},
+                         {"is_lost_again", least->is_lost_again},
+                         {"text", result.least_sentence}};
+  }
+  return document;
+}
+
+void print_text(const PredictResult& result) {
+  const char* gap = "";
+  for (const auto& [prediction, explanation, test] : result.entries) {
+    if (test) fmt::print("{}{}, {}\n", std::exchange(gap, "\n"), printable(test->place), printable(test->name));
+    print_prediction(prediction);
+    if (explanation) print_explanation(prediction.schedules[prediction.chosen], *explanation);
+    print_warnings(prediction.warnings);
+  }
+  if (result.least) fmt::print("\n{}", wrap(result.least_sentence + " The prediction above is at that value."));
+}
+
 Command predict_command() {
+  const auto run = [](const Arguments& arguments) {
+    engine::Worker worker;
+    Catalog catalog;
+    return run_predict(arguments, catalog, worker);
+  };
   return {.name = "predict",
           .summary = "Simulates an op's schedules and compares them with serial",
-          .run = run_predict,
+          .run = answering(run),
           .examples = {"fusesim predict ag-gemm --ranks 8 --m 8192 --n 57344 --k 8192 --trace out.json",
                        "fusesim predict gemm-rs --m 4096 --n 8192 --k 28672 --measured gemm=350us,comm=200us",
                        "fusesim predict all-reduce --bytes 64MiB --algorithm two-shot --set link.bandwidth=2x"},
@@ -150,4 +165,4 @@ Command predict_command() {
                       case_index_option()}};
 }
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

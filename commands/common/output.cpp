@@ -1,21 +1,14 @@
-#include "fusesim/cli/output.hpp"
+#include "fusesim/commands/common/output.hpp"
 
 #include <fmt/core.h>
 
 #include <cmath>
 #include <cstdio>
 #include <nlohmann/json.hpp>
-#include <optional>
-#include <utility>
 
 #include "fusesim/base/text.hpp"
 
-namespace fusesim::cli {
-namespace {
-
-thread_local std::optional<std::string> captured;
-
-}  // namespace
+namespace fusesim::commands {
 
 std::string format_table(const Rows& rows, std::string_view alignment, std::string_view indent) {
   std::vector<size_t> widths(alignment.size());
@@ -47,27 +40,8 @@ std::string wrap(const std::string& text) {
 
 Json json_document(std::string_view kind) { return {{"format", fmt::format("fusesim-{}", kind)}, {"version", 1}}; }
 
-void print_json(const Json& document) {
-  print_answer(document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
-}
-
-void print_answer(std::string_view text) {
-  if (captured) {
-    *captured += text;
-  } else {
-    fmt::print("{}", text);
-  }
-}
-
-std::string capture_answer(const std::function<void()>& action) {
-  captured.emplace();
-  try {
-    action();
-  } catch (...) {
-    captured.reset();
-    throw;
-  }
-  return *std::exchange(captured, std::nullopt);
+std::string json_text(const Json& document) {
+  return document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 double json_microseconds(Seconds time) { return std::round(in_microseconds(time) * 1e6) / 1e6 + 0.0; }
@@ -85,4 +59,4 @@ void print_warnings(const std::vector<std::string>& warnings) {
   for (const std::string& warning : warnings) fmt::print(stderr, "warning: {}\n", printable(warning));
 }
 
-}  // namespace fusesim::cli
+}  // namespace fusesim::commands

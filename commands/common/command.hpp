@@ -1,0 +1,82 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "fusesim/commands/common/output.hpp"
+#include "fusesim/models/ops/query.hpp"
+
+namespace fusesim::commands {
+
+/// What a front asks of a command.
+struct Arguments {
+  std::string command;  ///< The same request, as a shell would take it.
+  std::vector<std::string> operands;
+  Flags query;    ///< The flags of a query, with all of --set as one.
+  Flags options;  ///< The command's own flags. One that takes no value has an empty one.
+
+  bool has(const std::string& option) const { return options.contains(option); }
+  std::optional<std::string> option(const std::string& name) const;
+  /// The first operand, or "".
+  std::string subject() const { return operands.empty() ? "" : operands.front(); }
+};
+
+/// Any command's result, as a front sees it.
+struct Answer {
+  std::function<void(const Write&)> write_json;
+  std::function<void()> print_text;  ///< The text goes to standard output, and the warnings to standard error.
+  bool ok = true;                    ///< No check has failed.
+};
+
+struct Command {
+  enum class Operands : uint8_t { none, optional, one, several, any };
+  enum class QueryFlags : uint8_t { none, only_set, all };
+
+  std::string name;
+  std::string summary;
+  std::function<Answer(const Arguments&)> run;  ///< It is empty if another program has the command.
+  std::vector<std::string> examples;
+  Operands operands = Operands::none;
+  FlagInfo operand;
+  QueryFlags query_flags = QueryFlags::none;
+  std::vector<FlagInfo> options;  ///< All commands also take --json.
+  std::vector<std::string> required;
+};
+
+/// Makes a command's `run` of its function from arguments to a result. The result is a struct with `to_json` and
+/// `print_text` beside it, and a member `ok` if it can fail. One that is too large for `to_json` has `write_json`.
+template <typename Function>
+std::function<Answer(const Arguments&)> answering(Function function) {
+  return [function](const Arguments& arguments) {
+    const auto result = std::make_shared<const decltype(function(arguments))>(function(arguments));
+    Answer answer{.print_text = [result] { print_text(*result); }};
+    answer.write_json = [result](const Write& write) {
+      if constexpr (requires { write_json(*result, write); }) {
+        write_json(*result, write);
+      } else {
+        write(json_text(to_json(*result)));
+      }
+    };
+    if constexpr (requires { result->ok; }) answer.ok = result->ok;
+    return answer;
+  };
+}
+
+/// The flags of a query that the command takes.
+std::vector<FlagInfo> query_flags_of(const Command& command);
+
+/// Sorts flags by name into a command's arguments, for a front that has no words to parse. A switch is "yes" or "no".
+/// Fails on a flag that is unknown or missing, and on too few or too many operands.
+Arguments arguments_for(const Command& command, std::vector<std::string> operands, const Flags& flags);
+
+/// Runs the command. It first refuses an output that cannot be written, or that would replace an input.
+Answer answer_to(const Command& command, Arguments arguments);
+
+inline constexpr const char* view_summary = "Opens a window onto traces or a prediction";
+inline constexpr const char* run_summary = "Executes schedules on real ranks, checks their numbers and times them";
+inline constexpr const char* bench_summary = "Times this machine's kernels and transfers, for calibrate";
+
+}  // namespace fusesim::commands

@@ -1,0 +1,37 @@
+#include "fusesim/commands/common/progress.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+#include <cmath>
+#include <cstdio>
+#include <utility>
+
+namespace fusesim::commands {
+
+Progress::Progress() : is_terminal_(isatty(STDERR_FILENO) != 0) {}
+
+void Progress::say(const std::string& line) {
+  clear();
+  fmt::print(stderr, "{}\n", line);
+}
+
+void Progress::count(size_t done, size_t all, std::string_view things) {
+  if (!done_at_start_) {
+    done_at_start_ = done;
+    start_ = Clock::now();
+  }
+  const Seconds elapsed = Clock::now() - start_;
+  if (elapsed < next_ || done == *done_at_start_) return;
+  next_ = elapsed + Seconds(is_terminal_ ? 0.2 : std::max(5.0, elapsed.count() / 10));
+  const double left = elapsed.count() / static_cast<double>(done - *done_at_start_) * static_cast<double>(all - done);
+  fmt::print(stderr, "{}{} of {} {}, about {} left{}", is_terminal_ ? "\r" : "", done, all, things,
+             left < 120 ? fmt::format("{:.0f} s", std::ceil(left)) : fmt::format("{:.0f} min", left / 60),
+             is_terminal_ ? "\033[K" : "\n");
+  has_open_line_ = is_terminal_;
+}
+
+void Progress::clear() {
+  if (std::exchange(has_open_line_, false)) std::fputs("\r\033[K", stderr);
+}
+
+}  // namespace fusesim::commands

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "fusesim/commands/common/command.hpp"
+#include "fusesim/models/cases/case_file.hpp"
+#include "fusesim/sim/predict/explain.hpp"
+#include "fusesim/sim/study/inverse.hpp"
+
+namespace fusesim::commands {
+
+struct PredictResult {
+  struct Entry {
+    Prediction prediction;
+    std::optional<Explanation> explanation;
+    std::optional<TestCase> test_case;
+  };
+
+  std::vector<Entry> entries;      ///< There is one, unless the operand names several test cases.
+  std::optional<Threshold> least;  ///< With --least, the prediction is at the value that was found.
+  std::string least_sentence;
+};
+
+PredictResult run_predict(const Arguments& arguments, Catalog& catalog, engine::Worker& worker);
+
+}  // namespace fusesim::commands
