@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 #include "fusesim/tests/support/support.hpp"
 #include "fusesim/tests/support/worker.hpp"

@@ -146,7 +146,7 @@ TEST(Dispatch, FollowsTheVendorsKernels) {
   const std::string line = "moe-dispatch --ranks 2 --tokens 100 --hidden 5000 --experts 8 --top-k 8 --routing balanced";
   EXPECT_NEAR(time_of(line + " --set device.gfx950=yes"), 20, 1e-3);
   EXPECT_NEAR(time_of(line + " --set device.ascend=yes --dispatch normal"), 80, 1e-3);
-  EXPECT_EQ(query_of(line + " --system mi300x").experts.dispatch, Dispatch::normal);
+  EXPECT_EQ(expert_options(query_of(line + " --system mi300x")).dispatch, Dispatch::normal);
   const std::string prefill =
       "moe-combine --tokens 4096 --hidden 7168 --experts 256 --top-k 8 --routing balanced --system ";
   EXPECT_EQ(expert_options(predict_line(prefill + "ascend-910-93").query).dispatch, Dispatch::normal);

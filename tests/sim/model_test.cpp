@@ -146,9 +146,8 @@ TEST(Steps, FitOnlyWhatAProgramCanAllocate) {
 
 TEST(Steps, CountAPromptInChunksAsTheWhole) {
   const auto flops = [](const std::string& parts) {
-    return flops_of(
-        *step_of("tiny-dense", "--tp 1 --phase mixed --batch 4 --seq 8 --prefill-tokens 64 --micro-batches " + parts)
-             .step);
+    return flops_of(step_in(
+        step_of("tiny-dense", "--tp 1 --phase mixed --batch 4 --seq 8 --prefill-tokens 64 --micro-batches " + parts)));
   };
   EXPECT_EQ(flops("4"), flops("1"));
 }
@@ -181,9 +180,9 @@ TEST(Steps, OfTrainingHoldSixteenBytesAParameterAndPayTheirBubble) {
   const Query whole = step_of("tiny-dense", "--tp 1 --dp 4 --phase train --batch 4 --seq 8");
   const StepMemory memory = memory_of(step_in(whole));
   EXPECT_EQ(memory.weights + memory.gradients + memory.optimiser, 16 * step_in(whole).model.parameters());
-  EXPECT_EQ(
-      4 * memory_of(*step_of("tiny-dense", "--tp 1 --dp 4 --phase train --batch 4 --seq 8 --fsdp yes").step).optimiser,
-      memory.optimiser);
+  EXPECT_EQ(4 * memory_of(step_in(step_of("tiny-dense", "--tp 1 --dp 4 --phase train --batch 4 --seq 8 --fsdp yes")))
+                    .optimiser,
+            memory.optimiser);
   // One layer a stage, and 4 + 2 turns.
   const Query staged = step_of("tiny-dense", "--tp 1 --pp 3 --phase train --batch 4 --micro-batches 4 --seq 8");
   EXPECT_NEAR(make_schedule(staged, staged.op->schedules.front()).program(0, false).sections[1].repeats, 6, 1e-9);

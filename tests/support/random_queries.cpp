@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <rapidcheck.h>
 
+#include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/models/ops/single/tensor_collectives.hpp"
 #include "fusesim/tests/support/support.hpp"
 

@@ -61,7 +61,7 @@ Op pointwise_op() {
           .summary = "on one device: a norm without a residual, a gated activation, or a rotary embedding",
           .example = "--kernel activation --tokens 4096 --hidden 3584",
           .sizes = {"tokens", "hidden"},
-          .shape_flags = {{"kernel", "KIND", "norm, activation or rope"}, {"tokens"}, {"hidden"}},
+          .shape_flags = {{"tokens"}, {"kernel", "KIND", "norm, activation or rope"}, {"hidden"}},
           .build_for_one_rank = build,
           .schedules = {{"serial", build, "the kernel alone", "vLLM"}},
           .is_on_one_device = true,
