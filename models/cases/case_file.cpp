@@ -37,7 +37,7 @@ int64_t count_at(const Json& object, const char* key, int64_t least = 1) {
   return at_place(key, [&] { return parse_integer(text_of(object.at(key)), least, largest_dimension); });
 }
 
-/// "8x16"; "" if the case does not use it.
+/// The shape as text, such as "8x16"; "" if the case does not use it.
 std::string shape_at(const Json& object, const char* key) {
   std::vector<std::string> sizes;
   for (const Json& size : object.value(key, Json::array())) {
@@ -137,7 +137,7 @@ void read_pypto(const Json& entry, TestCase& result) {
   result.op == "ag-attn-rs" ? read_attention(params, result) : read_collective(entry, tensor, result);
 }
 
-/// These have their sizes at the top, and those are a rank's.
+/// Reads a case that is not PyPTO's. Such a case has its sizes at the top level, and they are per rank.
 void read_other(const Json& entry, const std::string& path, TestCase& result) {
   Flags& flags = result.flags;
   const int64_t ranks = count_at(entry, "world_size");
@@ -176,7 +176,7 @@ TestCase read_case(const Json& entry, const std::string& path, int64_t position)
                                                    "AlltoAllvQuantGmm"};
   constexpr std::array ops{"all-gather",  "all-gather", "reduce-scatter", "all-reduce", "ar-add-ar", "moe-dispatch",
                            "moe-combine", "ag-attn-rs", "ag-gemm",        "all-gather", "ar-norm",   "a2av-gmm"};
-  constexpr size_t of_pypto = 8;
+  constexpr size_t pypto_operation_count = 8;
   if (!entry.is_object() || !entry.contains("operation")) fail("it is no test case, which has an \"operation\"");
   const std::string named = text_at(entry, "operation");
   const auto known =
@@ -189,7 +189,7 @@ TestCase read_case(const Json& entry, const std::string& path, int64_t position)
                   .name = text_at(entry, "case_name").empty() ? *known : text_at(entry, "case_name"),
                   .operation = *known,
                   .json = entry.dump(2, ' ', false, Json::error_handler_t::replace) + "\n",
-                  .is_pypto = kind < of_pypto,
+                  .is_pypto = kind < pypto_operation_count,
                   .op = ops.at(kind)};
   result.is_pypto ? read_pypto(entry, result) : read_other(entry, path, result);
   return result;

@@ -7,17 +7,17 @@
 namespace fusesim {
 
 struct TestCase {
-  std::string place;      ///< For messages.
-  std::string file_name;  ///< Without its folder and ending.
+  std::string place;      ///< The case's location, for messages.
+  std::string file_name;  ///< The file's name, without folder and extension.
   int64_t index = 0;
   std::string name;
-  std::string operation;  ///< As the file names it.
-  std::string json;       ///< The case alone.
+  std::string operation;  ///< The operation's name in the file.
+  std::string json;       ///< The JSON of this case alone.
 
   bool is_pypto = false;
   std::string op;
   Flags flags;
-  Flags choices;  ///< What PyPTO would do, where the user may ask for something else.
+  Flags choices;  ///< PyPTO's defaults for flags that the user may override.
 
   std::optional<double> fill;  ///< NaN or an infinity, in place of random floats.
   Range integers{-8, 8};
@@ -26,11 +26,11 @@ struct TestCase {
   Query query(Flags given, Catalog& catalog) const;
 };
 
-/// Whether a command's operand names cases, and no op.
+/// Whether a command's operand names test cases rather than an op.
 bool names_cases(const std::string& operand);
 
-/// Of a file with one case or with `test_cases`, or of all such files below a folder. With `index`, only the cases that
-/// have that `case_index`.
+/// Reads a file with one case or with `test_cases`, or all such files below a folder. With `index`, it keeps only the
+/// cases that have that `case_index`.
 std::vector<TestCase> read_cases(const std::string& path, std::optional<int64_t> index = std::nullopt);
 
 /// The number by which PyPTO knows a dtype, if it does.

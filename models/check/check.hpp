@@ -21,7 +21,7 @@ struct Finding {
 const std::string& name_of(Finding::Kind kind);
 
 struct CheckResult {
-  std::vector<Finding> findings;  ///< The first few. None means that the schedule is proven.
+  std::vector<Finding> findings;  ///< The first few findings; empty if the schedule is proven.
   int64_t tasks = 0;
 };
 
@@ -29,7 +29,7 @@ struct CheckResult {
 /// rank's outputs hold just what it promises by the time that its own streams have ended.
 CheckResult check(const Schedule& schedule);
 
-/// The schedule with the wait at this position among a rank's waits made to pass at once, to see what it guards.
+/// A copy of the schedule in which the rank's wait number `position` passes at once, to show what that wait guards.
 /// Fails if the rank has no such wait.
 Schedule without_wait(Schedule schedule, int rank, int position);
 

@@ -29,9 +29,9 @@ class Context {
   /// One rank, or the group for `everyone`.
   Group ranks_in(int rank, Group group) const { return fusesim::ranks_in(rank, group, ranks()); }
 
-  /// "rank 1 task 7 (pull shard)"
+  /// The task as text, such as "rank 1 task 7 (pull shard)".
   std::string describe(TaskId id) const;
-  /// "rank 1's gathered[0:128, 0:4096]"
+  /// The place as text, such as "rank 1's gathered[0:128, 0:4096]".
   std::string describe(const Place& place) const;
 
   void report(Finding::Kind kind, std::string message);

@@ -29,9 +29,9 @@ Rectangle at_origin(const Region& region) { return {{0, region.rows.size()}, {0,
 
 }  // namespace
 
-/// One addend of an element (r, c), over its factor. A plain one is input[r + row, c + column]. A product is the sum
-/// over d in [depth_begin, depth_end) of input[r + row, d] x weight[c + column, d + skew]. A function is of those
-/// columns of row r + row, and this is its element c + column.
+/// One addend of an element (r, c), apart from its factor. A plain term is input[r + row, c + column]. A product is the
+/// sum over d in [depth_begin, depth_end) of input[r + row, d] x weight[c + column, d + skew]. A function takes those
+/// columns of row r + row, and the term is element c + column of its result.
 struct Dataflow::Term {
   std::string_view function;  ///< The phrase of its KernelFunction, if it has one.
   float epsilon = 0;
@@ -45,7 +45,7 @@ struct Dataflow::Term {
   int64_t depth_begin = 0;
   int64_t depth_end = 0;
   double factor = 1;
-  int formula = -1;  ///< A place in `formulas_`.
+  int formula = -1;  ///< An index into `formulas_`.
   bool has_epsilon = false;
 
   auto operator<=>(const Term&) const = default;
@@ -214,7 +214,7 @@ void Dataflow::apply(TaskId id, const Contribution& function, const std::vector<
       {at_origin(out), make({.kind = Expression::Kind::function, .buffer = static_cast<int>(functions_.size()) - 1})});
 }
 
-/// For a box whose corner is at (top, left).
+/// The term of a contribution, for a box whose corner is at (top, left).
 Dataflow::Term Dataflow::term_of(const Contribution& part, int64_t top, int64_t left) const {
   const Region& input = part.input;
   Term term{part.function != nullptr ? part.function->phrase : "",

@@ -39,12 +39,12 @@ class Dataflow {
     Kind kind = Kind::unwritten;
     Value left;
     Value right;
-    Range depth;  ///< Of a product: the columns of `left` and `right` that it sums over.
+    Range depth;  ///< The columns of `left` and `right` that a product sums over.
     int rank = 0;
-    int buffer = 0;  ///< For a function, its place in `functions_`.
+    int buffer = 0;  ///< An input's buffer, or a function's index in `functions_`.
   };
 
-  /// Relative to the corner of the region that it was read from.
+  /// A value whose box is relative to the corner of the region that it was read from.
   struct Piece {
     Rectangle box;
     Value value;
@@ -55,7 +55,7 @@ class Dataflow {
   Value make(const Expression& expression);
   std::vector<Piece> load(TaskId id, const Place& place);
   std::vector<Piece> take_as_stage(TaskId id, const Place& place);
-  /// What a kernel that is not linear reads. A stage then counts as an input, and must not change.
+  /// Loads a kernel's operand. A stage then counts as an input, and must not change.
   std::vector<Piece> load_operand(TaskId id, const Region& region, bool is_stage);
   Term term_of(const Contribution& part, int64_t top, int64_t left) const;
   int owner_of(int rank, int buffer) const;
@@ -68,9 +68,9 @@ class Dataflow {
 
   Context& context_;
   std::vector<Expression> expressions_;
-  std::vector<std::vector<RectangleMap<Value>>> memory_;  ///< By rank and buffer.
-  std::vector<std::vector<RectangleMap<int>>>
-      readers_;  ///< The same: a task that took these elements as a stage, or -1.
+  std::vector<std::vector<RectangleMap<Value>>> memory_;  ///< Indexed by rank and buffer.
+  /// For each rank and buffer, the task that read these elements as a stage, or -1.
+  std::vector<std::vector<RectangleMap<int>>> readers_;
   std::vector<std::vector<bool>> is_promised_;
   std::vector<Contribution> functions_;
   std::vector<Formula> formulas_;

@@ -40,7 +40,7 @@ Ordering::Ordering(Context& context) : context_(context), clock_at_signal_(conte
 }
 
 void Ordering::learn_from_signals(StreamWalk& stream, const Counter& counter, int count) const {
-  // Of one stream's signals, only those that all the other streams together cannot make up for are sure to have come.
+  // A stream's signal is sure to have arrived only if all other streams together cannot make up for it.
   for (const auto& [sender, signals] : counter.senders) {
     const int64_t certain = count - (counter.total - std::ssize(signals));
     if (certain <= 0) continue;

@@ -15,7 +15,7 @@ class Ordering {
   /// Calls `visit` on each task. Reports a deadlock and returns false if some can never run.
   bool walk(const std::function<void(TaskId)>& visit);
 
-  /// During or after the walk: whether `earlier` is sure to have ended by where the stream of `later` now stands.
+  /// During or after the walk: whether `earlier` is sure to have ended at the current position of `later`'s stream.
   bool precedes(TaskId earlier, TaskId later) const;
 
   /// During the walk: whether `rank` is sure to have begun by the time of `later`.
@@ -37,7 +37,7 @@ class Ordering {
 
   /// The signals that one rank's flag gets.
   struct Counter {
-    std::map<int, std::vector<TaskId>> senders;  ///< By stream, in order.
+    std::map<int, std::vector<TaskId>> senders;  ///< The signalling tasks of each stream, in order.
     int total = 0;
     int raised = 0;
   };
@@ -48,11 +48,11 @@ class Ordering {
   void report_deadlock(const StreamWalk& stream);
 
   Context& context_;
-  std::vector<int> first_stream_;  ///< Of each rank, and then their count.
+  std::vector<int> first_stream_;  ///< The index of each rank's first stream, followed by the stream count.
   std::vector<std::vector<int>> place_of_stream_;
   std::vector<StreamWalk> streams_;
   std::map<std::pair<int, Flag>, Counter> counters_;
-  std::vector<std::map<int, Clock>> clock_at_signal_;  ///< By rank and task.
+  std::vector<std::map<int, Clock>> clock_at_signal_;  ///< Indexed by rank and task.
 };
 
 }  // namespace fusesim::checking

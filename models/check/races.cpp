@@ -25,7 +25,7 @@ Races::Races(Context& context, const Ordering& ordering)
 
 void Races::access(TaskId id, const Place& place, Use use) {
   const Region& region = place.region;
-  // What a rank ran before this schedule wrote its inputs, and may not have ended yet.
+  // A rank's earlier work wrote its inputs, and may not have ended yet.
   const bool is_input = context_.program(place.rank).buffers[region.buffer].role == Buffer::Role::input;
   if (is_input && !region.empty() && !ordering_.has_begun(place.rank, id)) {
     context_.report(Finding::Kind::unready_read,

@@ -29,8 +29,8 @@ class Races {
 
   Context& context_;
   const Ordering& ordering_;
-  std::vector<std::vector<RectangleMap<std::vector<Access>>>>
-      history_;  ///< By rank and buffer: the last write and all since.
+  /// For each rank and buffer, the last write and all accesses since.
+  std::vector<std::vector<RectangleMap<std::vector<Access>>>> history_;
 };
 
 }  // namespace fusesim::checking

@@ -34,7 +34,7 @@ class RectangleMap {
     }
   }
 
-  /// The same, but `visit` may change the value, and nothing outside `box` changes with it.
+  /// Like `read`, but `visit` may change the value. Nothing outside `box` changes.
   template <typename Visit>
   void change(const Rectangle& box, const Visit& visit) {
     if (box.empty()) return;
@@ -73,7 +73,7 @@ class RectangleMap {
     at->second.top = row;
   }
 
-  std::map<int64_t, Band> bands_;  ///< By the row after their last.
+  std::map<int64_t, Band> bands_;  ///< Keyed by the row after each band's last.
 };
 
 }  // namespace fusesim::checking

@@ -15,14 +15,14 @@ double input_bytes(const CollectiveCall& call) {
   return call.collective == Collective::all_gather ? call.bytes / call.placement.ranks : call.bytes;
 }
 
-/// The largest input of its own kernels. A gather's result must fit half of the buffer.
+/// The largest input of AITER's own kernels. A gather's result must fit half of the buffer.
 double size_limit(const CollectiveCall& call) {
   const std::optional<int64_t> buffer = call.aiter.buffer_size;
   if (call.collective != Collective::all_gather) return buffer ? real(*buffer) / 2 : 64 * mib;
   return (buffer ? real(*buffer) : kib * mib) / 2 / call.placement.ranks;
 }
 
-/// Why its own kernels cannot take the call; "" if they can.
+/// Why AITER's own kernels cannot take the call; "" if they can.
 std::string obstacle(const CollectiveCall& call) {
   const int ranks = call.placement.ranks;
   const bool gathers = call.collective == Collective::all_gather;

@@ -7,7 +7,7 @@
 namespace fusesim {
 
 struct AiterPath {
-  int stages = 0;  ///< None: it falls back to the library.
+  int stages = 0;  ///< 0 means that AITER falls back to the library.
   bool write_mode = false;
   int scale_block = 0;  ///< The elements that share a scale, if the gather is quantised.
   std::string reason;
@@ -19,11 +19,11 @@ struct AiterPath {
 
 AiterPath aiter_path(const System& system, const CollectiveCall& call);
 
-/// How it runs an all-reduce with a residual and an RMSNorm.
+/// How AITER runs an all-reduce with a residual and an RMSNorm.
 struct AiterNormPath {
-  int stages = 0;  ///< None: it does not fuse them.
+  int stages = 0;  ///< 0 means that AITER does not fuse them.
   bool is_two_kernels = false;
-  bool quantises = false;  ///< In the same kernel as the norm.
+  bool quantises = false;  ///< The norm's kernel also quantises.
   std::string reason;
 };
 

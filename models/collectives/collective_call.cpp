@@ -14,7 +14,7 @@ bool extend(Region& box, const Region& next) {
   return true;
 }
 
-/// A kernel that runs already pays no start-up, so it does not weigh one when it picks a protocol.
+/// A kernel that is already running pays no start-up, so it ignores start-up when it picks a protocol.
 Method with_protocol_of_a_running_kernel(const System& system, const CollectiveCall& call, Method method) {
   constexpr std::array protocols{Mover::simple, Mover::ll128, Mover::ll};
   if (std::ranges::count(protocols, method.mover) == 0 || method.algorithm == Algorithm::pat) return method;

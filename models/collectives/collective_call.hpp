@@ -4,7 +4,7 @@
 #include "fusesim/models/collectives/collectives.hpp"
 #include "fusesim/models/collectives/method_choice.hpp"
 
-// What the algorithms of the collectives are written with.
+// The building blocks of the collective algorithms.
 
 namespace fusesim {
 
@@ -47,7 +47,7 @@ class Call {
   struct Message {
     int to = 0;
     Boxes boxes;
-    std::optional<Region> landing;  ///< None: in the buffer that it left.
+    std::optional<Region> landing;  ///< If absent, the message lands in the buffer that it left.
     std::vector<Region> addends;
     Flag arrived{};
     Spread spread = Spread::none;
@@ -78,7 +78,8 @@ int hierarchical_block(Placement placement, int rank);
 std::vector<Region> hierarchical_reduce(Call& call, const Blocks& in);
 void hierarchical_gather(Call& call, const Blocks& out);
 
-/// The same. With it, the largest messages go to the nearest ranks.
+/// The block that a rank owns between an all-reduce's halving and doubling. This choice sends the largest messages to
+/// the nearest ranks.
 int halving_block(int ranks, int rank);
 std::vector<Region> halving_reduce(Call& call, const Blocks& in);
 void doubling_gather(Call& call, const Blocks& out);

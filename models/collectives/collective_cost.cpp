@@ -38,13 +38,14 @@ class Terms {
                     peers_elsewhere() > 0 ? system_.network.latency : Seconds{});
   }
 
-  /// The bytes of a message inside the node. They pass a rank's memory `passes` times, which limits a very fast link.
+  /// The time to send a message inside the node. Its bytes pass through a rank's memory `passes` times, which limits a
+  /// very fast link.
   Seconds on_node(double bytes, int passes) const {
     const double wire = keeps_to_one_link(method_.spread) ? peer_rate(system_, placement_) : port();
     return sending(bytes, std::min(wire, memory(passes)) / overhead_);
   }
 
-  /// The same to another node, while `senders` of each pod send to another pod.
+  /// The time to send a message to another node, while `senders` ranks of each pod send to another pod.
   Seconds elsewhere(double bytes, int passes, Spread spread, int senders) const {
     const double spine = senders > 0 ? spine_rate(system_, placement_, senders) : unlimited;
     return sending(bytes, std::min({crossing_rate(system_, placement_, spread), spine, memory(passes)}) /
@@ -53,7 +54,7 @@ class Terms {
 
   Seconds inner_hop(double bytes, int passes) const { return step() + inner_latency() + on_node(bytes, passes); }
 
-  /// Over the sender's own NIC.
+  /// One hop to another node, over the sender's own NIC.
   Seconds outer_hop(double bytes, int passes, int senders) const {
     return outer_step() + latency(system_.network) + elsewhere(bytes, passes, Spread::none, senders);
   }
@@ -93,7 +94,8 @@ class Terms {
 constexpr int copying = 2;
 constexpr int adding = 3;
 
-/// An all-to-all's sends to other nodes. To the node `distance` ahead, that many nodes of a pod send to another pod.
+/// The time of an all-to-all's sends to other nodes. When each node sends to the one `distance` ahead, `distance` nodes
+/// of a pod send to another pod.
 Seconds sends_elsewhere(const System& system, const CollectiveCall& call, const Terms& terms) {
   const Placement placement = call.placement;
   const double block = call.bytes / placement.ranks;
@@ -194,7 +196,7 @@ Seconds halving_time(const System& system, const CollectiveCall& call, const Ter
   for (int group = placement.ranks; group > 1; group = (group + 1) / 2) {
     const int half = (group + 1) / 2;
     const int distance = all_reduce && is_power_of_two(placement.ranks) ? placement.ranks / group : half;
-    // Of an odd group, one rank serves two.
+    // In an odd group, one rank serves two partners.
     const double bytes = call.bytes * (group % 2 == 0 ? half : group - 1) / placement.ranks;
     const bool crosses =
         distance >= placement.ranks_per_node ||

@@ -32,7 +32,7 @@ struct AiterOptions {
   std::optional<bool> write_mode;
   bool staged = false;  ///< The input is first copied to a buffer that peers can reach.
   std::optional<int64_t> buffer_size;
-  std::optional<DType> gather_dtype;  ///< Of an all-reduce's second stage.
+  std::optional<DType> gather_dtype;  ///< The dtype of an all-reduce's second stage.
 };
 
 /// The dimension along which an all-gather joins tensors.
@@ -42,9 +42,9 @@ enum class Along : uint8_t { first, middle, last, last_unaligned };
 struct CollectiveCall {
   Collective collective = Collective::all_reduce;
   Placement placement;
-  double bytes = 0;  ///< As in the size column of nccl-tests.
+  double bytes = 0;  ///< The size, as in the size column of nccl-tests.
 
-  // Only AITER cares.
+  // Only AITER uses the fields below.
   DType dtype = DType::bf16;
   Along along = Along::first;
   AiterOptions aiter{};
@@ -72,7 +72,7 @@ constexpr bool is_rooted(Collective collective) {
 /// packages, and where memory or the spine limits. It leaves out AITER's staging copy, write mode and FP8 gather.
 Seconds collective_time(const System& system, const CollectiveCall& call, const Method& method);
 
-/// The most payload a second of a step of PAT. Like a tree, it does not fill its NIC.
+/// The most payload bytes per second in a step of PAT. Like a tree, PAT does not fill its NIC.
 inline double pat_rate(const System& system) { return system.network.rate() * system.library.tree_efficiency; }
 
 /// The nodes as `hierarchical` sees them. HCCL takes the hosts of a super-pod for nodes, where NCCL sees one domain.

@@ -17,7 +17,7 @@ struct Channel {
   DType dtype = DType::bf16;
   std::optional<int> sms;
   bool inside_kernel = false;  ///< A running kernel does it, so nothing is launched.
-  std::optional<Tile> tile{};  ///< No message is larger.
+  std::optional<Tile> tile{};  ///< If set, no message is larger than this tile.
   Along along = Along::first;
   AiterOptions aiter{};
 };
@@ -34,7 +34,7 @@ void all_gather(Builder& b, const Channel& channel, const Region& own, const Blo
 void reduce_scatter(Builder& b, const Channel& channel, const Blocks& in, const Region& out);
 void all_reduce(Builder& b, const Channel& channel, const Region& input, const Region& out);
 
-/// Of the same region of every rank of a group.
+/// The contributions that sum the same region over every rank of a group.
 std::vector<Contribution> sum_over(Group group, const Region& input, double factor = 1);
 
 /// `in(r)` goes to rank r, and lands in what `landing(r)` names there.
@@ -43,10 +43,10 @@ void all_to_all(Builder& b, const Channel& channel, const Blocks& in, const Bloc
 /// Every rank sends to the next.
 void send_recv(Builder& b, const Channel& channel, const Region& in, const Region& out);
 
-/// In place, from rank 0.
+/// Broadcasts in place from rank 0.
 void broadcast(Builder& b, const Channel& channel, const Region& data);
 
-/// To rank 0: only there is `out` used.
+/// Reduces to rank 0. Only that rank uses `out`.
 void reduce(Builder& b, const Channel& channel, const Region& in, const Region& out);
 
 }  // namespace fusesim

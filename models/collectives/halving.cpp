@@ -13,11 +13,11 @@ struct Level {
   Range kept;
   Range given;
   int partner = 0;
-  bool is_spare = false;     ///< It is its partner's second.
-  std::optional<int> spare;  ///< The rank whose partner it is, besides that of its own partner.
+  bool is_spare = false;     ///< This rank is its partner's second partner.
+  std::optional<int> spare;  ///< This rank's second partner, if it has one.
 };
 
-/// An all-reduce renumbers the ranks. That is its own inverse.
+/// An all-reduce renumbers the ranks. The renumbering is its own inverse.
 int renumbered(const Call& call, int number) {
   return call.subject().collective == Collective::all_reduce ? halving_block(call.builder().ranks(), number) : number;
 }
@@ -59,7 +59,7 @@ std::vector<Region> halving_reduce(Call& call, const Blocks& in) {
   const std::vector<Level> levels = levels_of(call);
   std::vector<Region> addends;
   for (int depth = 0; depth < log2_up(b.ranks()); ++depth) {
-    // Every rank declares these, also one whose group has ended.
+    // Every rank declares this flag and these buffers, even if its group has no further level.
     const Flag arrived = b.shared_flag();
     const Region first = b.scratch_like(fmt::format("received {}", depth), in(0));
     const Region second = is_power_of_two(b.ranks()) ? first : b.scratch_like(fmt::format("spare {}", depth), in(0));

@@ -20,7 +20,8 @@ class Contest {
     }
   }
 
-  /// HCCL has two movers: its SDMA engines stand in `simple`, and its vector cores in `ll`. Those run no rings.
+  /// HCCL has two movers: `simple` stands for its SDMA engines, and `ll` for its vector cores. The vector cores run no
+  /// rings.
   void offer_each_protocol(Algorithm algorithm, Spread spread) {
     const bool is_hccl = system_.library.kind == LibraryKind::hccl;
     offer(algorithm, Mover::simple, spread);
@@ -32,7 +33,7 @@ class Contest {
   const Method& best() const { return best_; }
 
  private:
-  /// HCCL deals its vector cores out as for eight peers, so fewer peers keep fewer of them busy.
+  /// HCCL allots its vector cores as if there were eight peers, so fewer peers keep fewer cores busy.
   int sms_of(Mover mover) const {
     constexpr int most_peers = 8;
     const int cores = system_.device.vector_cores;
@@ -85,7 +86,7 @@ void offer_all_but_rings(Contest& contest, const System& system, const Collectiv
   }
 }
 
-/// `algorithm` is `library`, or `ring` for the library made to take one.
+/// `algorithm` is `library`, or `ring` to force the library to use a ring.
 Method library_method(const System& system, const CollectiveCall& call, Algorithm algorithm, int sms) {
   Method method{Algorithm::one_shot, Mover::send_recv, sms};
   if (!is_exchange(call.collective)) {

@@ -18,10 +18,10 @@ Method choose_method(const System& system, const CollectiveCall& call, Algorithm
 Seconds collective_time(const System& system, const CollectiveCall& call, Algorithm algorithm,
                         std::optional<int> sms = std::nullopt);
 
-/// "ring, LL128"
+/// The method as text, such as "ring, LL128".
 std::string describe(const Method& method);
 
-/// What `algorithm` does with this call; for AITER also why.
+/// Describes the method that `algorithm` picks for this call, and for AITER also the reason.
 std::string describe_choice(const System& system, const CollectiveCall& call, Algorithm algorithm);
 
 /// Where the library's correction for a call is kept, and the call's place on its axes: ranks and bytes in one node;

@@ -8,7 +8,7 @@
 namespace fusesim {
 namespace {
 
-/// The blocks of the ranks that lie `first`, `first` + 2 x `distance`, ... behind, as one message.
+/// Sends the blocks of the ranks that lie `first`, `first` + 2 x `distance`, ... behind, as one message.
 void send_blocks(Call& call, std::string_view label, int first, int distance, Flag arrived,
                  const std::function<Transfer(int behind)>& block) {
   const int ranks = call.builder().ranks();

@@ -7,8 +7,8 @@ namespace {
 
 struct Ring {
   int size = 0;
-  int place = 0;  ///< Of this rank.
-  int next = 0;   ///< The rank that it sends to.
+  int place = 0;  ///< This rank's position in the ring.
+  int next = 0;   ///< The rank that this one sends to.
   Spread spread = Spread::none;
   std::function<Boxes(int place)> owned;
 
@@ -24,7 +24,8 @@ void gather(Call& call, const Ring& ring) {
   }
 }
 
-/// Each block goes round the ring, takes on every rank's part, and ends at its owner. `addends` gains where it lands.
+/// Each block goes round the ring, takes on every rank's part, and ends at its owner. The landing buffer is added to
+/// `addends`.
 void reduce(Call& call, const Ring& ring, std::string_view landing, std::vector<Region>& addends) {
   if (ring.size == 1) return;
   const Flag arrived = call.builder().shared_flag();
@@ -36,7 +37,7 @@ void reduce(Call& call, const Ring& ring, std::string_view landing, std::vector<
   }
 }
 
-Ring of_all(const Call& call, const Blocks& blocks) {
+Ring ring_of_all_ranks(const Call& call, const Blocks& blocks) {
   const Builder& b = call.builder();
   return {b.ranks(), b.rank(), b.peer(1), call.method().spread, [&blocks](int owner) { return Boxes{blocks(owner)}; }};
 }
@@ -51,7 +52,7 @@ Ring inside_node(const Call& call, const Blocks& blocks) {
           [&blocks, on_node, nodes = levels.nodes()](int owner) { return boxes_of(blocks, owner, nodes, on_node); }};
 }
 
-/// Of the ranks that have this one's place in their node, each over its own NIC.
+/// The ring of the ranks that share this rank's index in their nodes. Each sends over its own NIC.
 Ring across_nodes(const Call& call, const Blocks& blocks) {
   const Builder& b = call.builder();
   const int on_node = call.hierarchy().ranks_on(0);
@@ -63,11 +64,11 @@ Ring across_nodes(const Call& call, const Blocks& blocks) {
 
 std::vector<Region> ring_reduce(Call& call, const Blocks& in) {
   std::vector<Region> addends;
-  reduce(call, of_all(call, in), "received", addends);
+  reduce(call, ring_of_all_ranks(call, in), "received", addends);
   return addends;
 }
 
-void ring_gather(Call& call, const Blocks& out) { gather(call, of_all(call, out)); }
+void ring_gather(Call& call, const Blocks& out) { gather(call, ring_of_all_ranks(call, out)); }
 
 int hierarchical_block(Placement placement, int rank) {
   return rank % placement.ranks_per_node * placement.nodes() + placement.node_of(rank);

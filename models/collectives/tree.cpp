@@ -4,8 +4,9 @@
 #include "fusesim/models/collectives/tree_cost.hpp"
 #include "fusesim/models/hardware/transfer_cost.hpp"
 
-// All-reduce over two binary trees, such that a leaf of one is inside the other. Each sums half of the data on its way
-// up and hands the sum down again. Bytes are forwarded as they arrive, so every edge has a stream of its own.
+// All-reduce over two binary trees, such that a leaf of one is an inner vertex of the other. Each sums half of the data
+// on its way up and hands the sum down again. Bytes are forwarded as they arrive, so every edge has a stream of its
+// own.
 
 namespace fusesim {
 namespace {
@@ -16,7 +17,7 @@ constexpr int most_ranks_in_a_simulated_tree = 256;
 /// A child's place among those of its parent, and so its landing buffer and its stream.
 enum Slot : uint8_t { left, right, chain, slots };
 
-/// The streams of one tree. Those for sending down come first, by slot; the switch has the chain's.
+/// The streams of one tree. The streams that send down come first, by slot; the switch reuses the chain's stream.
 enum Lane : uint8_t { to_switch = chain, up = slots, from_switch, lanes };
 
 struct Vertex {
@@ -41,7 +42,8 @@ Vertex in_order_vertex(int place, int count) {
   return vertex;
 }
 
-/// Among `count` ranks, `stride` apart. The second tree is the first one mirrored, or for an odd count shifted by one.
+/// A rank's vertex in a tree of `count` ranks, `stride` apart. The second tree is the first one mirrored, or for an odd
+/// count shifted by one.
 Vertex vertex_of(int rank, int tree, int count, int stride) {
   const auto moved = [&](int place, int by) {
     if (tree == 0) return place;
@@ -92,13 +94,13 @@ class Tree {
   /// The switch sums the rank's block over its node, and later multicasts the total.
   void through_switch(const Region& in, const Region& out, Group node, Flag ready) {
     const int on_node = node.size;
-    const Region of_node = in.in(b_.scratch_like("sum of node", in));
+    const Region node_sum = in.in(b_.scratch_like("sum of node", in));
     const Region total = in.in(b_.scratch_like("total", in));
     const Flag shared = b_.shared_flag();
     b_.then(lane(from_switch), "wait for peer", Wait{ready, on_node});
     move(from_switch, "sum from node",
-         {.from = everyone, .to = b_.rank(), .source = in, .target = of_node, .notify = risen_, .group = node});
-    pass_up_and_down(vertex_of(b_.rank(), number_, b_.placement().nodes(), on_node), of_node, total, 1);
+         {.from = everyone, .to = b_.rank(), .source = in, .target = node_sum, .notify = risen_, .group = node});
+    pass_up_and_down(vertex_of(b_.rank(), number_, b_.placement().nodes(), on_node), node_sum, total, 1);
     await(to_switch, fallen_, 1);
     move(to_switch, "share in node",
          {.from = b_.rank(), .to = everyone, .source = total, .target = out, .notify = shared, .group = node});
@@ -123,7 +125,7 @@ class Tree {
     b_.then(lane(on), label, std::move(transfer));
   }
 
-  /// `awaited` signals, besides the children's, say that `own` is there.
+  /// `awaited` is the number of signals, besides the children's, that announce that `own` is ready.
   void pass_up_and_down(const Vertex& vertex, const Region& own, const Region& total, int awaited) {
     const int me = b_.rank();
     std::array<Region, slots> landings;
@@ -155,7 +157,7 @@ class Tree {
   Wait result_;
 };
 
-/// It takes as long as the trees and holds their SMs, but loads no wire.
+/// A local copy that stands in for the trees. It takes as long and holds their SMs, but loads no wire.
 void stand_in(Call& call, const Region& in, const Region& out) {
   const Builder& b = call.builder();
   const TreeCost cost = tree_cost(b.system(), call.subject(), call.method());

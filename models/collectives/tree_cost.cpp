@@ -9,7 +9,7 @@
 namespace fusesim {
 namespace {
 
-/// The edges out of the busiest of `vertices`: three where it is inside one tree, and one as a leaf of the other.
+/// The edges out of the busiest of `vertices`: three as an inner vertex of one tree, and one as a leaf of the other.
 int edges_out(int vertices) { return std::min(vertices, 4); }
 
 double edge_rate(const System& system, Placement placement, const Method& method) {

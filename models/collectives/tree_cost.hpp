@@ -6,10 +6,10 @@ namespace fusesim {
 
 /// How a pipelined all-reduce over two trees runs. Each tree carries half of the bytes up and down again.
 struct TreeCost {
-  double rate = 0;  ///< Bytes a second on every edge.
-  Seconds fill{};   ///< What each hop waits for its first chunk.
-  Seconds path{};   ///< From the start until the first byte is back at the deepest leaf.
-  Seconds flow{};   ///< From then until the last byte is.
+  double rate = 0;  ///< Bytes per second on every edge.
+  Seconds fill{};   ///< Each hop's wait for its first chunk.
+  Seconds path{};   ///< The time from the start until the first byte is back at the deepest leaf.
+  Seconds flow{};   ///< The further time until the last byte is back.
 };
 
 /// In one node the trees span the ranks. Otherwise they span the nodes, and inside each node the ranks form a chain;

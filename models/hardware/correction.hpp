@@ -6,8 +6,8 @@
 
 namespace fusesim {
 
-/// What measurements showed that a physical model misses: a factor on time, kept on a grid of sizes and interpolated
-/// on a log scale. It fades to 1 outside the grid.
+/// A learned factor on time that corrects what a physical model misses. It is kept on a grid of sizes, interpolated on
+/// a log scale, and fades to 1 outside the grid.
 struct Correction {
   std::vector<std::vector<int64_t>> axes;  ///< The rising sizes at which each axis has a knot.
   std::vector<int> per_mille;              ///< 1000 x ln(factor) at each knot; the last axis varies fastest.

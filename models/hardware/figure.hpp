@@ -11,7 +11,7 @@
 
 namespace fusesim {
 
-/// One value of a system. Files, --set, `systems` and fitting all reach it through this description.
+/// One value of a system. Files, --set, `systems` and fitting all reach the value through this description.
 struct Figure {
   std::string key;
   std::string help;
@@ -78,14 +78,14 @@ struct FreeFigure {
   std::string key;
   double least = 0;
   double most = 0;
-  double freedom = 1;  ///< How far it is expected to lie from where it starts, as the logarithm of a factor.
+  double freedom = 1;  ///< The expected distance from the starting value, as the logarithm of a factor.
 };
 
 inline constexpr double nanosecond = 1e-9;
 inline constexpr double millisecond = 1e-3;
 
-/// The freedom of a figure that machines of one design share. A few rows then cannot blame it for a slower clock or
-/// link.
+/// The freedom of a figure that machines of one design share. It is small, so that a fit on a few rows cannot blame the
+/// figure for a slower clock or link.
 inline constexpr double of_the_design = 0.15;
 inline constexpr double anywhere = 100;
 

@@ -25,7 +25,7 @@ std::optional<Pods> pods_of(const System& system, Placement placement) {
   const int nics = system.link.ranks == most_ranks ? placement.ranks_per_node * groups_a_node : system.link.ranks;
   const bool by_rail = network.topology == Wiring::rail;
   const int nodes = std::max((by_rail ? network.leaf_ports : network.leaf_ports / nics) / placement.nodes_apart, 1);
-  // In a fat tree, idle NICs leave their share of the uplinks to the others. An idle rail's are of no use.
+  // In a fat tree, idle NICs leave their share of the uplinks to the others. An idle rail's uplinks are wasted.
   const double ports = by_rail ? placement.ranks_per_node : static_cast<double>(nics) / groups_a_node;
   return Pods{std::min(nodes, placement.nodes()) * placement.ranks_per_node,
               nodes * ports * network.rate() / network.oversubscription};

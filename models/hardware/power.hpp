@@ -9,16 +9,16 @@
 
 namespace fusesim {
 
-/// In watts above the idle draw.
+/// All powers are in watts above the idle draw.
 struct PowerBudget {
   double available = 0;
-  double draw = 0;  ///< Of the kernel at the full clock; 0 if its time does not follow the clock.
+  double draw = 0;  ///< The kernel's draw at the full clock; 0 if its time does not depend on the clock.
 
   /// The share of the full clock. Voltage falls with the clock, so power goes by its cube.
   double clock() const { return draw > 0 ? std::min(1.0, std::cbrt(available / draw)) : 1; }
 
-  /// The share of that which is left while transfers draw `taken`. The limit holds for the mean over a millisecond or
-  /// so, so a transfer costs by its energy, however fast it is: this is the cube root's tangent.
+  /// The share of `clock()` that remains while transfers draw `taken`. The power limit applies to the mean over about a
+  /// millisecond, so a transfer costs by its energy, however fast it is. The formula is the cube root's tangent.
   double left_beside(double taken) const {
     constexpr double least_share = 0.25;
     const double used = std::min(available, draw);
@@ -26,7 +26,8 @@ struct PowerBudget {
   }
 };
 
-/// For a kernel on `sm_share` of the SMs, whose FLOPs would take `at_peak`. The limit bites only after a while.
+/// The budget of a kernel on `sm_share` of the SMs, whose FLOPs take `at_peak` at the peak rate. A short kernel may
+/// burst above the power limit.
 inline PowerBudget power_budget(const Device& device, Seconds at_peak = Seconds(unlimited), double sm_share = 1) {
   if (device.power == unlimited) return {};
   const double burst = device.power_window > Seconds{} ? std::exp(-at_peak / device.power_window) : 0;

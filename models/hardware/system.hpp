@@ -51,7 +51,7 @@ struct Device {
 
   /// The cores that a kernel's transfers may run on.
   int moving_cores() const { return vector_cores > 0 ? vector_cores : sms; }
-  /// The SMs that a transfer on so many of those takes from the kernels beside it.
+  /// The SMs that a transfer on `cores` such cores takes from concurrent kernels.
   int sms_held_by(int cores) const { return vector_cores > 0 ? 0 : std::min(cores, sms); }
 };
 
@@ -87,13 +87,13 @@ struct ScaleOut : Tier {
   int leaf_ports = 32;
 };
 
-/// Whose grouped GEMM it is: a tuned library's, such as DeepGEMM, or the one that a serving engine runs where it has no
-/// dispatch, such as SGLang's Triton kernel.
+/// The origin of a grouped GEMM: a tuned library, such as DeepGEMM, or a serving engine that runs without a dispatch,
+/// such as SGLang with its Triton kernel.
 enum class ExpertKernel : uint8_t { tuned, engine };
 
 /// What moves the bytes of a transfer: `tma` is a fused kernel's own loads and stores, `sms` a one-shot or two-shot
-/// kernel, and `multimem_duplex` reduces and multicasts at once. The four after it dispatch and combine tokens, and
-/// those from `ll` on are the collective library's.
+/// kernel, and `multimem_duplex` reduces and multicasts at once. The next four movers dispatch and combine tokens, and
+/// those from `ll` on belong to the collective library.
 enum class Mover : uint8_t {
   copy_engine,
   tma,
@@ -142,7 +142,7 @@ struct MoverModel {
   Seconds row_time{};
 };
 
-/// What the library may take across nodes, besides a ring.
+/// The algorithm that the library may use across nodes, besides a ring.
 enum class AcrossNodes : uint8_t { ring, tree, hierarchical };
 
 enum class LibraryKind : uint8_t { nccl, rccl, hccl };
@@ -160,7 +160,7 @@ struct Library {
   ExpertKernel local_experts = ExpertKernel::tuned;
 };
 
-/// What it costs to run computation and communication together.
+/// The costs of overlapping computation and communication.
 struct OverlapModel {
   Seconds barrier{};
   Seconds signal{};
@@ -182,20 +182,21 @@ struct Coverage {
   std::string op;
   std::string schedule;
   std::string algorithm;
-  std::string system;                                         ///< Where it was measured.
-  std::string dtype;                                          ///< Empty where the dtype makes no difference.
-  std::map<std::string, std::pair<int64_t, int64_t>> ranges;  ///< Least and most of ranks, nodes and each size.
+  std::string system;  ///< The system on which it was measured.
+  std::string dtype;   ///< Empty where the dtype makes no difference.
+  /// The minimum and maximum of ranks, nodes and each size.
+  std::map<std::string, std::pair<int64_t, int64_t>> ranges;
   std::set<int> rank_counts;
   std::set<std::string> sources;  ///< Who measured a fused op, where the rows say.
   int rows = 0;
   double spread = 0;          ///< |ln(predicted / measured time)| stays below this on 80% of left-out rows.
-  double speedup_spread = 0;  ///< The same for speed-ups, over their stake; 0 if none was measured.
-  double far_spread = 0;      ///< The same with whole rank counts or sources left out, where there were several.
-  std::string figures;        ///< A digest of the system's figures that bear on it, as they were when it was measured.
+  double speedup_spread = 0;  ///< `spread` for speed-ups, divided by their stake; 0 if none was measured.
+  double far_spread = 0;      ///< `spread` with whole rank counts or sources left out, if there were several.
+  std::string figures;        ///< A digest of the system's relevant figures at the time of measurement.
 };
 
-/// How far off a fused op is on a source that the fit never saw. Both spreads are for a widening of 1, and the
-/// speed-up's is over its stake.
+/// The prediction error of a fused op on a source that the fit never saw. Both spreads assume a widening of 1, and the
+/// speed-up's is divided by its stake.
 struct SourceSpread {
   double time = 0;
   double speedup = 0;
@@ -207,8 +208,8 @@ struct KernelAnchor {
   std::string schedule;
   Seconds fixed{};
   double factor = 1;
-  int rows = 0;        ///< That it was fitted on.
-  Seconds shortest{};  ///< The model's time for the shortest of them.
+  int rows = 0;        ///< The number of rows in the fit.
+  Seconds shortest{};  ///< The model's time for the shortest of those rows.
 
   bool operator==(const KernelAnchor&) const = default;
 };
@@ -232,10 +233,10 @@ struct System {
   OverlapModel overlap;
   bool exact = false;
 
-  std::map<std::string, Basis> basis;                                    ///< Of each figure that was given, by its key.
-  std::map<std::string, std::shared_ptr<const Correction>> corrections;  ///< By "gemm.bf16", "all-reduce", ...
+  std::map<std::string, Basis> basis;                                    ///< The origin of each given figure, by key.
+  std::map<std::string, std::shared_ptr<const Correction>> corrections;  ///< Keys: "gemm.bf16", "all-reduce", ...
   std::vector<Coverage> coverage;
-  std::map<std::string, SourceSpread> source_spreads;  ///< By op.
+  std::map<std::string, SourceSpread> source_spreads;  ///< Keyed by op name.
   std::vector<KernelAnchor> kernel_anchors;
 
   const MoverModel& mover(Mover which) const { return movers.at(static_cast<size_t>(which)); }

@@ -27,9 +27,9 @@ double port_rate(const System& system, Placement placement, int ranks_on_node) {
   // Two cards on PCIe reach each other at their slots' rate.
   const ScaleUp& link = system.link;
   if (ranks_on_node <= 2) return link.rate();
-  const double of_a_socket =
+  const double socket_rate =
       ranks_on_node > link.socket_ranks ? std::min(link.between_sockets, link.socket_bandwidth) : link.socket_bandwidth;
-  return std::min(link.bandwidth, of_a_socket / std::min(ranks_on_node, link.socket_ranks)) * link.efficiency;
+  return std::min(link.bandwidth, socket_rate / std::min(ranks_on_node, link.socket_ranks)) * link.efficiency;
 }
 
 double peer_rate(const System& system, Placement placement) {
@@ -42,7 +42,7 @@ double peer_rate(const System& system, Placement placement) {
 double all_peers_rate(const System& system, Placement placement) {
   const int on_node = placement.ranks_on(0);
   if (!has_packages(system, placement) || on_node <= 2) return port_rate(system, placement, on_node);
-  // The last of an odd number has no other die in the group.
+  // With an odd rank count, the last rank's sibling die is not in the group.
   const int through_switch = on_node - (on_node % 2 == 0 ? 2 : 1);
   return (on_node - 1) * std::min(package_rate(system), system.link.rate() / through_switch);
 }

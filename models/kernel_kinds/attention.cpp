@@ -25,7 +25,7 @@ auto& attention_figures(auto& system, size_t family) {
 
 constexpr int64_t tile_rows = 128;
 constexpr int64_t least_rows = 64;
-/// A decoding kernel shares a sequence's keys out among idle SMs, down to this many each.
+/// A decode kernel splits a sequence's keys across idle SMs, down to this many keys per split.
 constexpr double least_keys_a_split = 256;
 /// The backward pass has five products, where the forward one has two.
 constexpr double backward_factor = 2.5;
@@ -84,7 +84,7 @@ Range AttentionShape::keys_seen_by(int64_t query) const {
 }
 
 double AttentionShape::pairs() const {
-  // What a query sees grows by one a query, until it fills the window.
+  // Each query sees one more key than the previous one, until the window is full.
   const auto first = static_cast<double>(keys_seen_by(0).size());
   const auto last = static_cast<double>(keys_seen_by(queries - 1).size());
   return static_cast<double>(queries) * last - (last - first) * (last - first + 1) / 2;
@@ -130,7 +130,7 @@ std::vector<Doubles> plain_attention(const AttentionShape& shape, const std::vec
 std::vector<Promise> results_of(const Attention& attention, int rank) {
   const AttentionShape& shape = attention.shape;
   auto [read, written] = operands_of(attention);
-  // With the regions, these fix the whole shape.
+  // These parameters and the regions together determine the whole shape.
   std::vector parameters{real(shape.batch), real(shape.heads), real(shape.window), shape.causal ? 1.0 : 0.0};
   return results_of(attention_function,
                     {std::move(read), std::move(written), std::move(parameters),
@@ -177,7 +177,7 @@ std::vector<FreeFigure> attention_figures_to_fit(size_t family) {
 }
 
 size_t AttentionCall::family() const {
-  // The figures of an 8-bit prefill hold the quantising of all its keys, but a cache is quantised already.
+  // The figures of an 8-bit prefill include quantising all of its keys, but a KV cache is already quantised.
   const bool has_narrow_keys = size_of(key_dtype) <= 1 && !shape.latent;
   return (decodes(shape) ? 1 : 0) + (has_narrow_keys ? 2 : 0);
 }
@@ -196,7 +196,7 @@ KernelCost attention_cost(const System& system, const AttentionCall& call) {
   const AttentionModel& model = attention_figures(system, call.family());
   const double peak = device.peak(call.dtype) > 0 ? device.peak(call.dtype) : device.flops;
   const double widths = real(shape.width + shape.value_width);
-  const double a_score =
+  const double seconds_per_score =
       (2 * widths / (peak * model.efficiency) + model.score_cost / device.flops) / power_budget(device).clock();
 
   // The queries of all heads of one key head are the rows of its tiles. Tiles on the diagonal are computed whole.
@@ -207,13 +207,14 @@ KernelCost attention_cost(const System& system, const AttentionCall& call) {
   const double diagonal = device.tiles && shape.causal ? real(std::min(shape.queries, tile_rows)) / 2 : 0;
   const double paid_keys =
       std::max(shape.pairs() / real(shape.queries) + diagonal, real(device.tiles ? least_rows : 1));
-  const Seconds compute = Seconds(problems * paid_rows * paid_keys * a_score) + model.tile_latency * tiles / device.sms;
+  const Seconds compute =
+      Seconds(problems * paid_rows * paid_keys * seconds_per_score) + model.tile_latency * tiles / device.sms;
 
   const double seen = real(shape.keys_seen_by(shape.queries - 1).size());
   const double splits =
       shape.queries > 1 ? 1 : std::clamp(device.sms / tiles, 1.0, std::max(seen / least_keys_a_split, 1.0));
-  const Seconds one_tile(device.tiles ? seen / splits * std::min(paid_rows, real(tile_rows)) * a_score * device.sms
-                                      : 0);
+  const Seconds one_tile(
+      device.tiles ? seen / splits * std::min(paid_rows, real(tile_rows)) * seconds_per_score * device.sms : 0);
 
   const double key_row = real(shape.key_heads) * (shape.latent ? real(shape.width) : widths);
   const double new_tokens = real(shape.batch) * real(shape.queries);

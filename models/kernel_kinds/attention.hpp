@@ -7,18 +7,18 @@ namespace fusesim {
 
 struct AttentionShape {
   int64_t batch = 1;
-  int64_t queries = 1;  ///< The queries and the keys of one sequence.
+  int64_t queries = 1;  ///< `queries` and `keys` count the positions of one sequence.
   int64_t keys = 1;
   int64_t heads = 1;
-  int64_t key_heads = 1;  ///< Each serves heads / key_heads heads in a row.
+  int64_t key_heads = 1;  ///< Each KV head serves heads / key_heads consecutive query heads.
   int64_t width = 1;
   int64_t value_width = 1;
-  int64_t window = 0;   ///< If not 0, a causal query sees only its last so many keys.
+  int64_t window = 0;   ///< If not 0, a causal query sees only its last `window` keys.
   bool causal = true;   ///< The last query sees all keys, and each before it one fewer.
   bool latent = false;  ///< The values are the keys' first columns, and are not read again.
 
   Range keys_seen_by(int64_t query) const;
-  /// The pairs of a query and a key that it sees, in one head and sequence.
+  /// The number of unmasked query-key pairs in one head and sequence.
   double pairs() const;
   double flops() const;
   bool operator==(const AttentionShape&) const = default;
@@ -31,7 +31,8 @@ struct Attention {
   Region keys;
   Region values;
   Region out;
-  /// If there are any, `out` is read as the output's gradient, and these get those of the queries, keys and values.
+  /// If not empty, this is the backward pass: it reads `out` as the output's gradient, and writes the gradients of the
+  /// queries, keys and values here.
   std::vector<Region> gradients;
 
   static void add_figures(FigureTable& table);
@@ -45,8 +46,8 @@ KernelCost cost_of(const Attention& attention, const KernelContext& context);
 /// What the kernel promises for each region that it writes, on `rank`.
 std::vector<Promise> results_of(const Attention& attention, int rank);
 
-/// Attention by plain loops. The queries, keys and values give the output. With the output's gradient as a fourth
-/// operand, they give their three gradients.
+/// Reference attention in plain loops. Given the queries, keys and values, it returns the output. Given the output's
+/// gradient as a fourth operand, it returns their three gradients.
 std::vector<Doubles> plain_attention(const AttentionShape& shape, const std::vector<Doubles>& operands);
 
 /// Attention kernels differ by phase, and by whether the keys have 8 bits.

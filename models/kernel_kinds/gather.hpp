@@ -4,8 +4,9 @@
 
 namespace fusesim {
 
-/// Row r of `out` is the sum of `width` rows of `source`, each times its factor. They are listed from r x `width` on,
-/// counted from the source's first; `no_row` adds nothing. The lists are written only with the promises.
+/// Row r of `out` is the sum of `width` rows of `source`, each times its factor. `rows` lists them from index r x
+/// `width` on, relative to the source's first row; `no_row` adds nothing. The lists are filled only when promises are
+/// wanted.
 struct Gather {
   static constexpr int32_t no_row = -1;
 
@@ -13,7 +14,7 @@ struct Gather {
   Region out;
   int width = 1;
   std::vector<int32_t> rows;
-  std::vector<float> factors;  ///< If there are none, all are 1.
+  std::vector<float> factors;  ///< If empty, all factors are 1.
 
   static constexpr auto fields() {
     return std::tuple{read_field("source", &Gather::source), written_field("out", &Gather::out)};

@@ -16,7 +16,7 @@ constexpr int64_t k_step = 64;
 /// Each array has a place for every dtype.
 struct GemmFigures {
   std::array<GemmModel, all_dtypes.size()> dense{};
-  std::array<std::array<GroupedModel, all_dtypes.size()>, 2> grouped{};  ///< By ExpertKernel.
+  std::array<std::array<GroupedModel, all_dtypes.size()>, 2> grouped{};  ///< Indexed by ExpertKernel.
 };
 
 auto& all_gemm_figures(auto& system) { return system.kernel_figures.template get<GemmFigures>(); }
@@ -67,7 +67,7 @@ void add_grouped_figures(FigureTable& table, ExpertKernel kernel, DType dtype) {
 }
 
 PowerBudget power_of(const System& system, GemmShape whole, DType input, int sms) {
-  // A measured `sm_scaling` holds the power that idle SMs leave to the others.
+  // A measured `sm_scaling` already includes the power that idle SMs leave to the others.
   const double share = system.overlap.sm_scaling == 1 ? real(sms) / system.device.sms : 1;
   return power_budget(system.device, Seconds(whole.flops() / system.device.peak(input)), share);
 }
@@ -139,7 +139,7 @@ double flops_of(const Gemm& gemm) {
   return flops;
 }
 
-/// The memory traffic of passing over the weights `passes` times. Those that outgrow the cache come from memory.
+/// The memory traffic of passing over the weights `passes` times. Weights that outgrow the cache come from memory.
 double reread_bytes(const System& system, GemmShape whole, GemmTypes types, double passes) {
   const double weights = real(whole.n) * real(whole.k) * types.weight_bytes();
   const double cache = system.device.cache_size * system.overlap.cache_share;
@@ -147,10 +147,10 @@ double reread_bytes(const System& system, GemmShape whole, GemmTypes types, doub
   return passes * weights * missed;
 }
 
-/// Where the cache is large, small operands outlast the other work between two runs of a GEMM.
+/// In a large cache, small operands stay resident between two runs of a GEMM.
 double bytes_from_memory(const Device& device, double bytes) {
   if (device.kept_bytes == 0) return bytes;
-  // The share that is lost rises from none to all over 30% around that size.
+  // The evicted share rises from 0 to 1 over a 30% range around `kept_bytes`.
   return bytes * std::clamp(0.5 + (bytes / device.kept_bytes - 1) / 0.3, 0.0, 1.0);
 }
 
@@ -175,7 +175,7 @@ KernelCost chunk_cost(const System& system, const Gemm& gemm, GemmTypes types) {
   return cost;
 }
 
-/// The time of an SM that has only the others of `waves` beside it, over its time on a full device.
+/// An SM's time when only the SMs of `waves` are active, divided by its time on a fully busy device.
 double relief(const System& system, const Waves& waves) {
   return std::pow(real(waves.sms) / system.device.sms, 1 - system.overlap.sm_scaling);
 }
@@ -261,7 +261,7 @@ GemmTypes types_of(const Gemm& gemm, std::span<const Buffer> buffers) {
   GemmTypes types{buffers[first.input.buffer].dtype, buffers[first.out.buffer].dtype, gemm.quantises};
   if (const auto& format = buffers[first.weight.buffer].format) {
     types.input = format->math;
-    // The figures of a dtype's own GEMM hold the reading of its scales.
+    // The figures of a dtype's own GEMM already include reading its scales.
     if (format->is_widened()) types.narrow_weight = format->stored_bytes();
   }
   return types;
@@ -341,7 +341,7 @@ KernelCost gemm_cost(const System& system, const Gemm& gemm, GemmTypes types) {
 
 std::span<const Tile> fused_tiles(const Device& device) {
   static constexpr std::array<Tile, 2> nvidia_tiles{{{128, 256}, {128, 128}}};
-  // Those of Triton-distributed, Iris and Composable Kernel.
+  // The tiles of Triton-distributed, Iris and Composable Kernel.
   static constexpr std::array<Tile, 8> amd_tiles{
       {{256, 256}, {128, 256}, {256, 128}, {128, 128}, {256, 64}, {64, 128}, {32, 128}, {16, 128}}};
   // The accumulator of a cube core holds 128 x 256, and CANN cuts that down to 16 rows where there are few.

@@ -42,21 +42,21 @@ struct Waves {
   int64_t count = 0;
   int sms = 0;
   int64_t band_rows = 0;    ///< Tiles share weights through the cache only within a band of this many rows.
-  bool persistent = false;  ///< It keeps its SMs, where other kernels yield theirs to transfers.
+  bool persistent = false;  ///< The kernel keeps its SMs, whereas others yield theirs to transfers.
 };
 
-/// A grouped GEMM multiplies at least a tensor core's rows. Where its groups lie packed in one matrix, as DeepGEMM has
-/// them after DeepEP's normal dispatch, each begins a whole tile.
+/// A grouped GEMM pads each group to at least a tensor core's rows. If the groups are packed in one matrix, as in
+/// DeepGEMM after DeepEP's normal dispatch, each group starts on a tile boundary.
 inline constexpr int64_t masked_alignment = 64;
 inline constexpr int64_t packed_alignment = 128;
 
 struct Gemm {
-  std::vector<Product> products;  ///< They run as one kernel.
+  std::vector<Product> products;  ///< All products run as one kernel.
   GemmShape whole;                ///< The rank's whole GEMM, of which this is a piece.
-  std::optional<Waves> waves;     ///< Without them, the library picks the tiles.
-  bool quantises = false;         ///< Its time holds making an 8-bit input.
+  std::optional<Waves> waves;     ///< If absent, the library picks the tiles.
+  bool quantises = false;         ///< The time includes quantising the input to 8 bits.
   bool grouped = false;  ///< The products have weights of their own, as experts do. `whole` and `waves` are not used.
-  int64_t alignment = masked_alignment;  ///< Each group's rows are filled up to a multiple of this.
+  int64_t alignment = masked_alignment;  ///< Each group's rows are padded to a multiple of this.
   ExpertKernel kernel = ExpertKernel::tuned;
   bool may_widen = false;  ///< A grouped GEMM on 8 bits or fewer gives way to the 16-bit kernel where that is faster.
   float scale = 1;         ///< A factor on every product.
@@ -93,7 +93,7 @@ struct GemmModel {
   double input_passes = 0;
 };
 
-/// A grouped GEMM, against the library's dense one.
+/// The figures of a grouped GEMM, relative to the library's dense GEMM.
 struct GroupedModel {
   Seconds startup{};
   double efficiency = 1;
@@ -113,7 +113,7 @@ void slow_gemms(System& system, double factor);
 struct GemmTypes {
   DType input = DType::bf16;
   DType output = DType::bf16;
-  bool quantises = false;                 ///< Its time holds making an 8-bit input, as in the tables of GEMMs alone.
+  bool quantises = false;                 ///< The time includes quantising the input to 8 bits, as in GEMM-only tables.
   std::optional<double> narrow_weight{};  ///< The bytes of a weight that is widened to `input`.
 
   double weight_bytes() const { return narrow_weight.value_or(size_of(input)); }
@@ -128,7 +128,7 @@ std::string gemm_correction_key(DType input);
 /// The vendor library's GEMM by the physical model alone: the best of its tile shapes and splits of K.
 KernelCost modelled_gemm_cost(const System& system, GemmShape shape, GemmTypes types);
 
-/// The same with the learned correction.
+/// `modelled_gemm_cost` with the learned correction applied.
 KernelCost gemm_cost(const System& system, GemmShape shape, GemmTypes types);
 
 /// A GEMM task: a whole GEMM, a chunk of one, or some waves of a fused kernel.
@@ -137,22 +137,22 @@ KernelCost gemm_cost(const System& system, const Gemm& gemm, GemmTypes types);
 /// The tiles that fused kernels on the device are tuned over, the largest first.
 std::span<const Tile> fused_tiles(const Device& device);
 
-/// Of those, the one with which `sms` SMs multiply `shape` fastest.
+/// The tile of `fused_tiles` with which `sms` SMs multiply `shape` fastest.
 Tile tuned_tile(const System& system, GemmShape shape, GemmTypes types, int sms);
 
-/// The task if cutting a GEMM cost nothing: its share of the whole, on the SMs that it has.
+/// The task's cost if splitting a GEMM were free: its share of the whole, on the SMs that it has.
 KernelCost gemm_share_cost(const System& system, const Gemm& gemm, GemmTypes types);
 
 /// Products with weights of one shape.
 struct GroupedShape {
   int64_t n = 0;
   int64_t k = 0;
-  std::vector<int64_t> rows;  ///< Of each group that has any.
+  std::vector<int64_t> rows;  ///< The row count of each non-empty group.
   int64_t alignment = masked_alignment;
   ExpertKernel kernel = ExpertKernel::tuned;
 };
 
-/// The group of figures that time such a kernel, as in "grouped.bf16.".
+/// The key prefix of a grouped kernel's figures, such as "grouped.bf16.".
 std::string grouped_prefix(ExpertKernel kernel, DType input);
 std::vector<FreeFigure> grouped_figures_to_fit(ExpertKernel kernel, DType input);
 

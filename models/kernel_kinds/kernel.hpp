@@ -41,14 +41,14 @@ class Symbols {
   virtual void apply(const Promise& result, const std::vector<Region>& operands) = 0;
 };
 
-/// What a kernel takes when it runs alone, and what it holds meanwhile.
+/// The time of a kernel that runs alone, and the resources that it holds meanwhile.
 struct KernelCost {
-  Seconds startup{};        ///< Holds nothing.
-  Seconds busy{};           ///< Stretches if it gets fewer SMs or less memory bandwidth.
-  double sms = 0;           ///< On average, so a partly filled wave leaves some to other kernels.
+  Seconds startup{};        ///< The kernel holds no resources during this time.
+  Seconds busy{};           ///< This time stretches with fewer SMs or less memory bandwidth.
+  double sms = 0;           ///< The average SM count: a partly filled wave leaves some to other kernels.
   double memory_bytes = 0;  ///< Never more than memory delivers in `busy`.
   Bound bound = Bound::compute;
-  PowerBudget power{};  ///< It counts only where the bound is compute.
+  PowerBudget power{};  ///< The budget applies only to compute-bound kernels.
 
   Seconds total() const { return startup + busy; }
 };
@@ -62,7 +62,8 @@ struct KernelContext {
   DType dtype_of(const Region& region) const { return buffers[region.buffer].dtype; }
 };
 
-/// The time of parts that overlap: their sum for a `power` of 1, and the nearer the longest, the higher that is.
+/// The time of overlapping parts, as a p-norm: their sum if `power` is 1, and closer to the longest part as `power`
+/// grows.
 Seconds blended(std::initializer_list<Seconds> parts, double power);
 
 /// A kernel that only reads and writes `bytes`.
@@ -70,7 +71,7 @@ KernelCost streaming_cost(const System& system, double bytes);
 
 double bytes_in(std::span<const Buffer> buffers, const Region& region);
 
-// A kind of kernel overloads those of the functions below that do not suit it.
+// The functions below are defaults, which a kind of kernel may overload.
 
 template <typename Kernel>
 KernelOperands operands_of(const Kernel& kernel) {

@@ -13,13 +13,14 @@ Architecture::AttentionWeights Architecture::attention_weights() const {
 int64_t Architecture::vector_weights(Layer layer) const {
   const auto if_so = [](bool is_there, int64_t count) { return is_there ? count : 0; };
   const auto biases = [&](int64_t width) { return if_so(vectors.mlp_bias, (is_gated ? 2 : 1) * width + hidden); };
-  const int64_t of_attention =
+  const int64_t attention_vectors =
       latent.query_rank + latent.key_rank + if_so(vectors.qkv_bias, (heads + 2 * key_heads) * head_width) +
       if_so(vectors.out_bias, hidden) + if_so(vectors.head_norms, 2 * head_width) + if_so(vectors.sinks, heads);
-  const int64_t of_mlp = !layer.has_experts ? biases(mlp_width)
-                                            : experts.count * (biases(experts.width) + if_so(vectors.mlp_bias, 1)) +
-                                                  if_so(vectors.shared_gate, hidden);
-  return (vectors.norm_bias ? 4 : 2) * hidden + of_attention + of_mlp;
+  const int64_t mlp_vectors =
+      !layer.has_experts
+          ? biases(mlp_width)
+          : experts.count * (biases(experts.width) + if_so(vectors.mlp_bias, 1)) + if_so(vectors.shared_gate, hidden);
+  return (vectors.norm_bias ? 4 : 2) * hidden + attention_vectors + mlp_vectors;
 }
 
 int64_t Architecture::outer_weights() const {

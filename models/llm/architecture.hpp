@@ -10,13 +10,13 @@ namespace fusesim {
 
 /// A decoder-only transformer, by its dimensions.
 struct Architecture {
-  /// Of a layer's matrices.
+  /// The formats of a layer's matrices.
   struct Formats {
-    WeightFormat qkv;  ///< Of latent attention, the projections down.
+    WeightFormat qkv;  ///< In latent attention, these are the down-projections.
     WeightFormat query_up;
     WeightFormat key_up;
     WeightFormat out;
-    MlpFormats mlp;  ///< Beside experts, the shared ones.
+    MlpFormats mlp;  ///< In a layer with experts, these are the shared experts.
     MlpFormats experts;
 
     std::array<WeightFormat*, 8> all() {
@@ -55,16 +55,16 @@ struct Architecture {
     int64_t top_k = 0;
     int64_t width = 0;
     int64_t shared_width = 0;
-    std::string group_limit;  ///< As for --group-limit.
+    std::string group_limit;  ///< The text for --group-limit.
   };
 
   /// Vectors beside the matrices. They count as parameters, and cost no time.
   struct Vectors {
     bool qkv_bias = false;
     bool out_bias = false;
-    bool mlp_bias = false;  ///< Experts and their router too.
+    bool mlp_bias = false;  ///< The experts and their router have this bias too.
     bool norm_bias = false;
-    bool head_norms = false;  ///< Of the queries and the keys.
+    bool head_norms = false;  ///< The queries and the keys have per-head norms.
     bool sinks = false;
     bool shared_gate = false;
   };
@@ -79,15 +79,15 @@ struct Architecture {
   int64_t window = 0;
   int64_t mlp_width = 0;
   int64_t vocabulary = 0;
-  int64_t positions = 0;  ///< Of a learned embedding; 0 with rotary ones.
+  int64_t positions = 0;  ///< The positions of a learned embedding; 0 with rotary embeddings.
   bool is_gated = true;
   bool is_tied = false;
   Latent latent;
   Experts experts;
   Vectors vectors;
-  DType dtype = DType::bf16;  ///< Of activations, embeddings and vectors.
+  DType dtype = DType::bf16;  ///< The dtype of activations, embeddings and vectors.
   WeightFormat head_format;
-  std::optional<DType> cache_dtype;  ///< If the checkpoint quantises it.
+  std::optional<DType> cache_dtype;  ///< The KV cache's dtype, if the checkpoint quantises it.
   std::string quantisation_fault;    ///< Why the formats could not be read. They are then plain.
 
   bool is_latent() const { return latent.key_rank > 0; }
@@ -96,21 +96,21 @@ struct Architecture {
   AttentionWeights attention_weights() const;
   int64_t mlp_weights(int64_t width) const { return (is_gated ? 3 : 2) * hidden * width; }
   int64_t vector_weights(Layer layer) const;
-  /// Of the embeddings, the last norm and the head.
+  /// The weights of the embeddings, the last norm and the head.
   int64_t outer_weights() const;
 
-  /// Gives the layers' matrices this format, and the head that of `dtype`.
+  /// Gives the layers' matrices this format, and the head the plain format of `dtype`.
   void store_all_as(WeightFormat format);
 
   int64_t parameters() const;
-  /// Those that a token is multiplied by in one layer.
+  /// The weights that a token is multiplied by in one layer.
   int64_t active_weights(Layer layer) const;
 };
 
-/// From a Hugging Face config.json, a folder that has one, or by the name of a model that is built in.
+/// Loads a Hugging Face config.json, a folder that has one, or a built-in model by name.
 Architecture load_architecture(const std::string& name_or_path);
 
-/// The built-in ones, each with its config.
+/// The built-in models, each with its config.
 const std::vector<std::pair<std::string, std::string>>& known_models();
 
 }  // namespace fusesim

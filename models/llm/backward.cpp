@@ -4,7 +4,7 @@
 namespace fusesim {
 namespace {
 
-/// A backward kernel reads what the forward one read and a gradient, and writes one.
+/// A backward kernel reads the forward kernel's inputs and a gradient, and writes a gradient.
 constexpr double passes_of_a_norm = 5;
 constexpr double passes_of_an_activation = 5;
 

@@ -18,7 +18,7 @@ constexpr int64_t most_layers = 1024;
 constexpr int64_t most_heads = 8192;
 constexpr int64_t most_words = 1 << 24;
 
-/// The text model's keys, over those of the file that holds it.
+/// The text model's keys, which override those of the enclosing file.
 ConfigKeys keys_of_text_model(const Json& file) {
   ConfigKeys keys(file);
   if (const Json* text = keys.find({"text_config"}); text != nullptr && text->is_object()) keys.add(*text);
@@ -31,7 +31,7 @@ bool lists_layer(const ConfigKeys& config, const char* key, int64_t number) {
   return list != nullptr && list->is_array() && std::ranges::count(*list, Json(number)) > 0;
 }
 
-/// Without what only says that a model has a text part.
+/// The model_type, without the suffixes that only mark a text or vision-language variant.
 std::string family_of(const ConfigKeys& config) {
   std::string type = config.text({"model_type"});
   for (const std::string_view part : {"_text", "_vl"}) {
@@ -151,7 +151,7 @@ void read_dtypes(const ConfigKeys& config, const CheckpointTexts& texts, const s
   try {
     read_formats(config, texts, family, model);
   } catch (const Error& error) {
-    // It is no fault where --dtype takes the place of the formats.
+    // The error is deferred, because --dtype may replace the formats.
     model.quantisation_fault = error.what();
     model.store_all_as(WeightFormat::plain(model.dtype));
   }
@@ -192,7 +192,7 @@ Architecture read_config(const Json& file, const CheckpointTexts& texts) {
 
 CheckpointTexts read_checkpoint(const fs::path& path) {
   CheckpointTexts texts{read_text_file(path, largest_file)};
-  // A config of another name may lie among those of other models.
+  // A config with another name may share its folder with other models' files.
   if (lower_case(path.filename().string()) != "config.json") return texts;
   for (const char* name : {"hf_quant_config.json", "quantize_config.json", "quant_config.json"}) {
     if (std::error_code ignored; fs::exists(path.parent_path() / name, ignored))

@@ -6,7 +6,8 @@
 
 namespace fusesim {
 
-/// An object of a model's config, which must outlive this. Keys are in lower case, and a null counts as left out.
+/// A view of an object in a model's config; the object must outlive it. Keys are in lower case, and a null counts as
+/// left out.
 class ConfigKeys {
  public:
   using Keys = std::initializer_list<const char*>;
@@ -16,17 +17,17 @@ class ConfigKeys {
 
   explicit ConfigKeys(const Json& object) { add(object); }
 
-  /// Its keys take the place of those that are there.
+  /// Adds an object's keys, which replace existing ones.
   void add(const Json& object);
 
-  /// The first of the keys that it has.
+  /// The value of the first of `keys` that is present; null if none is.
   const Json* find(Keys keys) const;
   bool has(const char* key) const { return find({key}) != nullptr; }
-  /// In lower case.
+  /// The value as lower-case text; empty if it is absent.
   std::string text(Keys keys) const;
   bool is(const char* key, bool otherwise = false) const;
   int64_t count(Keys keys, int64_t otherwise, int64_t most = widest) const;
-  /// Notes it as missing if it is.
+  /// Reads a count, and adds the key to `missing` if it is absent or 0.
   int64_t required(Keys keys, int64_t most = widest);
 
   std::vector<std::string> missing;

@@ -52,7 +52,7 @@ class Forward {
                            "ag-gemm", parts_.alone, "serial", rows, is_common);
   }
 
-  /// All tokens, onto this rank's columns.
+  /// A column-parallel projection: it maps all tokens onto this rank's columns.
   Region project_out(const std::string& name, const Region& normed, int64_t width, WeightFormat format,
                      bool is_common = false) {
     return parts_.multiply(note(name, WeightSplit::by_outputs, {tokens_, width, model_.hidden}, format), "ag-gemm",
@@ -72,7 +72,7 @@ class Forward {
     return {results.at("out"), results.at("residual_out")};
   }
 
-  /// This rank's columns, back onto the residual stream.
+  /// A row-parallel projection: it maps this rank's columns back onto the residual stream.
   Tokens project_back(const std::string& name, const Region& columns, WeightFormat format, const Region& residual) {
     const Projection& projection =
         note(name, WeightSplit::by_inputs, {tokens_, model_.hidden, columns.columns.size()}, format);

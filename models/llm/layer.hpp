@@ -4,10 +4,11 @@
 
 namespace fusesim {
 
-/// One layer, from its normalised input and its residual to those of the next. Returns its matrices, in order.
+/// Builds one layer, from its normalised input and its residual to those of the next. Returns its projections, in
+/// order.
 std::vector<Projection> forward_layer(const StepParts& parts, const LayerKind& kind);
 
-/// Its gradients. Each kernel has operands of its own.
+/// Builds one layer's backward pass. Each kernel has its own operands.
 void backward_layer(const StepParts& parts, const LayerKind& kind, const std::vector<Projection>& projections);
 
 /// The gradients of a projection's input and of its weight.

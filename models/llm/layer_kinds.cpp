@@ -9,9 +9,9 @@
 namespace fusesim {
 namespace {
 
-/// Random routing does not fold, so past this the usual one is balanced.
+/// Random routing does not fold, so above this many ranks the default routing is balanced.
 constexpr int most_ranks_routed_at_random = 256;
-/// Of all layers together. A layer whose steps differ still gets two.
+/// The most logged steps that are timed over all layers. A layer whose steps differ still gets two.
 constexpr size_t most_steps_of_a_model = 32;
 
 /// Reads the routing and the options as the op `moe` does, for the ranks that hold one copy of the experts.
@@ -47,7 +47,7 @@ void route(LayerKind& kind, Flags flags, const Query& query, const ModelStep& st
   kind.experts.shared_formats = formats.mlp;
 }
 
-/// The numbers of a routing file's layers that have tokens; one empty text for any other routing.
+/// The numbers of a routing file's layers that have tokens; one empty string for any other routing.
 std::vector<std::string> routed_layers(const Flags& flags) {
   std::error_code ignored;
   if (flags.contains("layer") || !flags.contains("routing") || !std::filesystem::exists(flags.at("routing"), ignored))

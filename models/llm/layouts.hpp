@@ -4,8 +4,8 @@
 
 namespace fusesim {
 
-/// All that `given` leaves open of a model's layout on --ranks devices. Inference searches the batch. Training keeps
-/// the batch, and searches the size of its micro-batches.
+/// The layouts of a model on --ranks devices that `given` leaves open. Inference searches the batch. Training keeps the
+/// batch, and searches the size of its micro-batches.
 LayoutSpace model_layouts(Flags given, Catalog& catalog);
 
 }  // namespace fusesim

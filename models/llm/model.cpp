@@ -10,12 +10,12 @@ namespace fusesim {
 namespace {
 namespace model_step {
 
-/// Adam reads a gradient and three fp32 values, and writes those and the weight.
+/// Bytes per parameter: Adam reads a gradient and three fp32 values, and writes those three values and the weight.
 constexpr double optimiser_traffic = 28;
 
 class StepBuilder {
  public:
-  /// For `count` micro-batches of one size. The largest also take the bubble, and end the step.
+  /// Builds `count` micro-batches of one size. The largest ones also take the pipeline bubble, and end the step.
   StepBuilder(Builder& b, const Query& query, bool overlaps, int count, bool are_largest)
       : parts_(b, query, overlaps),
         b_(b),
@@ -66,7 +66,7 @@ class StepBuilder {
     section(kind.name, kind.count * turns_, [&] { forward_layer(parts_, kind); });
   }
 
-  /// Among the replicas of each part of a layer. Such messages are large, so rings carry them.
+  /// Runs a collective among the replicas of each part of a layer. Such messages are large, so rings carry them.
   void exchange(const std::string& name, const char* op, const LayerShare& share) const {
     const auto replicas = [&](int apart) { return Group{b_.rank() % apart, b_.ranks() / apart, apart}; };
     parts_.exchange(name, op, replicas(step_.tp), (share.attention + share.mlp + share.unquantised) * element_,
@@ -74,7 +74,8 @@ class StepBuilder {
     parts_.exchange(name + " of experts", op, replicas(step_.expert_ranks()), share.routed * element_, Algorithm::ring);
   }
 
-  /// A neighbouring layer's weights and gradients travel beside the work, or else this one's before it.
+  /// With overlap, a neighbouring layer's weights and gradients travel beside the work. Without it, this layer's travel
+  /// before the work.
   void with_replicas(const std::function<void()>& traffic) const {
     if (step_.dp > 1) parts_.schedule_at("data-parallel") == "serial" ? traffic() : b_.beside(traffic);
   }
@@ -211,7 +212,7 @@ Flags rank_flags(const Query& query) {
   return {{"tp", std::to_string(step_in(query).tp)}, {"dp", std::to_string(step_in(query).dp)}};
 }
 
-/// An engine takes one mode for all layers, so the first with experts decides.
+/// An engine uses one dispatch mode for all layers, so the first layer with experts decides.
 std::shared_ptr<const ModelStep> with_dispatch_chosen(const Query& query, ModelStep step, const TimeOf& time_of) {
   const auto sparse = std::ranges::find(step.kinds, true, [](const LayerKind& kind) { return kind.layer.has_experts; });
   Query layer = experts_query(query, step, *sparse);
@@ -232,7 +233,7 @@ void settle(Query& query, const TimeOf& time_of) {
     set_step(query, with_dispatch_chosen(query, step_in(query), time_of));
 }
 
-/// Measurements of one kind of step say nothing of another.
+/// Measurements of one kind of step do not apply to another.
 std::string kind_of_step(const ModelStep& step) {
   return fmt::format("{}{}{}{}", step_phase_names.at(static_cast<size_t>(step.phase)),
                      step.model.experts.count > 0 ? " with experts" : "",

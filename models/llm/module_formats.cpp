@@ -2,7 +2,7 @@
 
 #include "fusesim/models/llm/quantisation.hpp"
 
-// What each family's checkpoints call their matrices.
+// The names that each family's checkpoints give their matrices.
 
 namespace fusesim {
 namespace {

@@ -21,7 +21,7 @@ void spend(double& steps_left, double steps) {
   if (steps_left < 0) fail("its patterns take too long to match");
 }
 
-/// Pays for each letter that a match passes, since nested look-aheads pass them again and again.
+/// Charges the budget for each character that a match passes, since nested look-aheads pass them again and again.
 struct PayingIterator {
   // NOLINTBEGIN(readability-identifier-naming): the standard's names.
   using iterator_category = std::bidirectional_iterator_tag;
@@ -48,7 +48,7 @@ struct PayingIterator {
   bool operator==(const PayingIterator& other) const { return at == other.at; }
 };
 
-/// At most: each counted repeat may copy all of the pattern.
+/// An upper bound on a pattern's states: each counted repeat may copy all of the pattern.
 double states_of(const std::string& pattern) {
   auto states = static_cast<double>(pattern.size() + 1);
   for (size_t open = pattern.find('{'); open != std::string::npos; open = pattern.find('{', open + 1)) {
@@ -80,7 +80,7 @@ std::string without_wrapper(std::string entry) {
   return entry;
 }
 
-/// As Python's re.match, it must match at the name's start.
+/// As with Python's re.match, the pattern must match at the name's start.
 auto regex_matcher(std::string pattern) {
   const double states = states_of(pattern);
   if (states > most_pattern_states) fail("it is too long, or repeats too often");

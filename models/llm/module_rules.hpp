@@ -11,13 +11,13 @@ namespace fusesim {
 /// A matrix, as a checkpoint of the language model alone names it: "model.layers.3.mlp.up_proj".
 struct ModuleName {
   std::string own;
-  std::string fused;  ///< Of the module that an engine makes of it and its neighbours, if any.
+  std::string fused;  ///< The module that an engine fuses this one into, if any.
 };
 
 /// How a checkpoint's lists name modules. A pattern after "re:" is a regular expression in all of them.
 enum class Naming : uint8_t {
-  whole,  ///< By its whole name, as in compressed-tensors.
-  parts   ///< By any run of the parts between its dots, with wildcards or without.
+  whole,  ///< An entry is a module's whole name, as in compressed-tensors.
+  parts   ///< An entry is any run of the name's dot-separated parts, with or without wildcards.
 };
 
 /// Says which format each module has. The rule that was added first wins.
@@ -29,7 +29,7 @@ class ModuleRules {
   /// Fails once patterns have taken too long.
   std::optional<WeightFormat> format_of(const ModuleName& name) const;
 
-  /// If not, a layer's first expert stands for all.
+  /// Whether any rule names a single expert. If not, a layer's first expert stands for all.
   bool tells_experts_apart() const { return tells_experts_apart_; }
 
  private:
@@ -40,12 +40,12 @@ class ModuleRules {
 
   size_t first_plain_rule(const std::string& name) const;
 
-  std::vector<WeightFormat> formats_;  ///< By rule.
+  std::vector<WeightFormat> formats_;  ///< Indexed by rule.
   std::unordered_map<std::string, size_t> whole_names_;
   std::unordered_map<std::string, size_t> parts_;
   std::vector<Pattern> patterns_;
   bool tells_experts_apart_ = false;
-  mutable double steps_left_ = 3e8;  ///< Some seconds.
+  mutable double steps_left_ = 3e8;  ///< The budget for matching, which lasts a few seconds.
 };
 
 }  // namespace fusesim

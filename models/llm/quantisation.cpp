@@ -14,7 +14,7 @@ constexpr int64_t nvfp4_group = 16;
 
 bool mentions(const std::string& text, std::string_view part) { return text.find(part) != std::string::npos; }
 
-/// The texts of a list, or of the lists in it.
+/// The strings in a list, or in its nested lists.
 std::vector<std::string> entries_of(const Json* list) {
   std::vector<std::string> entries;
   if (list == nullptr) return entries;
@@ -33,13 +33,13 @@ void for_each_member(const Json* object, const Visit& visit) {
     at_place(printable(member.key().substr(0, 80)), [&] { visit(member.key(), ConfigKeys(member.value())); });
 }
 
-/// The weights that share a scale. 0 stands for a whole row or more, whose scales weigh nothing.
+/// The number of weights that share a scale. 0 means a whole row or more, whose scales take negligible space.
 int64_t group_of(const ConfigKeys& keys, int64_t otherwise) {
   const ConfigKeys::Keys names{"group_size", "q_group_size"};
   return keys.text(names).starts_with('-') ? 0 : keys.count(names, otherwise);
 }
 
-/// The numbers of weights or of activations.
+/// The number format of weights or of activations.
 struct Encoding {
   int64_t bits = 16;
   bool is_float = true;
@@ -92,8 +92,8 @@ class QuantisationReader {
     if (!weights.is_narrow()) return plain_;
     if (weights.bits < 1 || weights.bits > 8) fail("weights of {} bits are not known", weights.bits);
     const double bytes = real(weights.bits) / 8;
-    const double a_group = (weights.is_float ? 1 : 2) + (weights.has_zero_points ? bytes : 0);
-    WeightFormat format{plain_.math, bytes, weights.group > 0 ? a_group / real(weights.group) : 0};
+    const double bytes_per_group = (weights.is_float ? 1 : 2) + (weights.has_zero_points ? bytes : 0);
+    WeightFormat format{plain_.math, bytes, weights.group > 0 ? bytes_per_group / real(weights.group) : 0};
     if (!activations.is_narrow()) return format;
     const bool in_blocks = weights.in_blocks || (weights.bits == 8 && weights.group > 0);
     format.math = !activations.is_float                        ? DType::int8
@@ -103,7 +103,7 @@ class QuantisationReader {
     return format;
   }
 
-  /// By a name such as FP8, NVFP4, W4A16_AWQ or W4A8_MXFP4_FP8.
+  /// The format for a name such as FP8, NVFP4, W4A16_AWQ or W4A8_MXFP4_FP8.
   WeightFormat format_named(const std::string& name, const ConfigKeys& keys) const {
     if (name.empty() || name == "no-quant" || name == "none") return plain_;
     const auto has = [&](std::string_view part) { return mentions(name, part); };
@@ -134,7 +134,7 @@ class QuantisationReader {
 
   /// A target is a module's name or its class, and names come first.
   void read_config_groups() {
-    std::optional<WeightFormat> of_experts;
+    std::optional<WeightFormat> experts_format;
     for_each_member(keys_.find({"config_groups"}), [&](const std::string& /*unused*/, const ConfigKeys& group) {
       const WeightFormat format = format_of(compressed_encoding(group.find({"weights"})),
                                             compressed_encoding(group.find({"input_activations"})));
@@ -142,12 +142,12 @@ class QuantisationReader {
       if (!group.has("targets")) result_.otherwise = format;
       for (const std::string& target : entries_of(group.find({"targets"}))) {
         if (target == "Linear") result_.otherwise = format;
-        if (target.ends_with("Experts") || target == "FusedMoE") of_experts = format;
+        if (target.ends_with("Experts") || target == "FusedMoE") experts_format = format;
         if (mentions(target, "lm_head")) result_.head = format;
         add(target, format);
       }
     });
-    if (of_experts) add("experts", *of_experts);
+    if (experts_format) add("experts", *experts_format);
   }
 
   void read_modelopt() {
@@ -194,7 +194,8 @@ class QuantisationReader {
     result_.otherwise = format_in(ConfigKeys(*keys_.find({"global_quant_config"})));
   }
 
-  /// AWQ, GPTQ and their kin: integers that meet 16-bit activations. `own` overrides the checkpoint's keys.
+  /// The format of AWQ, GPTQ and similar methods: integer weights with 16-bit activations. `own` overrides the
+  /// checkpoint's keys.
   WeightFormat packed_integers(const ConfigKeys& own) const {
     const ConfigKeys::Keys bits{"bits", "w_bit", "nbits"};
     return format_of({.bits = own.count(bits, keys_.count(bits, 4)),
@@ -232,16 +233,16 @@ class QuantisationReader {
   }
 
   void read_by_method() {
-    static const std::vector<std::string> of_integers{"awq",         "gptq",       "marlin",    "awq-marlin",
-                                                      "gptq-marlin", "auto-round", "moe-wna16", "intel/auto-round"};
+    static const std::vector<std::string> integer_methods{"awq",         "gptq",       "marlin",    "awq-marlin",
+                                                          "gptq-marlin", "auto-round", "moe-wna16", "intel/auto-round"};
     const bool has_bits = keys_.find({"bits", "w_bit"}) != nullptr;
     const bool has_floats = mentions(keys_.text({"data_type", "mode"}), "fp");
-    if (!has_floats && (std::ranges::count(of_integers, method_) > 0 || (method_.empty() && has_bits)))
+    if (!has_floats && (std::ranges::count(integer_methods, method_) > 0 || (method_.empty() && has_bits)))
       return read_packed_integers();
     if (method_ == "bitsandbytes" || keys_.has("load_in_4bit") || keys_.has("load_in_8bit")) return read_bitsandbytes();
     if (method_.empty() && !result_.cache) fail("it names no quant_method");
     const WeightFormat format = format_named(method_, keys_);
-    // These two methods are of experts alone. Beside W4AFP8's, all else is in blocks of FP8.
+    // These two methods quantise only the experts. With W4AFP8, all other weights are in block FP8.
     if (!has_experts_ || (method_ != "mxfp4" && method_ != "w4afp8")) {
       result_.otherwise = format;
       return;

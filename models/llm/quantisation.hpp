@@ -6,18 +6,18 @@
 
 namespace fusesim {
 
-/// What a checkpoint says of its formats.
+/// The formats that a checkpoint declares.
 struct Quantisation {
   ModuleRules rules;
-  WeightFormat otherwise;  ///< Of a layer's matrices that no rule names.
-  WeightFormat head;       ///< Likewise.
+  WeightFormat otherwise;  ///< The format of a layer's matrices that no rule names.
+  WeightFormat head;       ///< The format of the head, if no rule names it.
   std::optional<DType> cache;
 };
 
-/// The share of a byte that NVFP4 adds to each weight: an FP8 scale for 16.
+/// The bytes that NVFP4 adds to each weight: one FP8 scale per 16 weights.
 inline constexpr double nvfp4_scale_bytes = 1.0 / 16;
 
-/// From a `quantization_config`, or the side file that stands for it. Fails if it cannot tell the formats.
+/// Reads a `quantization_config`, or the side file that stands for it. Fails if it cannot tell the formats.
 Quantisation read_quantisation(const ConfigKeys& keys, const Architecture& model);
 
 /// Gives each matrix of a model of that `model_type` its format.

@@ -15,7 +15,7 @@ constexpr int64_t most_tokens = 1 << 24;
 /// With fewer tokens, a micro-batch mostly waits for its weights.
 constexpr int64_t least_tokens_a_micro_batch = 512;
 
-/// Past its node, a scale-up domain goes on only where the system has several nodes in one.
+/// A scale-up domain extends past its node only if the system has several nodes per domain.
 int64_t ranks_of_a_domain(const Flags& flags, const System& system) {
   const auto on_node = parse_count(flags, "ranks-per-node", 1, most_ranks);
   if (!on_node) return system.link.ranks;
@@ -23,7 +23,8 @@ int64_t ranks_of_a_domain(const Flags& flags, const System& system) {
   return std::min(*on_node * (spans_nodes ? std::max(system.link.ranks / system.host_ranks, 1) : 1), system.link.ranks);
 }
 
-/// One for each stage. The largest sets the pipeline's pace, so where they compute, a remainder makes further ones.
+/// The default is one micro-batch per stage. The largest sets the pipeline's pace, so if they are compute-bound, the
+/// remainder of the batch makes further micro-batches.
 int usual_micro_batches(const ModelStep& step, int64_t tokens_a_sequence) {
   const int64_t sequences = std::max<int64_t>(step.batch / step.pp, 1);
   return static_cast<int>(sequences * tokens_a_sequence >= least_tokens_a_micro_batch
@@ -81,7 +82,7 @@ void read_work(const Flags& flags, const Query& query, ModelStep& step) {
   const auto prompt = parse_count(flags, "prefill-tokens", 1, most_tokens);
   if (prompt.has_value() != (step.phase == StepPhase::mixed)) fail("--prefill-tokens and --phase mixed go together");
   if (prompt) {
-    // Each chunk of the prompt attends to those before it too, so this is the mean one.
+    // Each chunk of the prompt also attends to the chunks before it, so this is the average chunk.
     const int64_t chunk = divide_up(*prompt, step.micro_batches);
     step.requests.push_back({1, chunk, (*prompt + chunk) / 2});
   }

@@ -22,37 +22,37 @@ struct Requests {
 struct LayerKind {
   std::string name;
   Architecture::Layer layer;
-  double count = 0;  ///< On the fullest stage.
+  double count = 0;  ///< The number of such layers on the fullest stage.
   std::shared_ptr<const Routing> routing;
   ExpertOptions experts;
 };
 
 /// One step of a model on one pipeline stage. Ranks of a tensor-parallel group are neighbours.
 struct ModelStep {
-  Architecture model;  ///< With its formats as the device runs them.
+  Architecture model;  ///< The model, with its formats as the device runs them.
   StepPhase phase = StepPhase::prefill;
-  std::vector<Requests> requests;  ///< Of the largest micro-batch on one replica.
-  int64_t batch = 1;               ///< Of a replica.
+  std::vector<Requests> requests;  ///< The requests of the largest micro-batch on one replica.
+  int64_t batch = 1;               ///< The sequences of one replica.
   int micro_batches = 1;
   int tp = 1;
   int dp = 1;
   int ep = 1;
-  int shared_ranks = 0;  ///< Of those, the ones that hold only the shared expert.
+  int shared_ranks = 0;  ///< The expert-parallel ranks that hold only the shared expert.
   int pp = 1;
   bool is_sequence_parallel = false;
   bool recomputes = false;
   bool is_fully_sharded = false;
   DType kv_dtype = DType::bf16;
-  bool widens_weights = false;  ///< Some are narrower than what they are multiplied in.
+  bool widens_weights = false;  ///< Some weights are narrower than the dtype of their GEMM.
   bool stages_share_a_node = true;
   std::vector<LayerKind> kinds;
-  /// Where the micro-batches do not divide the batch: the step as those with one sequence fewer see it.
+  /// If the micro-batches do not divide the batch, this is the step for those with one sequence fewer.
   std::shared_ptr<const ModelStep> smaller;
 
   bool trains() const { return phase == StepPhase::train; }
   int largest_micro_batches() const { return smaller ? static_cast<int>(batch % micro_batches) : micro_batches; }
   int devices() const { return tp * dp * pp; }
-  /// Of a micro-batch. Under sequence parallelism they are filled up, so that the ranks divide them.
+  /// The tokens of a micro-batch. Under sequence parallelism they are padded, so that the ranks divide them.
   int64_t tokens() const;
   int64_t heads() const { return model.heads / tp; }
   int64_t key_heads() const { return std::max<int64_t>(model.key_heads / tp, 1); }
@@ -60,7 +60,7 @@ struct ModelStep {
   /// The ranks that hold one copy of all experts, and those among them that share one expert's width.
   int expert_ranks() const { return std::max(ep, tp); }
   int expert_slices() const { return expert_ranks() / ep; }
-  /// What a token adds to one rank's cache in one layer, in elements.
+  /// The elements that a token adds to one rank's KV cache in one layer.
   int64_t cached_width() const;
   AttentionShape attention(const Requests& some, Architecture::Layer layer) const;
 };

@@ -6,12 +6,12 @@
 namespace fusesim {
 namespace {
 
-/// Without units for a dtype, an engine widens the weights inside a 16-bit GEMM, as Marlin does.
-void suit_to_device(WeightFormat& format, DType of_activations, Query& query) {
+/// If the device has no units for a dtype, an engine widens the weights inside a 16-bit GEMM, as Marlin does.
+void suit_to_device(WeightFormat& format, DType activation_dtype, Query& query) {
   const Device& device = query.system->device;
   const DType own = format.math;
   if (device.peak(own) > 0 || is_wide_float(own)) return;
-  format.math = own == DType::fp8_block && device.peak(DType::fp8) > 0 ? DType::fp8 : of_activations;
+  format.math = own == DType::fp8_block && device.peak(DType::fp8) > 0 ? DType::fp8 : activation_dtype;
   const std::string warning =
       fmt::format("{} has no {} GEMM, so those weights keep their bytes and are multiplied in {}", query.system->name,
                   name_of(own), name_of(format.math));

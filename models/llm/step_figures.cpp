@@ -5,10 +5,10 @@
 namespace fusesim {
 namespace {
 
-/// Adam's two moments and the weights themselves, in fp32.
+/// Bytes per parameter: Adam's two moments and the master weight, in fp32.
 constexpr double optimiser_bytes = 12;
 
-/// Of all micro-batches of a replica.
+/// The requests of all micro-batches of a replica.
 std::vector<Requests> whole_requests(const ModelStep& step) {
   std::vector<Requests> all = step.requests;
   all.back().batch = step.micro_batches;
@@ -16,17 +16,17 @@ std::vector<Requests> whole_requests(const ModelStep& step) {
   return all;
 }
 
-/// The elements that one rank makes of a token in a layer, and keeps for the backward pass.
+/// The activation elements per token that one rank produces in a layer, and keeps for the backward pass.
 double activations_a_token(const ModelStep& step, const LayerKind& kind) {
   const Architecture& model = step.model;
   const double own_tokens = step.is_sequence_parallel ? 1.0 / step.tp : 1;
-  const double of_norms = 2 * real(model.hidden) * (1 + own_tokens);
-  const double of_attention = real((step.heads() + step.key_heads()) * (model.head_width + model.value_width));
+  const double norm_elements = 2 * real(model.hidden) * (1 + own_tokens);
+  const double attention_elements = real((step.heads() + step.key_heads()) * (model.head_width + model.value_width));
   if (!kind.layer.has_experts)
-    return of_norms + of_attention + (model.is_gated ? 3 : 2) * real(step.share_of(model.mlp_width));
+    return norm_elements + attention_elements + (model.is_gated ? 3 : 2) * real(step.share_of(model.mlp_width));
   const Architecture::Experts& experts = model.experts;
   const double rows = real(experts.top_k) * (step.ep > 1 ? real(step.expert_slices()) / step.tp : 1);
-  return of_norms + of_attention + 3 * real(experts.top_k * experts.width + experts.shared_width) / step.tp +
+  return norm_elements + attention_elements + 3 * real(experts.top_k * experts.width + experts.shared_width) / step.tp +
          2 * rows * real(model.hidden);
 }
 
@@ -42,7 +42,7 @@ double cache_bytes(const ModelStep& step, const LayerKind& kind) {
 double staging_bytes(const ModelStep& step) {
   const double tokens = real(step.tokens());
   const double row = real(step.model.hidden) * size_of(step.model.dtype);
-  // What is gathered, and what is summed.
+  // One buffer holds the gathered tokens, and one the partial sums.
   double bytes = step.tp > 1 ? 2 * tokens * row : 0;
   // Rows wait on their way out and on their way in.
   if (step.ep > 1) bytes += 2 * tokens / step.tp * real(step.model.experts.top_k * step.expert_slices()) * row;

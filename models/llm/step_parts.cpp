@@ -69,7 +69,7 @@ Region StepParts::multiply(const Projection& projection, std::string_view op, Gr
 Region StepParts::pass(const std::string& name, const Region& source, std::optional<Pointwise> kind,
                        double traffic) const {
   const Region target = b.handed_on(name, source, b.dtype_of(source));
-  // It writes no column, and has the rows that its time depends on.
+  // The kernel writes no column, but keeps the row count that its time depends on.
   const Sum nothing{{}, target.with_columns({})};
   kind ? b.launch(name, nothing, *kind, traffic) : b.launch(Stream::main, name, nothing, traffic);
   return target;

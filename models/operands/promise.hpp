@@ -23,7 +23,7 @@ using Doubles = std::vector<double>;
 struct Formula {
   std::vector<Region> operands;
   std::vector<Region> results;
-  std::vector<double> parameters;  ///< All else that the results depend on.
+  std::vector<double> parameters;  ///< Every other value that the results depend on.
   std::function<std::vector<Doubles>(const std::vector<Doubles>& operands)> evaluate;
 
   bool operator==(const Formula& other) const {
@@ -45,7 +45,7 @@ struct Contribution {
   std::shared_ptr<const Formula> formula{};  ///< If there is one, `input` is one of its results.
 };
 
-/// What a box of an output or a stage must hold at the end: the sum of the contributions.
+/// The required final contents of a box of an output or a stage: the sum of the contributions.
 struct Promise {
   Region region;
   std::vector<Contribution> contributions;

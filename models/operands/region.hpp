@@ -12,7 +12,7 @@ namespace fusesim {
 /// How a checkpoint keeps a matrix. Elements that are narrower than `math` are widened on their way from memory.
 struct WeightFormat {
   DType math = DType::bf16;
-  double bytes = 2;        ///< Of an element.
+  double bytes = 2;        ///< The size of one element.
   double scale_bytes = 0;  ///< An element's share of the scales and zero points.
 
   static WeightFormat plain(DType dtype) { return {dtype, size_of(dtype)}; }
@@ -22,7 +22,7 @@ struct WeightFormat {
 };
 
 struct MlpFormats {
-  WeightFormat up;  ///< With the gate.
+  WeightFormat up;  ///< The up projection, including the gate.
   WeightFormat down;
 
   bool operator==(const MlpFormats&) const = default;
@@ -38,10 +38,11 @@ struct Buffer {
   DType dtype = DType::bf16;
   Role role = Role::scratch;
   bool replicated = false;  ///< An input that is the same on all ranks.
-  double magnitude = 1;     ///< Of an input's usual values.
-  /// Between two ops. It is copied to from stages, and then counts as an input that holds what its promises say.
+  double magnitude = 1;     ///< The typical magnitude of an input's values.
+  /// The buffer lies between two ops. It is filled from stages, and then counts as an input that holds what its
+  /// promises say.
   bool is_handed_on = false;
-  std::optional<WeightFormat> format{};  ///< Of a weight. It changes only the timing of its GEMMs.
+  std::optional<WeightFormat> format{};  ///< A weight's stored format. It changes only the timing of the GEMMs.
 };
 
 /// A box of a buffer.

@@ -37,11 +37,11 @@ struct Fitting {
   /// The mover of a query that times one exchange of tokens; none for another query.
   std::function<std::optional<Mover>(const Query&)> mover;
 
-  // Both of those need these.
+  // `group` and `mover` both need these two.
   std::function<ClosedForm(const Query&)> closed_form;
   std::function<Locus(const Query&)> locate;
 
-  // Only a group needs these.
+  // Only `group` needs the rest.
   std::function<std::vector<int64_t>(const Query&)> fold_key;  ///< Queries with the same key are held back together.
   std::function<double(const Query&)> flops = [](const Query& /*unused*/) { return 0.0; };
   std::function<std::vector<double>(const Query&)> correction_point;

@@ -4,7 +4,7 @@
 #include "fusesim/base/text.hpp"
 #include "fusesim/models/ops/query.hpp"
 
-// What ops read their own flags with.
+// Helpers with which ops read their own flags.
 
 namespace fusesim {
 
@@ -27,13 +27,13 @@ std::optional<size_t> parse_choice(const Flags& flags, const std::string& name,
                                    const std::vector<std::string>& choices);
 std::optional<bool> parse_yes_or_no(const Flags& flags, const std::string& name);
 
-/// "128x256"
+/// Parses a tile such as "128x256".
 Tile parse_sides(const std::string& text, int64_t most);
 
 /// Fails with the first of the op's sizes that is missing.
 void require_sizes(const Query& query);
 
-/// Fails unless these sizes, multiplied, are few enough for one side of a matrix.
+/// Fails unless the product of these sizes fits one dimension of a matrix.
 void require_dimension(const Query& query, const std::vector<std::string>& sizes);
 
 }  // namespace fusesim

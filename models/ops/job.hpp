@@ -23,13 +23,13 @@ struct Job {
   double memory = 0;  ///< The bytes on the fullest device, which `memory_parts` splits.
   std::vector<std::pair<const char*, double>> memory_parts;
 
-  /// Tokens a second a device.
+  /// Tokens per second per device.
   double throughput(Seconds time) const { return tokens / time.count() / devices; }
 };
 
-/// The ways to lay a job out over devices, for `tune`. For each it searches one size, such as the batch.
+/// The ways to lay a job out over devices, for `tune`. For each layout, `tune` searches one size, such as the batch.
 struct LayoutSpace {
-  std::map<std::string, std::string> given;  ///< These hold for every layout.
+  std::map<std::string, std::string> given;  ///< The flags that every layout shares.
   std::vector<std::map<std::string, std::string>> layouts;
   std::vector<std::string> flag_order;  ///< A layout's flags are printed in this order.
   std::string size_flag;

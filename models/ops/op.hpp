@@ -22,7 +22,7 @@ using Flags = std::map<std::string, std::string>;
 
 struct FlagInfo {
   std::string name;
-  std::string value;  ///< What the help shows for the value; a flag that takes none has none.
+  std::string value;  ///< The value's placeholder in the help; empty if the flag takes no value.
   std::string help;
   std::vector<std::string> suggestions{};  ///< The values that a shell offers, if `value` does not list them.
 };
@@ -39,20 +39,20 @@ struct ScheduleKind {
   std::string summary;
   std::string shipped_by;
   std::vector<std::string> knobs;  ///< The flags that tune it.
-  bool only_on_ascend = false;     ///< Elsewhere it is compared only on request.
+  bool only_on_ascend = false;     ///< On other devices the schedule is compared only on request.
 };
 
-/// What the first rank, which has the largest shards, does in the serial schedule, if that is at most one GEMM and one
-/// collective.
+/// The work of the first rank, which has the largest shards, in the serial schedule, if that work is at most one GEMM
+/// and one collective.
 struct Parts {
   std::optional<GemmShape> gemm;
   std::optional<CollectiveCall> collective;
 
-  /// Then only a simulation tells its computation from its communication.
+  /// Only a simulation can separate a composite op's computation from its communication.
   bool is_composite() const { return !gemm && !collective; }
 };
 
-/// A place where an op that is made of others may take any schedule of theirs.
+/// A place where an op that embeds other ops may choose any of their schedules.
 struct Choice {
   std::string name;
   std::vector<std::string> options;  ///< `serial`, the usual one, and any others.
@@ -70,7 +70,7 @@ struct Mode {
 /// Simulates one schedule of a query.
 using TimeOf = std::function<Seconds(const Query&, const ScheduleKind&)>;
 
-/// All that the rest of fusesim knows of an operator. Nothing else asks which op a query is of.
+/// Everything that the rest of fusesim knows about an operator. No other code checks which op a query is for.
 struct Op {
   std::string name;
   std::string summary;
@@ -96,18 +96,19 @@ struct Op {
 
   // Reading and describing a query.
   std::function<Flags(const Flags&)> implied_flags;  ///< The flags that follow from others, or from a file.
-  std::function<void(const Flags&, Query&)>
-      read_flags;                                 ///< Reads the op's own, after the common ones. It may add sizes.
+  /// Reads the op's own flags after the common ones, and may add sizes.
+  std::function<void(const Flags&, Query&)> read_flags;
   std::function<Flags(const Query&)> rank_flags;  ///< The flags that give the ranks, if not --ranks.
   std::function<Facts(const Query&)> describe;
-  std::function<std::vector<std::string>(const Query&)> warnings;  ///< The query has been settled.
+  std::function<std::vector<std::string>(const Query&)> warnings;  ///< Runs after `settle`.
   std::function<void(const Query&)> require_runnable;              ///< Fails on a query that can only be predicted.
 
   // Predicting.
-  std::function<void(Query&, const TimeOf&)> settle;  ///< Decides what the flags have left open, by trying it.
-  /// The places where an op that is made of others takes a schedule of theirs. Its last schedule takes them.
+  /// Decides what the flags have left open, by simulating the options.
+  std::function<void(Query&, const TimeOf&)> settle;
+  /// The places where this op chooses a schedule for an embedded op. Its last schedule applies the choices.
   std::function<std::vector<Choice>(const Query&)> choices;
-  std::vector<std::string> preferred_schedules;  ///< In such a place, the first of these wins a tie.
+  std::vector<std::string> preferred_schedules;  ///< When another op embeds this one, the first of these wins a tie.
   std::function<Traits(const Query&)> traits = [](const Query& /*unused*/) { return Traits{}; };
   std::function<Job(const Query&)> job;
 
@@ -120,19 +121,20 @@ struct Op {
   std::function<std::string(const Query&, const ScheduleKind&, const Program&)> library_terms;
   Fitting fitting;
 
-  /// Such an op is no kernel that anyone ships or times alone.
+  /// An op that embeds others is not a kernel that anyone ships or times alone.
   bool embeds_ops() const { return choices != nullptr; }
   bool has_option(std::string_view flag) const { return std::ranges::count(options, flag, &FlagInfo::name) > 0; }
 };
 
-/// models/all_ops.cpp lists them.
+/// Every op, as models/all_ops.cpp lists them.
 const std::vector<Op>& all_ops();
 
-/// These fail with the nearest names if there is no such thing.
+/// These two functions fail with the nearest names if nothing matches.
 const Op& find_op(std::string_view name);
 const ScheduleKind& find_schedule(const Op& op, std::string_view name);
 
-/// `serial` and the schedule that the query names, or else all that suit its system. A user's own meets all.
+/// `serial` and the schedule that the query names, or else all that suit its system. A user's own schedule is compared
+/// with all of them.
 std::vector<const ScheduleKind*> schedules_to_compare(const Query& query);
 
 /// The schedule that the query names alone, or else all that suit its system.
@@ -141,10 +143,10 @@ std::vector<const ScheduleKind*> schedules_asked(const Query& query);
 /// The options of a Choice for a fused GEMM op: `serial`, the usual one, and all others that are not only on request.
 std::vector<std::string> fusion_options(std::string_view op);
 
-/// Past this, uneven shares are padded, so that the schedule folds.
+/// Above this many ranks, uneven shares are padded, so that the schedule folds.
 inline constexpr int most_ranks_with_uneven_shares = 512;
 
-/// What each of the query's schedules first waits for its last rank.
+/// The time that each of the query's schedules first waits for its last rank.
 Seconds skew_of(const Query& query);
 
 Schedule make_schedule(const Query& query, const ScheduleKind& kind);

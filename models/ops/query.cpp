@@ -33,8 +33,8 @@ std::map<std::string, int64_t> parse_sizes(const Op& op, const Flags& flags) {
   return sizes;
 }
 
-/// The machine's ranks that share a scale-up domain. Where that spans nodes, the ranks take as few domains as they
-/// can, and fill them alike.
+/// The machine's ranks that share a scale-up domain. Where a domain spans nodes, the ranks take as few domains as they
+/// can, and fill them equally.
 int ranks_per_domain(const System& system, int64_t all_ranks, int ranks_per_node) {
   if (system.host_ranks == 0 || ranks_per_node > system.host_ranks) return ranks_per_node;
   const int64_t nodes = divide_up(all_ranks, ranks_per_node);

@@ -23,8 +23,8 @@ struct RoutingRequest;
 /// A question about one op on one system, checked and complete.
 struct Query {
   const Op* op = nullptr;
-  std::shared_ptr<const System> system;        ///< With the settings applied.
-  std::shared_ptr<const System> plain_system;  ///< Without them.
+  std::shared_ptr<const System> system;        ///< The system with the settings applied.
+  std::shared_ptr<const System> plain_system;  ///< The system without the settings.
   std::vector<std::string> settings;
   Placement placement;
   int machines = 1;  ///< The nodes as users count them: a scale-up domain may span several.
@@ -33,21 +33,21 @@ struct Query {
   DType out_dtype = DType::bf16;
   std::optional<DType> comm_dtype;
   Algorithm algorithm = Algorithm::library;
-  std::optional<Algorithm> baseline;       ///< That of `serial`, if it is another.
-  const ScheduleKind* schedule = nullptr;  ///< None: compare them all.
+  std::optional<Algorithm> baseline;       ///< The algorithm of `serial`, if it differs from `algorithm`.
+  const ScheduleKind* schedule = nullptr;  ///< If null, all schedules are compared.
   std::optional<int> chunks;
   std::optional<int> sms;
   std::optional<Tile> tile;
-  std::vector<int64_t> wave_groups;  ///< Their sizes, in proportion.
+  std::vector<int64_t> wave_groups;  ///< The relative sizes of the wave groups.
   bool eager = false;
   bool folds = true;
   Anchors anchors;
   std::optional<SlowRank> straggler;
   std::shared_ptr<const Routing> routing;  ///< Where each token goes, if the op sends tokens to experts.
-  ByType options;                          ///< The op keeps its own here, in types that only its files know.
-  Flags choices;  ///< The option that is taken of each of the op's choices. Any other takes its usual one.
+  ByType options;                          ///< The op's own options, in types that only its files know.
+  Flags choices;  ///< The selected option for each of the op's choices. An unlisted choice takes its usual option.
   std::vector<std::string> warnings;
-  std::shared_ptr<const Op> own_op;  ///< If there is one, `op` points to it: a copy that ends with a user's schedule.
+  std::shared_ptr<const Op> own_op;  ///< If set, `op` points to this copy, which ends with a user's schedule.
 
   bool asks_for_own_schedule() const { return own_op && schedule == &op->schedules.back(); }
 
@@ -73,7 +73,7 @@ void refuse_foreign_flags(const Op& op, const Flags& flags);
 /// The KEY=VALUE words of "set".
 std::vector<std::string> parse_settings(const Flags& flags);
 
-/// Fails with the flag and the cause.
+/// Parses and validates a query. An error names the flag and the cause.
 Query parse_query(std::string_view op, const Flags& given, Catalog& catalog);
 
 /// Fails if the query asks for more than its system has.
@@ -82,9 +82,9 @@ void require_feasible(const Query& query);
 /// The option that a schedule other than `serial` takes.
 const std::string& option_of(const Query& query, const Choice& choice);
 
-/// What a rank's operands take of its device's memory.
+/// The bytes of device memory that a rank's operands take.
 double memory_needed(const Query& query);
-/// Says so if they do not fit.
+/// Returns a message if the operands do not fit in device memory.
 std::optional<std::string> memory_shortage(const Query& query);
 
 /// The query as `serial` sees it, with the baseline for its algorithm.

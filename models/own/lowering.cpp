@@ -7,7 +7,7 @@
 namespace fusesim {
 namespace {
 
-/// A tree all-reduce works on the streams above its own. Sharing those would order steps that the user has not.
+/// A tree all-reduce uses the streams above its own. Sharing them would order steps that the user left unordered.
 std::array<Stream, own::most_streams> streams_for(const std::vector<own::Step>& steps) {
   std::array<bool, own::most_streams> all_reduces{};
   for (const own::Step& step : steps) all_reduces.at(step.stream) |= std::holds_alternative<own::AllReduce>(step.work);
@@ -63,7 +63,7 @@ void OwnLowering::operator()(const own::Copy& copy) {
   if (device.tiles && device.sms_held_by(copy.sms) >= device.sms)
     fail("{} takes {} SMs, which leaves none of the {} of {} to compute", label_, copy.sms, device.sms,
          b_.system().name);
-  // The CPU has cores in their place, and keeps one to compute.
+  // The CPU has cores in place of SMs, and keeps one for computation.
   const int sms = std::min(copy.sms, std::max(device.sms - 1, device.vector_cores));
   b_.launch(stream_, label_,
             Transfer{.from = copy.from,

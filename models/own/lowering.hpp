@@ -48,7 +48,7 @@ class OwnLowering {
   std::vector<Flag> flags_;
   std::array<Stream, own::most_streams> streams_{};
   int collectives_ = 0;
-  Stream stream_{};  ///< Of the step at hand, as is the label.
+  Stream stream_{};  ///< The stream and the label of the current step.
   std::string label_;
 };
 

@@ -6,7 +6,7 @@
 namespace fusesim {
 
 /// A user's schedule for one of the fused ops, at one shape and number of ranks. The op gives the inputs, the outputs
-/// and what those must hold, so that `check` and `run` hold it to the same result as `serial`.
+/// and their required contents, so that `check` and `run` hold the schedule to the same result as `serial`.
 class OwnSchedule {
  public:
   /// `flags` are those that shape the buffers: the op's sizes, ranks, dtype, out-dtype, quant and epsilon.
@@ -19,7 +19,7 @@ class OwnSchedule {
 
   /// The op's buffers, then the scratch ones.
   std::vector<Buffer> buffers(int rank) const;
-  /// All of one of them.
+  /// The box that covers the whole named buffer.
   own::Box buffer(const std::string& name, int rank) const;
 
   /// Adds a buffer to every rank. Its dtype is by default that of the op's results.
@@ -33,7 +33,7 @@ class OwnSchedule {
   /// A query of the op, whose `schedule` is this one. `machine` holds any other flags, such as "system".
   /// Throws CheckFailed unless `check` proves the schedule, since nothing else can be timed or run safely.
   Query query(const Flags& machine, Catalog& catalog) const;
-  /// Only for `check`.
+  /// The same query without the proof. Only `check` may use it.
   Query unproven_query(const Flags& machine, Catalog& catalog) const;
 
  private:
@@ -41,7 +41,7 @@ class OwnSchedule {
   friend class StepForm;
 
   DType result_dtype() const { return shape_.multiplies() ? shape_.out_dtype : shape_.dtype; }
-  /// Where the op promises this function, which tells a norm its epsilon; null if it does not.
+  /// The first promised contribution that uses `function`, or null. A norm takes its epsilon from it.
   const Contribution* promised(const KernelFunction& function) const;
   void require_rank(int rank) const;
   const Buffer& find(const std::string& name, int rank) const;
@@ -49,7 +49,7 @@ class OwnSchedule {
   std::string name_;
   Flags flags_;
   Query shape_;
-  std::vector<Program> operands_;  ///< By rank: only buffers and promises.
+  std::vector<Program> operands_;  ///< Each rank's program, with only its buffers and promises.
   std::vector<Buffer> scratch_;
   std::map<std::string, int> flag_numbers_;
   std::vector<std::vector<own::Step>> steps_;

@@ -177,7 +177,7 @@ void write_schedule(const std::string& path, const OwnSchedule& schedule) {
   for (const Buffer& buffer : schedule.scratch())
     scratch.push_back(
         {{"name", buffer.name}, {"rows", buffer.rows}, {"columns", buffer.columns}, {"dtype", name_of(buffer.dtype)}});
-  // A step a line, so that people can read and compare these files.
+  // The file has one step per line, so that people can read and compare it.
   std::vector<std::string> programs;
   for (int rank = 0; rank < schedule.ranks(); ++rank) {
     std::vector<std::string> lines;
@@ -203,7 +203,7 @@ bool names_schedule(const std::string& operand) {
     return lower_case(read_text_file(operand, largest_schedule_file)).find(fmt::format(R"("{}")", schedule_format)) !=
            std::string::npos;
   } catch (const Error&) {
-    // It may be a large trace, and any fault is for the reader that gets it to name.
+    // The file may be a large trace. The reader that handles it next reports any error.
     return false;
   }
 }

@@ -17,7 +17,7 @@ bool overlap(const own::Box& a, const own::Box& b) {
   return a.buffer == b.buffer && !a.rows.overlap(b.rows).empty() && !a.columns.overlap(b.columns).empty();
 }
 
-/// `check` orders steps, and cannot see a race among the threads of one.
+/// `check` orders whole steps, so it cannot see a race among the threads of one step.
 void require_apart(const own::Box& written, const own::Box& other) {
   if (overlap(written, other))
     fail("it writes {} while it uses {}, which races within the step", text_of(written), text_of(other));
@@ -33,12 +33,12 @@ void require_stream(int stream) {
     fail("there is no stream {}; the streams are 0 to {}", stream, own::most_streams - 1);
 }
 
-/// Sums are rounded once, which 8 bits cannot bear.
+/// Sums are rounded once, and 8 bits are too few for that.
 void require_summable(const own::Box& box, DType dtype) {
   if (size_of(dtype) < 2) fail("{} is {}, which can be copied but not added up", text_of(box), name_of(dtype));
 }
 
-/// What must be the same on all ranks; nothing for a step of one rank alone.
+/// The part of a step that must be the same on all ranks; empty for a step that involves no collective or barrier.
 std::string common_part(const own::Step& step) {
   const std::string kind = step_names()[step.work.index()];
   const auto listed = [](const std::vector<own::Box>& boxes) {

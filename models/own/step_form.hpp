@@ -4,7 +4,7 @@
 
 namespace fusesim {
 
-/// Fails on a step that could not be lowered, at the line that writes it. Whether it is right is for `check` to say.
+/// Rejects a step that could not be lowered, at the line that adds it. `check` decides whether the schedule is correct.
 class StepForm {
  public:
   StepForm(const OwnSchedule& schedule, int rank) : schedule_(schedule), rank_(rank) {}
@@ -25,7 +25,7 @@ class StepForm {
   void operator()(const own::AllReduce& reduce) const;
 
  private:
-  /// These return the buffer's dtype.
+  /// These two functions validate a box and return its buffer's dtype.
   DType read(const own::Box& box, int rank) const;
   DType written(const own::Box& box, int rank) const;
   void passes(const own::Box& source, int from, const own::Box& target, int to) const;
@@ -35,16 +35,16 @@ class StepForm {
   int rank_;
 };
 
-/// Names stand in tables, findings and boxes, so they have only letters, digits, '-', '_' and '.'.
+/// Names appear in tables, findings and boxes, so they have only letters, digits, '-', '_' and '.'.
 void require_plain_name(std::string_view what, const std::string& name);
 
 /// Fails unless all ranks call the same barriers and collectives, on the same boxes.
 void require_same_collectives(const OwnSchedule& schedule);
 
-/// As in "inbox[0:128, 0:4096]".
+/// The box as text, such as "inbox[0:128, 0:4096]".
 std::string text_of(const own::Box& box);
 
-/// Of each kind of own::Work.
+/// The name of each alternative of own::Work.
 const std::vector<std::string>& step_names();
 
 }  // namespace fusesim

@@ -6,7 +6,7 @@
 
 #include "fusesim/models/kernel_kinds/all_kinds.hpp"
 
-// What a user's own schedule is written in. Buffers and flags go by their names.
+// The steps in which users write their own schedules. They refer to buffers and flags by name.
 
 namespace fusesim::own {
 
@@ -36,7 +36,7 @@ struct Gemm {
   static constexpr auto fields() { return std::tuple{plain_field("products", &Gemm::products)}; }
 };
 
-/// From `source` on rank `from` to `target` on rank `to`. One of the two is the step's own rank.
+/// Copies `source` on rank `from` to `target` on rank `to`. One of the two is the step's own rank.
 struct Copy {
   static constexpr const char* name = "copy";
 
@@ -45,8 +45,8 @@ struct Copy {
   Box source;
   Box target;
   std::string notify;       ///< A flag that is raised on `to` when the data is there.
-  bool accumulate = false;  ///< Adds to the target, atomically. That takes SMs.
-  int sms = 0;              ///< That move the data; with none, a copy engine does.
+  bool accumulate = false;  ///< The copy adds to the target atomically, which needs SMs.
+  int sms = 0;              ///< The SMs that move the data; with 0, a copy engine does.
 
   static constexpr auto fields() {
     return std::tuple{plain_field("from", &Copy::from),        plain_field("to", &Copy::to),
@@ -80,7 +80,7 @@ struct Wait {
   }
 };
 
-/// Holds the stream until the `other` has done all that it has been given so far.
+/// Blocks the stream until stream `other` has finished the work queued on it so far.
 struct Follow {
   static constexpr const char* name = "follow";
 
@@ -89,7 +89,7 @@ struct Follow {
   static constexpr auto fields() { return std::tuple{plain_field("other", &Follow::other)}; }
 };
 
-// All ranks call those below in the same order. The lists have a box for each rank.
+// All ranks call the steps below in the same order. The lists have a box for each rank.
 
 struct Barrier {
   static constexpr const char* name = "barrier";
@@ -137,8 +137,8 @@ inline constexpr int most_streams = 8;
 
 struct Step {
   Work work;
-  int stream = 0;     ///< Its steps run in order, beside those of the others.
-  std::string label;  ///< For findings and timelines.
+  int stream = 0;     ///< A stream's steps run in order, concurrently with other streams.
+  std::string label;  ///< The step's name in findings and timelines.
 
   static constexpr auto fields() {
     return std::tuple{optional_field("stream", &Step::stream), optional_field("label", &Step::label)};

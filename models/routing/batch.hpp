@@ -48,7 +48,8 @@ class Hop {
   std::vector<int64_t> receiver_ends_;
 };
 
-/// Part `token_part` of each rank's tokens, as far as they go to part `slot_part` of each rank's slots.
+/// Selects part `token_part` of each rank's tokens, restricted to the picks that go to part `slot_part` of each rank's
+/// slots.
 struct Cut {
   int token_part = 0;
   int token_parts = 1;
@@ -104,8 +105,8 @@ class Batch {
   Cut cut_;
   const Tally* tally_;
   Range slots_;
-  std::vector<int64_t> slot_ends_;         ///< By rank and slot.
-  std::vector<std::vector<int>> relayed_;  ///< The sources of each rank.
+  std::vector<int64_t> slot_ends_;         ///< Indexed by rank and slot.
+  std::vector<std::vector<int>> relayed_;  ///< The sources whose tokens each rank relays.
   std::vector<Hop> hops_;
 };
 

@@ -12,10 +12,11 @@ namespace {
 
 using Choices = std::vector<int16_t>;
 
-/// More would change a rank's load by well under a percent.
+/// Drawing more picks would change a rank's load by well under a percent.
 constexpr int64_t most_drawn_picks = 65'536;
 
-/// Dealt from shuffled decks of all experts, so that each gets as many rows. Ranks differ by a shift.
+/// Deals picks from shuffled decks of all experts, so that every expert gets equally many rows. Ranks differ by a
+/// shift.
 std::vector<Choices> deal(const RoutingRequest& request) {
   const int64_t holders = (request.ranks - request.shared_ranks) / request.tp;
   const int64_t decks =

@@ -4,7 +4,8 @@
 
 namespace fusesim {
 
-/// By rank: `top_k` experts, or -1, for each token until they repeat. The same request gives the same choices anywhere.
+/// The choices of each rank: `top_k` experts (or -1) per token, up to where the pattern repeats. The same request gives
+/// the same choices on any machine.
 std::vector<std::vector<int16_t>> choose_experts(const RoutingRequest& request);
 
 /// The popularity of experts whose i-th most popular has i^-exponent, in an order that the seed gives.

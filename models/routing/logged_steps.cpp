@@ -10,7 +10,8 @@ double tokens_in(const LoggedStep& step) {
   return std::accumulate(step.popularity.begin(), step.popularity.end(), 0.0);
 }
 
-/// What a step's time mostly follows: the busiest rank's share, or on one rank the share of experts that are read.
+/// The main predictor of a step's time: the busiest rank's share of the tokens, or on one rank the share of experts
+/// that are read.
 double load_of(const RoutingRequest& request, const LoggedStep& step) {
   const int holders = std::max((request.ranks - request.shared_ranks) / request.tp, 1);
   const int64_t experts = std::ssize(step.popularity);
@@ -26,7 +27,7 @@ struct LoadedStep {
   double load;
 };
 
-/// The one that is nearest to their mean load, with the weight of all.
+/// The step nearest to the mean load of `steps`, carrying their total weight.
 LoggedStep standing_for(const std::vector<LoadedStep>& steps) {
   double weight = 0;
   double load = 0;
@@ -40,8 +41,8 @@ LoggedStep standing_for(const std::vector<LoadedStep>& steps) {
   return nearest;
 }
 
-/// A step of few tokens differs from the mean by chance alone, and the query's own tokens bring their own chance. This
-/// keeps only the part of the differences that chi-squared shows to be more.
+/// A step with few tokens differs from the mean by sampling noise alone, and the query's own tokens add their own
+/// noise. This keeps only the part of the differences that chi-squared shows to exceed noise.
 void remove_sampling_noise(std::vector<LoggedStep>& steps, const std::vector<double>& overall) {
   const double all = std::accumulate(overall.begin(), overall.end(), 0.0);
   const double experts = real(std::ranges::count_if(overall, [](double tokens) { return tokens > 0; }));

@@ -38,14 +38,15 @@ void place_pool(const std::vector<double>& rows, Range experts, int redundant, R
                 std::vector<std::vector<int16_t>>& places_of) {
   std::vector<int> copies(experts.size());
   std::iota(copies.begin(), copies.end(), experts.begin);
-  std::vector<double> a_copy = rows;
+  std::vector<double> rows_per_copy = rows;
   for (int extra = 0; extra < redundant; ++extra) {
-    const auto expert = static_cast<int>(
-        std::max_element(a_copy.begin() + experts.begin, a_copy.begin() + experts.end) - a_copy.begin());
+    const auto expert =
+        static_cast<int>(std::max_element(rows_per_copy.begin() + experts.begin, rows_per_copy.begin() + experts.end) -
+                         rows_per_copy.begin());
     copies.push_back(expert);
-    a_copy[expert] = rows[expert] / static_cast<double>(std::ranges::count(copies, expert));
+    rows_per_copy[expert] = rows[expert] / static_cast<double>(std::ranges::count(copies, expert));
   }
-  std::ranges::stable_sort(copies, std::greater<>(), [&](int expert) { return a_copy[expert]; });
+  std::ranges::stable_sort(copies, std::greater<>(), [&](int expert) { return rows_per_copy[expert]; });
 
   std::vector<std::pair<double, int>> holders(ranks.size());  // Rows, and slots in use.
   for (const int expert : copies) {
@@ -53,7 +54,7 @@ void place_pool(const std::vector<double>& rows, Range experts, int redundant, R
         std::ranges::min_element(holders, {}, [&](const auto& each) { return std::pair(each.second == slots, each); });
     places_of[expert].push_back(
         static_cast<int16_t>((ranks.begin + (holder - holders.begin())) * slots + holder->second++));
-    holder->first += a_copy[expert];
+    holder->first += rows_per_copy[expert];
   }
 }
 
@@ -70,20 +71,20 @@ Routing::Routing(RoutingRequest request) : request_(std::move(request)) {
   const int holders = (request_.ranks - request_.shared_ranks) / request_.tp;
   slots_ = static_cast<int>(divide_up(request_.experts + request_.redundant, holders));
   places_ = choose_experts(request_);
-  for (const auto& of_rank : places_)
-    tokens_.push_back(request_.kind == RoutingRequest::Kind::counts ? std::ssize(of_rank) / request_.top_k
+  for (const auto& rank_places : places_)
+    tokens_.push_back(request_.kind == RoutingRequest::Kind::counts ? std::ssize(rank_places) / request_.top_k
                                                                     : request_.tokens);
   for (int place = 0; place < holders * slots_; ++place)
     slot_at_.push_back({request_.shared_ranks + place / slots_ * request_.tp, place % slots_});
   if (request_.redundant > 0) place_by_load();
 }
 
-/// As DeepSeek's balancer does: the expert with most rows a copy gets another, and the copies go, busiest first, to the
-/// rank with fewest rows that has room.
+/// This follows DeepSeek's balancer: the expert with the most rows per copy gets another copy, and the copies go,
+/// busiest first, to the least loaded rank that has room.
 void Routing::place_by_load() {
   std::vector<double> rows(request_.experts);
-  for (const auto& of_rank : places_) {
-    for (const int16_t expert : of_rank) {
+  for (const auto& rank_places : places_) {
+    for (const int16_t expert : rank_places) {
       if (expert >= 0) ++rows[expert];
     }
   }
@@ -99,8 +100,8 @@ void Routing::place_by_load() {
                Range{0, holders}.part(pool, pools), slots_, places_of);
   }
   std::vector<uint32_t> turn(rows.size());
-  for (auto& of_rank : places_) {
-    for (int16_t& place : of_rank) {
+  for (auto& rank_places : places_) {
+    for (int16_t& place : rank_places) {
       if (place >= 0) place = places_of[place][turn[place]++ % places_of[place].size()];
     }
   }
@@ -119,7 +120,7 @@ float Routing::gate(int rank, int64_t token, int pick) const {
   if (pick == request_.top_k * request_.tp) return 1;
   const int64_t choice = token * request_.top_k + pick / request_.tp;
   if (!request_.gates.empty()) return request_.gates[rank][choice];
-  // Falling, as a router's scores are.
+  // The gates decrease from pick to pick, as a router's scores do.
   const double share = Random(request_.seed + scramble(choice * request_.ranks + rank)).share();
   const int place = pick / request_.tp;
   return static_cast<float>(1 - 0.9 * (place + share) / request_.top_k);
@@ -145,7 +146,7 @@ Tally Routing::count(int part, int parts, int ranks_per_node) const {
               std::vector<int32_t>(ranks * nodes)};
   std::vector<int> node_of(ranks);
   for (int rank = 0; rank < request_.ranks; ++rank) node_of[rank] = rank / ranks_per_node;
-  // The last token that was counted for each.
+  // The last token that was counted for each rank and each node.
   std::vector<int64_t> at_rank(ranks, -1);
   std::vector<int64_t> at_node(nodes, -1);
   int64_t number = 0;
@@ -201,9 +202,9 @@ Imbalance imbalance_of(const Routing& routing, int ranks_per_node) {
   for (int rank = 0; rank < tally.ranks; ++rank) {
     int64_t rows = 0;
     for (int index = 0; index < tally.slots; ++index) {
-      const int64_t of_slot = tally.rows_of({rank, index});
-      rows += of_slot;
-      if (rank >= request.shared_ranks) busiest_expert = std::max(busiest_expert, of_slot);
+      const int64_t slot_rows = tally.rows_of({rank, index});
+      rows += slot_rows;
+      if (rank >= request.shared_ranks) busiest_expert = std::max(busiest_expert, slot_rows);
     }
     all += rows;
     if (rank >= request.shared_ranks) routed += rows;

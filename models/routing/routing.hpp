@@ -18,7 +18,7 @@ using CountMatrix = std::vector<std::vector<int64_t>>;
 struct LoggedStep {
   int64_t number = 0;
   std::vector<double> popularity;  ///< The tokens of each expert.
-  double weight = 1;               ///< The share of the layer's tokens that it stands for.
+  double weight = 1;               ///< The share of the layer's tokens that this step stands for.
 
   bool operator==(const LoggedStep&) const = default;
 };
@@ -36,22 +36,22 @@ struct RoutingRequest {
   };
 
   int ranks = 1;
-  int64_t tokens = 0;  ///< Of a rank; with `counts`, of the one that has most.
+  int64_t tokens = 0;  ///< Tokens per rank; with `counts`, the maximum over the ranks.
   int experts = 1;
   int top_k = 1;
   int tp = 1;            ///< Neighbouring ranks that each hold a slice of the same experts.
-  int shared_ranks = 0;  ///< The first so many hold a shared expert, which takes every token too.
+  int shared_ranks = 0;  ///< The first `shared_ranks` ranks hold a shared expert, which also takes every token.
   int redundant = 0;
 
   Kind kind = Kind::random;
   std::string name = "uniform";
   uint64_t seed = 0;
-  std::vector<double> popularity;  ///< Of each expert, for `random`; none if all are alike.
+  std::vector<double> popularity;  ///< Each expert's popularity, for `random`; empty if all are equal.
   std::vector<LoggedStep> steps;   ///< If a log has several, each is timed, and `popularity` is a typical one's.
   std::vector<double> overall;     ///< The popularity over all steps, by which copies of experts are placed.
   std::optional<GroupLimit> group_limit;
   CountMatrix counts;
-  /// For `listed`: by rank, `top_k` for each token.
+  /// The experts and gates of a `listed` routing, by rank, with `top_k` entries per token.
   std::vector<std::vector<int32_t>> choices;
   std::vector<std::vector<float>> gates;
 
@@ -64,12 +64,12 @@ struct Slot {
   int index = 0;
 };
 
-/// What some tokens of every rank send.
+/// Counts of what a part of every rank's tokens sends.
 struct Tally {
   int ranks = 0;
-  int slots = 0;  ///< Of a rank.
+  int slots = 0;  ///< Slots per rank.
   int nodes = 0;
-  // By source first.
+  // These arrays are indexed by source rank first.
   std::vector<int32_t> rows;
   std::vector<int32_t> tokens_to_rank;  ///< A token counts once, however many of its experts are there.
   std::vector<int32_t> tokens_to_node;
@@ -77,14 +77,14 @@ struct Tally {
   int64_t rows_to(int source, Slot slot) const {
     return rows[(static_cast<size_t>(source) * ranks + slot.rank) * slots + slot.index];
   }
-  /// From all ranks.
+  /// The rows that a slot receives from all ranks.
   int64_t rows_of(Slot slot) const;
 };
 
 /// Every token's slots. Past a few thousand tokens a rank, the random choices repeat.
 class Routing {
  public:
-  /// Fails if the experts cannot be laid out so.
+  /// Fails if the experts cannot be laid out as requested.
   explicit Routing(RoutingRequest request);
 
   const RoutingRequest& request() const { return request_; }
@@ -99,7 +99,7 @@ class Routing {
   /// Whether each rank's tokens go where the first rank's do, counted from itself.
   bool is_symmetric() const;
 
-  /// Of part `part` of `parts` of each rank's tokens.
+  /// The tally for part `part` of `parts` of each rank's tokens.
   const Tally& tally(int part, int parts, int ranks_per_node) const;
 
   /// Keeps what `make` returns under `key`, so that the programs of all ranks share it.
@@ -118,9 +118,10 @@ class Routing {
   RoutingRequest request_;
   int slots_ = 1;
   std::vector<int64_t> tokens_;
-  /// By rank, `top_k` for each token until they repeat: the expert's place among all of the first slices, or -1.
+  /// Each rank's `top_k` entries per token, up to where the pattern repeats. An entry is the expert's place among all
+  /// first slices, or -1.
   std::vector<std::vector<int16_t>> places_;
-  std::vector<Slot> slot_at_;  ///< By place.
+  std::vector<Slot> slot_at_;  ///< Indexed by place.
   mutable std::recursive_mutex mutex_;
   mutable std::map<std::vector<int>, std::shared_ptr<const void>> shared_;
 };
@@ -129,10 +130,10 @@ class Routing {
 /// the experts.
 int64_t row_capacity(const Routing& routing);
 
-/// As many rows in all, spread evenly. Under a group limit, that is by chance.
+/// A request with the same total of rows, spread evenly. Under a group limit, the spread is uniformly random instead.
 RoutingRequest balanced_form(const Routing& routing);
 
-/// The busiest expert's and the busiest rank's rows, over the mean.
+/// The busiest expert's and the busiest rank's rows, divided by the mean.
 struct Imbalance {
   double of_experts = 1;
   double of_ranks = 1;

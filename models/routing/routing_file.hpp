@@ -5,12 +5,12 @@
 
 namespace fusesim {
 
-/// One of the two is there.
+/// A file gives either `send_counts` or `layers`.
 struct RoutingFile {
   CountMatrix send_counts;
-  std::vector<std::vector<LoggedStep>> layers;  ///< SGLang's `logical_count`: of each, the steps that have tokens.
+  std::vector<std::vector<LoggedStep>> layers;  ///< SGLang's `logical_count`: each layer's steps that have tokens.
   int64_t logged_experts = 0;
-  std::vector<int64_t> layer_numbers;  ///< As its `layers` has them, or else from 0 on.
+  std::vector<int64_t> layer_numbers;  ///< The numbers in the file's `layers` key, or else 0, 1, 2, ...
 };
 
 /// JSON with `logical_count`, or with `send_counts` and maybe `recv_counts`; or a bare matrix of send counts, as JSON

@@ -21,7 +21,7 @@ struct TableLine {
 
 bool has_digit(const std::string& cell) { return cell.find_first_of("0123456789") != std::string::npos; }
 
-/// By which "e2" comes before "e10".
+/// A natural sort key, so that "e2" comes before "e10".
 std::vector<double> numbers_in(const std::string& name) {
   std::vector<double> numbers(1);
   for (const char letter : name) {
@@ -38,7 +38,7 @@ bool is_among(const std::string& cell, std::initializer_list<std::string_view> w
   return std::ranges::count(words, canonical_name(cell)) > 0;
 }
 
-/// Text, and neither a number nor what a program leaves for a missing one.
+/// Whether a cell is text, and neither a number nor a marker for a missing value.
 bool is_label(const std::string& cell) {
   double number = 0;
   const bool is_number =
@@ -47,21 +47,21 @@ bool is_label(const std::string& cell) {
          std::ranges::any_of(cell, [](char letter) { return std::isalpha(static_cast<unsigned char>(letter)) != 0; });
 }
 
-/// Such as "Total", "row_sum" or pandas' "All".
+/// Whether a cell names a summary, such as "Total", "row_sum" or pandas' "All".
 bool names_a_summary(const std::string& cell) {
   return std::ranges::any_of(split(cell, " _-:()"), [](const std::string& word) {
     return is_among(word, {"total", "totals", "sum", "all", "mean", "avg", "average", "median", "min", "max", "std"});
   });
 }
 
-/// What pandas calls an index that was saved and read back.
+/// Whether this is the name that pandas gives an index that was saved and read back.
 bool is_unnamed(const std::string& name) { return name.empty() || lower_case(name).starts_with("unnamed"); }
 
 bool names_the_rank(const std::string& name) {
   return is_among(name, {"rank", "ep-rank", "src", "src-rank", "source", "source-rank", "from", "gpu", "device"});
 }
 
-/// A title, or a line whose cells name the columns. One odd cell in a row of counts makes none.
+/// Whether a line is a title, or names the columns. One odd cell in a row of counts does not make a header.
 bool is_header(const Cells& cells) {
   if (cells.size() == 1) return is_label(cells.front());
   Cells numbers;
@@ -78,7 +78,7 @@ bool is_header(const Cells& cells) {
   return numbers.size() < cells.size() && are_names;
 }
 
-/// With empty cells, which `split` would drop.
+/// Splits a line and keeps empty cells, which `split` would drop.
 std::vector<std::string> cells_of(std::string_view line, char separator) {
   if (separator == ' ') return split(line, " ");
   std::vector<std::string> cells(1);
@@ -122,7 +122,7 @@ class RoutingTable {
     int number = 0;
     for (size_t at = 0; at < text.size(); at = std::min(text.find('\n', at), text.size()) + 1)
       add({++number, cells_of(std::string_view(text).substr(at, text.find('\n', at) - at), separator)});
-    // A word that begins every row names the op or the host, and no total.
+    // A word that begins every row names the op or the host, not a total.
     const auto is_a_summary = [](const TableLine& line) {
       const auto first = std::ranges::find_if_not(line.cells, &std::string::empty);
       return first != line.cells.end() && !has_digit(*first) && names_a_summary(*first);
@@ -138,7 +138,7 @@ class RoutingTable {
 
   bool has_header() const { return !header_.empty(); }
 
-  std::vector<TableLine> lines;  ///< Of the ranks, with the cells of the experts.
+  std::vector<TableLine> lines;  ///< One line per rank, with one cell per expert.
 
  private:
   void add(TableLine line) {
@@ -202,7 +202,8 @@ class RoutingTable {
     std::ranges::stable_sort(lines, {}, [&](const TableLine& line) { return numbers_in(line.cells[column]); });
   }
 
-  /// Experts' names differ only by a number. Where none has one, they are all that name nothing else.
+  /// Experts' column names differ only by a number. If no name has a number, every column that is not recognised as
+  /// something else is an expert.
   void keep_named_experts() {
     std::map<std::string, std::vector<size_t>> numbered;
     std::vector<size_t> columns;
@@ -234,7 +235,7 @@ class RoutingTable {
   Cells header_;
 };
 
-/// What lies around the counts, though no name says so.
+/// Unlabelled rows and columns that may surround the counts.
 enum Margin : uint8_t { numbered_header = 1, index_column = 2, total_column = 4, total_row = 8 };
 
 CountMatrix without(CountMatrix matrix, unsigned margins) {
@@ -277,7 +278,7 @@ unsigned possible_margins(const CountMatrix& matrix, bool has_header) {
   return margins;
 }
 
-/// A row or column that looks like a margin is one if only without it the ranks divide the experts.
+/// A row or column that looks like a margin is dropped if the ranks divide the experts only without it.
 CountMatrix without_margins(const CountMatrix& matrix, bool has_header) {
   const unsigned possible = possible_margins(matrix, has_header);
   if (possible == 0) return matrix;

@@ -10,10 +10,10 @@ namespace fusesim {
 
 inline constexpr size_t most_tasks_a_rank = 1'000'000;
 
-/// No op has more, so work that begins so many streams further up shares none with it.
+/// No op uses more streams, so work offset by this many streams shares none with an op.
 inline constexpr int most_streams_an_op = 16;
 
-/// By the names that an op gives its buffers.
+/// Regions keyed by the names that an op gives its buffers.
 using Regions = std::map<std::string, Region, std::less<>>;
 
 /// Writes one rank's program. The same code runs for every rank, so every rank must declare the same buffers and shared
@@ -42,18 +42,18 @@ class Builder {
   Region input(std::string_view name, int64_t rows, int64_t columns, DType dtype);
   /// An input that is the same on all ranks.
   Region common_input(std::string_view name, int64_t rows, int64_t columns, DType dtype);
-  /// An input whose random values keep a product with it as large as its other side.
+  /// An input whose random values are scaled so that a product with it keeps the other operand's magnitude.
   Region weight(std::string_view name, int64_t rows, int64_t columns, DType dtype, bool is_common = false);
   void time_as(const Region& weight, WeightFormat format) { program_.buffers.at(weight.buffer).format = format; }
   Region output(std::string_view name, int64_t rows, int64_t columns, DType dtype);
   Region scratch(std::string_view name, int64_t rows, int64_t columns, DType dtype);
-  /// All of a buffer shaped like `copies` of that of `like`, one below another. Asking again by the same name gives the
-  /// same buffer.
+  /// A whole scratch buffer shaped like `copies` of `like`'s buffer, stacked by rows. Asking again with the same name
+  /// returns the same buffer.
   Region scratch_like(std::string_view name, const Region& like, int copies = 1);
 
   Region declare(Buffer buffer);
 
-  /// Within `build`, those names stand for other buffers than outside it.
+  /// Prefixes buffer names within `build`, so that `scratch_like` returns other buffers there than outside.
   void with_own_scratch(std::string_view prefix, const std::function<void()>& build);
 
   bool is_input(const Region& region) const { return program_.buffers.at(region.buffer).role == Buffer::Role::input; }
@@ -72,7 +72,7 @@ class Builder {
     append({std::move(work), std::string(label), stream, true});
   }
 
-  /// Appends work that goes on inside what was launched before it.
+  /// Appends work that continues inside the previously launched kernel.
   template <typename Work>
   void then(Stream stream, std::string_view label, Work work) {
     append({std::move(work), std::string(label), stream, false});
@@ -84,7 +84,7 @@ class Builder {
     append({std::move(work), std::string(label), stream, true, traffic});
   }
 
-  /// Appends work that its neighbour does on the way, at the cost of `traffic` bytes.
+  /// Appends work that is fused into the neighbouring kernel, at the cost of `traffic` bytes.
   template <typename Work>
   void fuse(Stream stream, std::string_view label, Work work, double traffic = 0) {
     append({std::move(work), std::string(label), stream, false, traffic});
@@ -96,30 +96,32 @@ class Builder {
     append({std::move(work), std::string(label), Stream::main, true, traffic, kind});
   }
 
-  // Ops are composed with these, which composition.cpp defines.
+  // The following functions compose ops. composition.cpp defines them.
 
-  /// Runs another op's `build` among the ranks of `group`, after all that the main stream has been given, and joins
-  /// its streams to that again. `inputs` are whole buffers that take the place of its own. Returns its outputs.
+  /// Runs another op's `build` among the ranks of `group`, after all work queued on the main stream, and then joins the
+  /// op's streams back to the main stream. `inputs` are whole buffers that replace the op's own. Returns the op's
+  /// outputs.
   Regions embed(std::string_view name, Group group, const Regions& inputs, const std::function<void()>& build);
 
-  /// What `build` embeds begins now on streams of its own, and is awaited when the section ends.
+  /// The ops that `build` embeds start now on separate streams, and are awaited when the section ends.
   void beside(const std::function<void()>& build);
 
-  /// The simulator counts what `build` appends so many times.
+  /// The simulator counts the tasks that `build` appends `repeats` times.
   void section(std::string_view name, double repeats, const std::function<void()>& build);
 
   /// A buffer through which results go on to the next op, or with `is_output` to the user.
   Region between(std::string_view name, int64_t rows, int64_t columns, DType dtype, bool is_output = false);
-  /// Fills a box of such a buffer with the sum of boxes of stages, at no cost. Only those who read the promises see it.
+  /// Fills a box of such a buffer with the sum of boxes of stages, at no cost. The copy exists only when promises are
+  /// wanted.
   void hand_on(const std::vector<Region>& sources, const Region& target);
-  /// Both of these, for the rows of a box that are promised.
+  /// Calls `between`, then `hand_on` for the promised rows of `source`.
   Region handed_on(std::string_view name, const Region& source, DType dtype, bool is_output = false);
 
-  /// Runs `build` as if the ranks of `group`, which has this one, were all. Its tasks and promises then name the
-  /// true ranks. All other ranks must do the same in their groups, or call `break_symmetry`.
+  /// Runs `build` as if `group`, which contains this rank, were all the ranks. The tasks and promises still name the
+  /// global ranks. All other ranks must do the same in their groups, or call `break_symmetry`.
   void in_group(Group group, const std::function<void()>& build);
 
-  /// What `later` does from here on follows what `earlier` has been given so far.
+  /// Makes future work on `later` wait for the work queued on `earlier` so far.
   void order(Stream earlier, Stream later, bool pacing = false);
 
   /// No rank passes until all have arrived.
@@ -141,7 +143,7 @@ class Builder {
     Regions outputs;
     size_t first_task = 0;
     Flag begun{};
-    std::set<Stream> streams;  ///< Those in use besides its main one.
+    std::set<Stream> streams;  ///< The streams that the op uses besides its main one.
   };
 
   void enter_stream(Stream stream);

@@ -20,7 +20,7 @@ Regions Builder::embed(std::string_view name, Group group, const Regions& inputs
   embedding_ = Embedding{.name = std::string(name), .inputs = &inputs, .first_task = program_.tasks.size()};
   with_own_scratch(name, [&] { in_group(group, build); });
   Embedding op = *std::exchange(embedding_, std::nullopt);
-  // Alone, every rank does as the first does.
+  // In groups of one, every rank does the same as the first.
   if (group.size == 1) program_.symmetric = was_symmetric;
   for (const Stream stream : op.streams) order(Stream{static_cast<int>(stream) - first_stream_}, Stream::main);
   return std::move(op.outputs);

@@ -22,7 +22,7 @@ struct Opaque {
   Role role = Role::compute;
 };
 
-/// In place of a rank: all of the task's group, its own rank too.
+/// A special rank value that means every rank of the task's group, including the task's own.
 inline constexpr int everyone = -1;
 
 /// Ranks that lie `stride` apart.
@@ -59,22 +59,23 @@ inline Group ranks_in(int rank, Group group, int ranks) {
 /// A counter that every rank has, at first 0. Signals raise it, and waits watch it.
 enum class Flag : int {};
 
-/// Peers raise even flags, and only the rank itself odd ones. So ranks may differ in how many of the latter they take.
+/// Peers raise even flags, and only the rank itself odd ones. So ranks may use different numbers of odd flags.
 constexpr bool is_shared(Flag flag) { return static_cast<int>(flag) % 2 == 0; }
 
 /// Moves `source` on rank `from` to `target` on rank `to`. One of the two is the task's own rank, or both are
-/// `everyone`. From everyone, it moves the sum of all ranks' sources.
+/// `everyone`. If `from` is `everyone`, it moves the sum of all ranks' sources.
 struct Transfer {
   int from = 0;
   int to = 0;
   Region source;
   Region target;
-  std::vector<Region> plus;    ///< Added on the way, from the task's own rank.
-  bool accumulate = false;     ///< Adds to the target, atomically.
-  std::optional<Flag> notify;  ///< Raised on `to` when the data is there.
-  DType dtype = DType::bf16;   ///< On the wire.
+  std::vector<Region> plus;    ///< Regions of the task's own rank that are added on the way.
+  bool accumulate = false;     ///< The transfer adds to the target, atomically.
+  std::optional<Flag> notify;  ///< The flag that is raised on `to` when the data has arrived.
+  DType dtype = DType::bf16;   ///< The dtype on the wire.
   Group group{};
-  /// If not 0, the 8-bit values that it sends have a scale for so many of a row. What stays on its rank stays exact.
+  /// If not 0, the 8-bit values sent have one scale per this many elements of a row. Data that stays on its rank stays
+  /// exact.
   int scale_block = 0;
 
   // The rest changes only the timing.
@@ -82,13 +83,13 @@ struct Transfer {
   int sms = 0;
   Spread spread = Spread::none;
   bool pipelined = false;        ///< The stream goes on once the bytes have left, without waiting for them to land.
-  double correction = 1;         ///< Learned factor on its latencies and on its time for a byte.
-  bool continues = false;        ///< It is a further box of the message before it, and pays no latency of its own.
-  double most_rate = unlimited;  ///< An edge of a pipeline moves no more bytes a second than its slowest edge.
-  Seconds fill{};                ///< What it waits for its first chunk.
+  double correction = 1;         ///< A learned factor on the latencies and the time per byte.
+  bool continues = false;        ///< This box extends the previous message, and pays no latency.
+  double most_rate = unlimited;  ///< Bytes per second: no edge of a pipeline is faster than its slowest edge.
+  Seconds fill{};                ///< The wait for the first chunk.
   double extra_bytes = 0;        ///< Scales or padding.
-  /// It leaves together with the transfers that follow it in the program with this mark and the same `notify`, their
-  /// bytes mixed. Receivers wait for all of that flag's signals.
+  /// The transfer leaves together with the following transfers that have this mark and the same `notify`, with their
+  /// bytes interleaved. Receivers wait for all of that flag's signals.
   bool interleaved = false;
 };
 
@@ -102,8 +103,8 @@ struct Signal {
 struct Wait {
   Flag flag{};
   int count = 1;
-  bool pacing = false;    ///< It is there for timing or for the next call: this call's result does not depend on it.
-  bool streamed = false;  ///< The transfer after it forwards the awaited bytes as they arrive.
+  bool pacing = false;    ///< The wait serves timing or the next call: this call's result does not depend on it.
+  bool streamed = false;  ///< The next transfer forwards the awaited bytes as they arrive.
 };
 
 /// Tasks of a stream run in order. Streams run side by side, and share the rank's SMs, memory, copy engines and links.
@@ -118,20 +119,20 @@ struct Task {
   KernelOr<Opaque, Transfer, Signal, Wait> work;
   std::string label;
   Stream stream = Stream::main;
-  bool launched = false;  ///< It begins a kernel or a copy, which the host must launch.
-  /// The bytes that a kernel other than a GEMM moves through memory, if not those of its regions. With none it is a
-  /// part of its neighbour, done in registers, and takes no time.
+  bool launched = false;  ///< The task begins a kernel or a copy, which the host must launch.
+  /// The bytes that a non-GEMM kernel moves through memory, if they differ from the size of its regions. With 0, the
+  /// kernel is fused into its neighbour, runs in registers, and takes no time.
   std::optional<double> traffic;
   std::optional<Pointwise> timed_as{};  ///< The kind of kernel whose speed it has, if not that of a plain copy.
 };
 
-/// A task that is no kernel has none.
+/// A task that is not a kernel has no operands.
 KernelOperands operands_of(const Task& task);
 
-/// What a kernel moves through memory, unless the task says otherwise.
+/// The bytes that a kernel moves through memory; `task.traffic` overrides them.
 double traffic_of(const Task& task, std::span<const Buffer> buffers);
 
-/// What a task that is a kernel takes when it runs alone.
+/// The cost of a kernel task when it runs alone.
 KernelCost kernel_cost(const System& system, const Task& task, std::span<const Buffer> buffers);
 
 /// The flag that a task raises when it ends, if any.
@@ -142,25 +143,25 @@ inline std::optional<Signal> signal_of(const Task& task) {
   return std::nullopt;
 }
 
-/// Tasks that stand for several like runs of them, such as a model's layers. It ends with its main stream.
+/// A run of tasks that stands for several identical runs, such as a model's layers. It ends when its main stream does.
 struct Section {
   std::string name;
-  size_t end = 0;  ///< Among the tasks.
+  size_t end = 0;  ///< One past the index of the section's last task.
   double repeats = 1;
 };
 
 struct Program {
   std::vector<Buffer> buffers;
-  std::vector<Task> tasks;  ///< In the order in which the host issues them.
+  std::vector<Task> tasks;  ///< The tasks, in the order in which the host issues them.
   std::vector<Promise> promises;
-  std::vector<Section> sections;  ///< If there are any, they cover the tasks.
+  std::vector<Section> sections;  ///< If not empty, the sections cover all tasks.
   int streams = 1;
   int flags = 0;
 
   /// Shifting all ranks by a node (in a single node, by a rank) maps the programs onto each other, so that one node or
   /// rank can be simulated for all.
   bool symmetric = false;
-  bool padded = false;  ///< To stay so, it took sizes that the ranks do not divide as the next that they do.
+  bool padded = false;  ///< To stay symmetric, the program rounded sizes up to a multiple of the rank count.
 
   /// The values that the schedule took for its knobs, such as {"chunks", "4"}.
   std::vector<std::pair<std::string, std::string>> knobs;
@@ -177,7 +178,7 @@ struct Schedule {
   /// Builds a rank's program. The simulator does without the promises.
   std::function<Program(int rank, bool with_promises)> program;
   std::optional<SlowRank> slow_rank{};
-  Seconds skew{};  ///< Until the last rank has begun.
+  Seconds skew{};  ///< The time until the last rank has started.
 };
 
 }  // namespace fusesim

@@ -78,7 +78,7 @@ class Backward {
     const int other = !is_turned ? gradient : side == 0 ? right : left;
     int result = graph_.add_product(side == 0 ? other : turned, side == 0 ? turned : other, gradient_of(own).name);
     graph_.nodes.back().alpha = node.alpha;
-    // Its multiplication by alpha takes no Partial tensor.
+    // baddbmm's multiplication by alpha takes no Partial tensor.
     if (node.name == "baddbmm") result = placed_like(result, result);
     return is_turned ? graph_.add_transpose(result) : result;
   }
@@ -110,7 +110,7 @@ class Backward {
                           {gradient_of(rows)}));
   }
 
-  /// It also reads the output, and so prefers that one's placement.
+  /// Attention's backward pass also reads the output, and so prefers the output's placement.
   void pass_attention(const Node& node, int gradient) {
     const std::vector<int>& in = node.inputs;
     const int first = graph_.add({.kind = Kind::attention_gradients,

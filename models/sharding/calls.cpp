@@ -2,7 +2,7 @@
 
 #include "fusesim/models/ops/flag_reading.hpp"
 
-// From the calls of a chain, as PyTorch spells them, to its graph.
+// Builds a chain's graph from its calls, as PyTorch spells them.
 
 namespace fusesim::sharding {
 namespace {
@@ -72,18 +72,18 @@ class CallReader {
     if (value.shape.size() != count)
       fail("{} must have {} dimensions, and is {}", value.name, count, shape_text(value.shape));
   }
-  static void require_equal(const Value& a, size_t of_a, const Value& b, size_t of_b) {
-    if (a.shape[of_a] != b.shape[of_b])
-      fail("dimension {} of {} is {}, and dimension {} of {} is {}", of_a, a.name, a.shape[of_a], of_b, b.name,
-           b.shape[of_b]);
+  static void require_equal(const Value& a, size_t a_dim, const Value& b, size_t b_dim) {
+    if (a.shape[a_dim] != b.shape[b_dim])
+      fail("dimension {} of {} is {}, and dimension {} of {} is {}", a_dim, a.name, a.shape[a_dim], b_dim, b.name,
+           b.shape[b_dim]);
   }
   static void require_same_dtype(const Value& a, const Value& b) {
     if (a.dtype != b.dtype) fail("{} is {}, and {} is {}", a.name, name_of(a.dtype), b.name, name_of(b.dtype));
   }
 
-  int finish(Kind kind, Shape shape, DType of_operands) {
+  int finish(Kind kind, Shape shape, DType operand_dtype) {
     node_.kind = kind;
-    const DType dtype = option("out-dtype", parse_dtype).value_or(default_output(of_operands));
+    const DType dtype = option("out-dtype", parse_dtype).value_or(default_output(operand_dtype));
     if (is_integer(dtype)) fail("--out-dtype: it must be a float");
     return graph_.add(node_, {{output_, std::move(shape), dtype}});
   }
@@ -198,7 +198,7 @@ class CallReader {
     return finish(Kind::attention, out, input(0).dtype);
   }
 
-  /// As PyTorch does it: both are viewed as matrices, or as batches of them, and so is the result.
+  /// Contracts as PyTorch does: both operands are viewed as matrices, or as batches of them, and so is the result.
   int contract(const std::array<Dimensions, 2>& summed, size_t batched) {
     std::array<Dimensions, 2> kept;
     Shape sizes = input(0).shape;
@@ -232,7 +232,7 @@ class CallReader {
     return contract({Dimensions{left - 1}, Dimensions{std::max(right - 2, 0)}}, std::max(right - 2, 0));
   }
 
-  /// "2" for the last two with the first two, or "0,2:1,0".
+  /// --dims is "2" to sum the last two dimensions with the first two, or lists both sides, as in "0,2:1,0".
   int tensordot() {
     require_inputs(2, "two operands");
     const std::string text = option("dims").value_or("2");

@@ -7,13 +7,13 @@
 
 namespace fusesim::sharding {
 
-/// What users write. Options are by the names of the command's flags.
+/// A chain as users write it. Options are keyed by the names of the command's flags.
 struct Chain {
   struct Input {
     std::string name;
     std::string shape;
     std::string placement;
-    std::string dtype;  ///< May be empty.
+    std::string dtype;  ///< Empty for the default dtype.
   };
 
   struct Call {
@@ -29,7 +29,7 @@ struct Chain {
 };
 
 Chain read_chain(const std::string& path);
-/// Of one op, from the command's flags.
+/// A chain of one op, from the command's flags.
 Chain chain_of(const std::string& op, const Flags& options);
 
 const std::vector<std::string>& sharded_op_names();
@@ -38,7 +38,7 @@ struct Value {
   std::string name;
   Shape shape;
   DType dtype = DType::bf16;
-  bool is_transposed = false;  ///< Its last dimension but one is the contiguous one.
+  bool is_transposed = false;  ///< The second-to-last dimension is the contiguous one.
 
   double bytes() const { return elements_of(shape) * size_of(dtype); }
 };
@@ -55,7 +55,7 @@ struct Node {
     input,
     redistribute,
     view,
-    product,          ///< Of two matrices or batches. A bias comes before them, and two scales after.
+    product,          ///< Two matrices or batches, multiplied. A bias comes before them, and two scales after.
     grouped,          ///< Runs of rows, each times its matrix.
     grouped_weights,  ///< The gradient of those matrices.
     attention,
@@ -65,14 +65,14 @@ struct Node {
   };
 
   Kind kind = Kind::input;
-  std::string name;  ///< As PyTorch calls it.
+  std::string name;  ///< The op's name in PyTorch.
   std::vector<int> inputs;
   std::vector<int> outputs;
   bool is_backward = false;
-  int call = -1;  ///< That it is the main node of.
+  int call = -1;  ///< The call whose main node this is, or -1.
 
-  Placements placements;  ///< Of an input, or after a redistribution.
-  int like = -1;          ///< In their place: those of this value, with R for P.
+  Placements placements;  ///< The placements of an input, or the target of a redistribution.
+  int like = -1;          ///< If set, this value's placements are used instead, with R for P.
   View view;
   bool has_bias = false;
   bool has_scales = false;
@@ -86,17 +86,17 @@ struct Graph {
   Mesh mesh;
   std::vector<Value> values;
   std::vector<Node> nodes;
-  std::vector<int> outputs;                    ///< Of each call. The last is the chain's.
-  std::vector<std::pair<int, int>> gradients;  ///< Inputs, each with its own.
+  std::vector<int> outputs;                    ///< The output of each call. The last is the chain's.
+  std::vector<std::pair<int, int>> gradients;  ///< Pairs of an input and its gradient.
 
   /// The chain's output and the gradients.
   std::vector<int> results() const;
 
-  /// Returns its first output.
+  /// Adds a node, and returns its first output.
   int add(Node node, const std::vector<Value>& written);
   int add_view(int value, View view, const std::string& name);
   int add_transpose(int value);
-  /// Also of batches.
+  /// Adds a product of two matrices, or of two batches.
   int add_product(int left, int right, const std::string& name);
 };
 
@@ -106,13 +106,13 @@ Graph graph_of(const Chain& chain);
 using Dimensions = std::vector<int>;
 
 Dimensions counting(size_t begin, size_t end);
-/// Each of so many dimensions in a group of its own.
+/// Puts each of `count` dimensions in its own group.
 std::vector<Dimensions> one_by_one(size_t count);
 
-/// `placement` is that of the output's gradient; if empty, it is placed like the output.
+/// Adds the backward pass. `placement` places the output's gradient; if empty, the gradient is placed like the output.
 void add_backward(Graph& graph, const std::string& placement);
 
-/// On one rank.
+/// The same graph on one rank.
 Graph unsharded(Graph graph);
 
 }  // namespace fusesim::sharding

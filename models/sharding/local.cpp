@@ -6,7 +6,7 @@
 namespace fusesim::sharding {
 namespace {
 
-/// With dimensions of size 1 in front.
+/// The box, padded in front with dimensions of size 1.
 TensorRanges widened(TensorRanges box, size_t dimensions) {
   box.insert(box.begin(), std::max(dimensions, box.size()) - box.size(), Range{0, 1});
   return box;
@@ -41,7 +41,7 @@ Shape strides_in(const std::vector<std::vector<int>>& groups, const Shape& sizes
   return strides;
 }
 
-/// Element by element, or in runs where those stay together.
+/// Copies a view element by element, or in runs where elements stay contiguous.
 void copy_view(Builder& b, const Local& from, const Local& to, const View& view) {
   Shape sizes = view.finest;
   for (size_t dimension = 0; dimension < view.from.size(); ++dimension) {

@@ -3,7 +3,7 @@
 #include "fusesim/models/collectives/collectives.hpp"
 #include "fusesim/models/sharding/graph.hpp"
 
-// What a rank does with its own part of a tensor. Only what is launched takes time: the rest is a view, or a GEMM's
+// Operations on a rank's own part of a tensor. Only launched kernels take time: the rest are views, or a GEMM's
 // epilogue.
 
 namespace fusesim::sharding {
@@ -26,7 +26,7 @@ Tile matrix_size(const TensorRanges& box);
 Local new_local(Builder& b, const TensorRanges& box, DType dtype);
 /// Copies the elements that both have.
 void copy_overlap(Builder& b, const Local& from, const Local& to);
-/// A kernel that passes over so many bytes.
+/// Launches a kernel that moves `bytes` through memory.
 void spend(Builder& b, const char* label, double bytes);
 
 Region transposed(Builder& b, const Region& matrix);
@@ -34,7 +34,7 @@ Local scaled(Builder& b, const Local& tensor, double factor);
 Local viewed(Builder& b, const Local& tensor, const View& view, const TensorRanges& box);
 /// Repeats the dimensions of size 1, and any missing ones in front.
 Local broadcast(Builder& b, const Local& tensor, const TensorRanges& box);
-/// The reverse: it sums them.
+/// The reverse of `broadcast`: it sums over those dimensions.
 Local summed(Builder& b, const Local& tensor, const TensorRanges& box);
 
 /// One collective or slice. `box_of(rank, is_after)` is any rank's part.

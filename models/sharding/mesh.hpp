@@ -7,25 +7,25 @@
 
 namespace fusesim::sharding {
 
-inline constexpr size_t most_tensor_dimensions = 8;  ///< Of an input. A result may have twice as many.
+inline constexpr size_t most_tensor_dimensions = 8;  ///< The limit for an input. A result may have twice as many.
 
 using Shape = std::vector<int64_t>;
 using TensorRanges = std::vector<Range>;
 
-/// For each mesh dimension: the tensor's dimension that it shards, or one of the next two.
+/// One entry per mesh dimension: the tensor dimension that it shards, or `replicate` or `partial`.
 using Placements = std::vector<int>;
 inline constexpr int replicate = -1;
 inline constexpr int partial = -2;
 
 double elements_of(const Shape& shape);
 std::string shape_text(const Shape& shape);
-/// "12x8"; "scalar" has no dimension.
+/// Parses a shape such as "12x8"; "scalar" has no dimension.
 Shape parse_shape(const std::string& text);
 
-/// "S0R"
+/// The placements as text, such as "S0R".
 std::string placements_text(const Placements& placements);
 
-/// Ranks are row-major in it.
+/// A device mesh, with its ranks in row-major order.
 struct Mesh {
   std::vector<int> sizes;
 
@@ -40,12 +40,12 @@ struct Mesh {
   /// The pieces that a tensor's dimension is cut into, or with `partial` its addends.
   int pieces(const Placements& placements, int dimension) const;
   int shards(const Placements& placements) const;
-  /// As torch.chunk cuts, nested in the order of the mesh's dimensions.
+  /// A rank's part of a tensor, cut as torch.chunk does and nested in the order of the mesh's dimensions.
   TensorRanges box_of(const Shape& shape, const Placements& placements, int rank) const;
   Shape local_shape(const Shape& shape, const Placements& placements, int rank) const;
   bool divides(const Shape& shape, const Placements& placements) const;
 
-  /// Fails unless it fits the mesh and the shape.
+  /// Fails unless the placements fit the mesh and the shape.
   Placements parse_placements(const std::string& text, const Shape& shape) const;
 };
 
@@ -58,11 +58,11 @@ struct Move {
   bool is_possible() const { return from < 0 || to != partial; }
   /// "ag", "ar", "rs" or "aa"; "" if nothing travels.
   std::string kind() const;
-  /// "1:S1>R"
+  /// The move as text, such as "1:S1>R".
   std::string text() const;
 };
 
-/// In DTensor's order.
+/// The moves from one placement to another, in DTensor's order.
 std::vector<Move> moves_between(const Mesh& mesh, Placements from, const Placements& to);
 
 /// DTensor's estimate in microseconds, from constants of its own; unlimited if there is no way.

@@ -72,7 +72,8 @@ bool can_sum_first(const ShardedPlan& plan, size_t product, size_t dimension) {
   return !node.has_scales || (inputs[2][dimension] == replicate && inputs[3][dimension] == replicate);
 }
 
-/// The first move of its result, if that sums it and nothing else reads it. An all-reduce may lie behind a view.
+/// The first move of a product's result, if that move sums the result and nothing else reads it. An all-reduce may lie
+/// behind a view.
 void add_sum(const ShardedPlan& plan, size_t product, std::vector<Fusion>& options) {
   const Graph& graph = *plan.graph;
   const int value = graph.nodes[product].outputs[0];

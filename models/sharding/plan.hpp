@@ -16,9 +16,9 @@ struct Exchange {
   size_t node = 0;
   size_t input = 0;
   Move move;
-  double bytes = 0;  ///< As nccl-tests counts them, on the first rank.
+  double bytes = 0;  ///< The size as nccl-tests counts it, on the first rank.
 
-  /// "ag0"
+  /// The kind and the mesh dimension, such as "ag0".
   std::string name() const { return move.kind() + std::to_string(move.dimension); }
 };
 
@@ -36,12 +36,12 @@ namespace fusesim {
 /// A graph with a strategy for each node so far.
 struct ShardedPlan {
   std::shared_ptr<const sharding::Graph> graph;
-  std::vector<int> picks;  ///< Each strategy's place among its node's.
+  std::vector<int> picks;  ///< Each strategy's index among its node's candidates.
   std::vector<sharding::Strategy> strategies;
-  std::vector<sharding::Placements> placements;  ///< Of the values.
+  std::vector<sharding::Placements> placements;  ///< The placements of each value.
 
   const sharding::Node& next() const { return graph->nodes[picks.size()]; }
-  /// Those that the next node can take, in DTensor's order.
+  /// The strategies that the next node can take, in DTensor's order.
   std::vector<sharding::Strategy> candidates() const;
   void take(int pick, sharding::Strategy strategy);
 
@@ -52,7 +52,7 @@ struct ShardedPlan {
 
 namespace sharding {
 
-/// What DTensor thinks that moving the next node's inputs costs.
+/// DTensor's estimate of the cost of moving the next node's inputs.
 double dtensor_cost(const ShardedPlan& plan, const Strategy& strategy, int ranks_per_node);
 
 ShardedPlan dtensor_plan(std::shared_ptr<const Graph> graph, int ranks_per_node);

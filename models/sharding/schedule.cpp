@@ -60,7 +60,8 @@ class Lowering {
     });
   }
 
-  /// A fused sum has been done by its product, and a fused gather will be.
+  /// Moves an input to its strategy's placements. Fused moves are skipped: the producing product has done a fused sum,
+  /// and the consuming product will do a fused gather.
   Local operand(size_t node, size_t input) {
     const int number = graph_.nodes[node].inputs[input];
     const Value& value = graph_.values[number];
@@ -142,7 +143,7 @@ class Lowering {
     return locals_[node.outputs[0]];
   }
 
-  /// Each matrix of it, transposed, as a GEMM takes its weight.
+  /// Transposes each matrix of the tensor, as a GEMM takes its weight.
   Local as_weights(const Local& tensor) const {
     const size_t count = tensor.box.size();
     View view{tensor.shape()};
@@ -226,7 +227,7 @@ class Lowering {
     return sum_of({task.out}, tensor.box, DType::fp32);
   }
 
-  /// Without the rows, or the columns, that a fused scatter has left to other ranks.
+  /// Drops the rows, or the columns, that a fused scatter has left to other ranks.
   static Local for_result(Local matrix, const Local& result, size_t side) {
     if (matrix.box.size() != 2 || result.box.size() != 2 || matrix.box[side].size() <= result.box[side].size() ||
         result.box[side].empty())
@@ -266,7 +267,7 @@ class Lowering {
   const Graph& graph_;
   const Mesh& mesh_;
   std::vector<Local> locals_;
-  std::map<size_t, Fusion> fusions_;  ///< By their product.
+  std::map<size_t, Fusion> fusions_;  ///< Keyed by the product's node.
   bool lines_lie_alike_ = true;
 };
 

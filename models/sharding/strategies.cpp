@@ -3,14 +3,14 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/models/sharding/plan.hpp"
 
-// What each node can do along one mesh dimension, as DTensor lists it.
+// The strategies of each node along one mesh dimension, as DTensor lists them.
 
 namespace fusesim {
 namespace sharding {
 namespace {
 
 using Kind = Node::Kind;
-/// The placement of each input, and last of the output.
+/// The placement of each input, followed by the output's.
 using Rule = std::vector<int>;
 
 constexpr int r = replicate;
@@ -115,7 +115,7 @@ bool is_reachable(const Placements& from, const Placements& to) {
   return std::ranges::equal(from, to, [](int a, int b) { return a < 0 || b != p; });
 }
 
-/// Of an input or a redistribution.
+/// The only strategy of an input or a redistribution.
 Strategy fixed_strategy(const ShardedPlan& plan, const Node& node) {
   Placements target = node.like >= 0 ? plan.placements[node.like] : node.placements;
   if (node.like >= 0) std::ranges::replace(target, p, r);

@@ -23,7 +23,7 @@ Hardware hardware_of(const std::string& key) {
   return is_under({"link.", "transfer.", "library."}) ? Hardware::link : Hardware::device;
 }
 
-/// The hardware that its times depend on. Only a collective has no dtype.
+/// The hardware that the coverage's times depend on. Only a collective has no dtype.
 std::array<bool, 4> needs_of(const Coverage& coverage) {
   return {!coverage.dtype.empty(), !is_on_one_device(coverage), crosses_nodes(coverage), false};
 }

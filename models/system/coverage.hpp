@@ -10,8 +10,8 @@ bool is_on_one_device(const Coverage& coverage);
 /// A digest of the figures of `system` that decide the times of `coverage`.
 std::string figures_behind(const System& system, const Coverage& coverage);
 
-/// A measurement vouches for the figures that it was compared with, and not for a name. This ties the system's new
-/// measurements to its figures, and gives those whose figures have changed since to another system.
+/// A measurement vouches for the figures that it was compared with, not for a system's name. This ties the system's new
+/// measurements to its figures, and reassigns a measurement to another system if its figures have changed since.
 void settle_coverage(System& system);
 
 }  // namespace fusesim

@@ -19,7 +19,7 @@ struct Board {
   DeviceSystem is;
 };
 
-/// Of those with the same words, the usual one comes first. The changed figures are the datasheets'.
+/// Among boards with the same words, the usual one comes first. The changed figures come from the datasheets.
 const std::vector<Board>& known_boards() {
   static const std::vector<std::string> with_40_gb{"device.memory_bandwidth=1555GB/s", "device.memory_size=40GiB"};
   static const DeviceSystem h20_3e{"h20", {"device.memory_bandwidth=4.8TB/s", "device.memory_size=141GiB"}};
@@ -59,7 +59,7 @@ const std::vector<Board>& known_boards() {
   return boards;
 }
 
-/// As in "40gb"; 0 if no word is one.
+/// The size in a word such as "40gb"; 0 if there is no such word.
 double gibibytes_named_in(const std::vector<std::string>& words) {
   for (const std::string& word : words) {
     int size = 0;

@@ -15,12 +15,12 @@ struct DeviceSystem {
   bool operator==(const DeviceSystem&) const = default;
 };
 
-/// Of a device as its driver names it, such as "NVIDIA A100-SXM4-40GB". Some names do not hold the memory's size;
-/// `memory_bytes` is 0 where that is not known either. None for a board that no system describes, such as an H100 on
+/// The system for a device as its driver names it, such as "NVIDIA A100-SXM4-40GB". Some names omit the memory size;
+/// `memory_bytes` is 0 if that is unknown too. Returns nothing for a board that no system describes, such as an H100 on
 /// PCIe or a MIG slice.
 std::optional<DeviceSystem> system_of_device(std::string_view name, double memory_bytes = 0);
 
-/// The name, and the memory's size after it where only that tells the board: "NVIDIA A100-PG509-200 39GB".
+/// The name, followed by the memory size if only the size identifies the board: "NVIDIA A100-PG509-200 39GB".
 std::string name_with_memory(const std::string& name, double memory_bytes);
 
 }  // namespace fusesim

@@ -10,7 +10,7 @@ namespace fusesim {
 
 const std::vector<Figure>& all_figures();
 
-/// Where either may stand: a figure's key has a dot, and a flag has none.
+/// Tells a figure's key from a flag where either is allowed: only a key has a dot.
 inline bool is_a_key(std::string_view name) { return name.find('.') != std::string_view::npos; }
 
 /// Fails with the nearest keys if there is no such figure.

@@ -117,7 +117,7 @@ KernelAnchor read_kernel_anchor(const Json& node) {
   return anchor;
 }
 
-/// What was measured on the base is only derived for other hardware, unless the file itself says otherwise.
+/// A figure that was measured on the base counts only as derived on other hardware, unless the file says otherwise.
 void demote_inherited(System& system, const System& base) {
   const auto differs = [&](std::initializer_list<const char*> keys) {
     return std::ranges::any_of(
@@ -142,7 +142,7 @@ void demote_inherited(System& system, const System& base) {
                                  : other_link && (key.starts_with("transfer.") || key.starts_with("library."));
     if (basis == Basis::measured && is_affected && !differs({key.c_str()})) basis = Basis::derived;
   }
-  // Where a GEMM misses the model depends on how its tiles fill the SMs, and where a collective does on the wiring.
+  // A GEMM's correction depends on how its tiles fill the SMs, and a collective's on the wiring.
   const bool other_wiring = system.link.topology != base.link.topology ||
                             (system.link.package_bandwidth > 0) != (base.link.package_bandwidth > 0);
   std::erase_if(system.corrections, [&](const auto& entry) {
@@ -174,7 +174,7 @@ System read_system(const Json& file, const std::function<System(const std::strin
       for (const auto& op : item.value().items())
         system.source_spreads[op.key()] = at_place(item.key(), [&] { return read_source_spread(op.value()); });
     } else if (item.key() == "kernel_anchors") {
-      // The last for a kernel counts, so a file's own replace those of its base.
+      // The last anchor for a kernel counts, so a file's anchors replace those of its base.
       for (const Json& node : item.value())
         system.kernel_anchors.push_back(at_place(item.key(), [&] { return read_kernel_anchor(node); }));
     } else if (std::ranges::count(other_keys, item.key()) == 0) {

@@ -3,8 +3,9 @@
 #include "fusesim/models/ops/fused/fused_kernel.hpp"
 #include "fusesim/models/ops/single/grouped_gemm.hpp"
 
-// What follows latent attention. The gathered input is [batch, head, position, lora-rank]. Each head is projected up,
-// the heads of a token are joined and projected to the hidden size, and each rank ends with the sum for its tokens.
+// The output projections after latent attention. The gathered input is [batch, head, position, lora-rank]. Each head is
+// projected up, the heads of a token are joined and projected to the hidden size, and each rank ends with the sum for
+// its tokens.
 
 namespace fusesim {
 namespace {
@@ -29,14 +30,14 @@ class Operands {
     if (b.wants_promises()) promise();
   }
 
-  /// Part `chunk` of `chunks` of each rank's input.
+  /// All-gathers part `chunk` of `chunks` of each rank's input.
   void gather(const Channel& channel, int chunk, int chunks) const {
     const auto part = [&](int owner) { return rows(owner).part(chunk, chunks); };
     all_gather(b_, channel, input_.with_rows(part(b_.rank()).shifted(-rows(b_.rank()).begin)),
                [&](int owner) { return gathered_.with_rows(part(owner)); });
   }
 
-  /// One batched GEMM, for the sequences that those parts hold.
+  /// Runs one batched GEMM for the sequences in part `chunk` of `chunks` of each rank's input.
   void project_heads(int chunk, int chunks) const {
     const Range batch{0, tokens_.end / seq_};
     Gemm gemm{.grouped = true};
@@ -123,7 +124,7 @@ void serial(Builder& b, const Query& query) {
   x.reduce(channel_of(query, Stream::main), 0, 1);
 }
 
-/// The all-gather is cut too where each chunk of each rank is whole sequences.
+/// The all-gather is chunked too, if each chunk of each rank holds whole sequences.
 void chunked(Builder& b, const Query& query) {
   const Operands x(b, query);
   const int64_t batch = query.sizes.at("batch");

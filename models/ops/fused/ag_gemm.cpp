@@ -29,7 +29,7 @@ class Operands {
 
   /// The rows that `owner` holds. Rows are always counted over all ranks.
   Range rows(int owner) const { return b_.shard({0, whole.m}, owner); }
-  /// Some of those rows, in their owner's input.
+  /// The region of `owner`'s input that holds the rows `some`.
   Region input(int owner, Range some) const { return input_.with_rows(some.shifted(-rows(owner).begin)); }
   Region gathered(Range some) const { return gathered_.with_rows(some); }
 

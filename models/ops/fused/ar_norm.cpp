@@ -35,7 +35,7 @@ class Operands {
   }
 
   Region summed() const { return summed_.with_rows(rows); }
-  /// The bytes of so many passes over the rank's rows.
+  /// The bytes of `count` passes over the rank's rows.
   double passes(double count) const { return count * b_.bytes_of(summed()); }
 
   ResidualNorm norm() const {
@@ -50,8 +50,8 @@ class Operands {
   }
 
   Region in;
-  Range rows;                   ///< That this rank normalises.
-  std::vector<Region> results;  ///< That every rank ends with.
+  Range rows;                   ///< The rows that this rank normalises.
+  std::vector<Region> results;  ///< The outputs that every rank ends with.
 
  private:
   void promise(Rows which) const {
@@ -144,8 +144,8 @@ void gather_results(Builder& b, const Operands& x, Channel channel, bool has_sta
   }
 }
 
-/// Kernels of its own share one start-up, which is mostly the ranks' first meeting. The library starts each call anew,
-/// and weighs that when it picks a protocol.
+/// Custom kernels share one start-up, which is mostly the ranks' first synchronisation. The library starts each call
+/// anew, and accounts for that when it picks a protocol.
 void in_three_kernels(Builder& b, const Query& query) {
   const Operands x(b, query, Rows::own);
   const Channel channel = channel_of(query, query.algorithm == Algorithm::tree ? Algorithm::library : query.algorithm);
@@ -210,14 +210,14 @@ bool is_small(const Query& query) {
          query.system->link.topology != Topology::pcie && barriers_of(*query.system, Algorithm::one_shot) > Seconds{};
 }
 
-/// A kernel cannot call the library, so it takes the fastest way of its own.
+/// A fused kernel cannot call the library, so it uses the fastest algorithm that it can run itself.
 Algorithm fused_algorithm(const Query& query) {
   if (query.algorithm != Algorithm::library && query.algorithm != Algorithm::tree) return query.algorithm;
   if (query.placement.nodes() > 1) return query.placement.is_even() ? Algorithm::hierarchical : Algorithm::ring;
   if (is_small(query)) return Algorithm::one_shot;
   std::vector choices{Algorithm::one_shot, Algorithm::two_shot};
   if (has_multimem(*query.system, query.placement)) choices.push_back(Algorithm::multimem);
-  // Of equal times, the one that normalises fewer rows.
+  // A tie goes to the algorithm that normalises fewer rows.
   return std::ranges::min(choices, {}, [&](Algorithm each) {
     return (collective_time(*query.system, call_of(query), each, query.sms) + barriers_of(*query.system, each)) *
            (1 - 1e-6 * static_cast<int>(each));

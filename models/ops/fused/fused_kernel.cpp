@@ -8,7 +8,8 @@
 namespace fusesim {
 namespace {
 
-/// A device without tiles can stop after any row. All ranks take the tile of the largest share, and so have like waves.
+/// A device without tiles can stop after any row. All ranks take the tile of the largest share, and so have the same
+/// waves.
 Tile usual_tile(const System& system, const Query& query, int sms) {
   if (!system.device.tiles) return {1, 256};
   return tuned_tile(system, query.op->parts(query).gemm.value(), {query.dtype, query.out_dtype}, sms);

@@ -33,7 +33,7 @@ class FusedKernel {
 
  private:
   std::vector<Product> bands_;
-  std::vector<Range> tiles_;  ///< Of each band.
+  std::vector<Range> tiles_;  ///< The tiles of each band.
   GemmShape whole_;
   Tile tile_;
   int sms_;
@@ -41,17 +41,18 @@ class FusedKernel {
   int64_t band_rows_ = 1;
 };
 
-/// Before a fused kernel the main stream resets its flags, and the ranks meet. With `pacing`, no result needs that.
+/// Before a fused kernel the main stream resets its flags, and the ranks meet. `pacing` means that no result depends on
+/// that barrier.
 void enter_fused_kernel(Builder& b, bool pacing);
 
-/// After it the ranks meet again on `stream`, so that the next call may reuse the buffers.
+/// After a fused kernel the ranks meet again on `stream`, so that the next call may reuse the buffers.
 void leave_fused_kernel(Builder& b, Stream stream, bool pacing = true);
 
 /// --chunks, or `usual`, but no more than there are `rows` to cut. Records the knob.
 int chunk_count(Builder& b, const Query& query, int usual, int64_t rows);
 
-/// The SMs that a fused kernel gives to communication. Half as many do where they only multicast, since a shard
-/// then leaves its rank once. Records the knob.
+/// The SMs that a fused kernel gives to communication. Half as many suffice if they only multicast, since a shard then
+/// leaves its rank once. Records the knob.
 int communicating_sms(Builder& b, const Query& query, bool only_multicasts = false);
 
 /// The SMs that are left to multiply.

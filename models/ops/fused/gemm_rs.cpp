@@ -21,7 +21,7 @@ struct Operands : PartialGemm {
     return {out.buffer, box.rows.shifted(-rows(owner).begin), box.columns};
   }
 
-  /// Whose rows a rank multiplies at some point: those of the rank `round` nodes and `step` places ahead.
+  /// One turn of a rank's GEMM: it multiplies the rows of `owner`, which lies `round` nodes and `step` places ahead.
   struct Turn {
     int round = 0;
     int step = 0;
@@ -63,7 +63,8 @@ struct Operands : PartialGemm {
   Region out;
 };
 
-/// Slots on each rank: for its neighbours' parts of its own and its twins' rows, and for the sums that twins send.
+/// Each rank's receive slots. They hold its neighbours' parts of its own and its twins' rows, and the sums that twins
+/// send.
 class Inbox {
  public:
   Inbox(Builder& b, const Operands& x, DType dtype)
@@ -71,8 +72,8 @@ class Inbox {
         slots_(b.scratch("inbox", (b.ranks() - 1) * x.rows(0).size(), x.whole.n, dtype)),
         summed_(b.shared_flag()) {}
 
-  /// For `owner`'s rows, from the neighbour `step` places before the collector. With no step, from the twin `round`
-  /// nodes before the owner.
+  /// The slot for `owner`'s rows from the neighbour `step` places before the collector. If `step` is 0, the slot for
+  /// the sum from the twin `round` nodes before the owner.
   Region slot(int owner, int round, int step) const {
     const int64_t index = int64_t{round} * x_.levels.node.size + step - 1;
     return slots_.with_rows(Range{0, x_.rows(owner).size()}.shifted(index * x_.rows(0).size()));

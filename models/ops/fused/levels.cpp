@@ -8,7 +8,7 @@ namespace fusesim {
 namespace {
 
 constexpr Stream fan_out_stream{3};
-/// A schedule has either that stream or these.
+/// A schedule uses either `fan_out_stream` or the link streams, so they share a number.
 constexpr int first_link_stream = 3;
 
 int wrapped(int index, int count) { return (index % count + count) % count; }
@@ -99,12 +99,12 @@ void reduce_scatter_in_kernel(Builder& b, Channel channel, const Region& tiles, 
   const Region node_sums = tiles.in(b.scratch_like("node sums", tiles));
   for (int round = 0; round < levels.twins.size; ++round) {
     const int twin = levels.twin(round);
-    const auto of_that_node = [&](int index) { return tiles.with_rows(rows[twin - levels.twins.first + index]); };
-    b.in_group(levels.node, [&] { reduce_scatter(b, near, of_that_node, node_sums.with_rows(rows[twin])); });
+    const auto twin_node_block = [&](int index) { return tiles.with_rows(rows[twin - levels.twins.first + index]); };
+    b.in_group(levels.node, [&] { reduce_scatter(b, near, twin_node_block, node_sums.with_rows(rows[twin])); });
   }
   b.order(near.stream, network_stream);
-  const auto of_twin = [&](int node) { return node_sums.with_rows(rows[levels.twins[node]]); };
-  b.in_group(levels.twins, [&] { reduce_scatter(b, between_twins(channel), of_twin, out); });
+  const auto twin_block = [&](int node) { return node_sums.with_rows(rows[levels.twins[node]]); };
+  b.in_group(levels.twins, [&] { reduce_scatter(b, between_twins(channel), twin_block, out); });
 }
 
 void all_reduce_in_kernel(Builder& b, Channel channel, const Region& tiles, const Region& out) {

@@ -3,12 +3,12 @@
 #include "fusesim/models/collectives/collectives.hpp"
 #include "fusesim/models/ops/query.hpp"
 
-// Fused kernels move data in two levels. It crosses the network once, between twins: ranks that have the same index in
-// their nodes. The links inside a node fan it out or reduce it.
+// Fused kernels move data in two levels. The data crosses the network once, between twins: ranks that have the same
+// index in their nodes. The links inside a node fan it out or reduce it.
 
 namespace fusesim {
 
-/// Carries what crosses the network, beside the side stream's work inside the node.
+/// The stream for transfers across the network. It runs beside the side stream's work inside the node.
 inline constexpr Stream network_stream{2};
 
 /// A rank's place in both levels. Where the nodes are unequal some ranks have no twin, and all count as one node.
@@ -26,20 +26,22 @@ struct Levels {
   /// On a mesh each neighbour's link has a stream of its own, so that all work at once. Elsewhere they take turns on
   /// `shared`.
   Stream stream_to(int step, Stream shared) const;
-  /// Makes those streams follow what `earlier` has been given, and `later` what they have.
+  /// `fork_links` makes the link streams wait for the work queued on `earlier`; `join_links` makes `later` wait for the
+  /// link streams.
   void fork_links(Builder& b, Stream earlier) const;
   void join_links(Builder& b, Stream later, bool pacing = false) const;
 
   int rank;
   Group node;
   Group twins;
-  int links = 1;  ///< That the rank can use at once in its node.
+  int links = 1;  ///< The links that the rank can use at once in its node.
 };
 
-/// Whether the ranks of a node gain from its switch's multicast and reduction. Two ranks send each other less without.
+/// Whether the ranks of a node gain from its switch's multicast and reduction. Two ranks send each other less without
+/// them.
 bool uses_multimem(const Builder& b, const Levels& levels);
 
-/// For an op that is a GEMM and a collective: how its fused kernels use a mesh or the network.
+/// Describes how the fused kernels of a GEMM and a collective use a mesh or the network.
 Facts describe_levels(const Query& query);
 
 // Collectives that a running kernel does on `channel`, whose stream is the side stream. Unless the channel names an
@@ -50,7 +52,7 @@ void reduce_scatter_in_kernel(Builder& b, Channel channel, const Region& tiles, 
                               const Region& out);
 void all_reduce_in_kernel(Builder& b, Channel channel, const Region& tiles, const Region& out);
 
-/// The stream on which those end.
+/// The stream on which those in-kernel collectives end.
 Stream last_stream(const Builder& b, const Channel& channel, Collective collective);
 
 }  // namespace fusesim

@@ -28,7 +28,8 @@ std::vector<Range> tuned_groups(const Query& query, const FusedKernel& kernel) {
     sm_share = real(system.device.sms_held_by(method.sms)) / system.device.sms;
   }
 
-  // For the first `last` spans: when their collectives end, and how long those have held SMs from the GEMM.
+  // The best grouping of the first `last` spans: when their collectives end, and how long those have held SMs from the
+  // GEMM.
   struct Best {
     Seconds end{unlimited};
     Seconds held{};

@@ -3,7 +3,8 @@
 #include "fusesim/models/ops/fused/fused_kernel.hpp"
 #include "fusesim/models/ops/fused/levels.hpp"
 
-// What GEMM + ReduceScatter and GEMM + AllReduce share: each rank multiplies M x N x K/W, and the results are summed.
+// The common part of GEMM + ReduceScatter and GEMM + AllReduce: each rank multiplies M x N x K/W, and the results are
+// summed.
 
 namespace fusesim {
 
@@ -20,8 +21,8 @@ class PartialGemm {
   /// One GEMM on all SMs but two counts its finished tiles. After each group of waves, `reduce` runs on their output.
   void in_wave_groups(const std::function<void(const Channel&, const Region&)>& reduce) const;
 
-  /// One persistent GEMM stores its tiles locally. `sms` of the SMs, or with none some warps of each, run `reduce` on
-  /// those that are finished.
+  /// One persistent GEMM stores its tiles locally. `sms` dedicated SMs, or some warps of each SM if `sms` is 0, run
+  /// `reduce` on the finished tiles.
   void reduce_in_kernel(Collective collective, int sms,
                         const std::function<void(const Channel&, const Region&)>& reduce) const;
 

@@ -137,7 +137,7 @@ class Operands {
     return (batch_.hops().empty() ? 0 : batch_.hops().front().at_sender(from, to).begin) + rows_before(from, to, slot);
   }
 
-  /// The same among those that have arrived.
+  /// The index at which the rows from `from` to a slot of `to` begin in the receiver's buffer.
   int64_t received(int from, int to, int64_t slot) const {
     return (batch_.hops().empty() ? 0 : batch_.hops().front().at_receiver(from, to).begin) +
            rows_before(from, to, slot);
@@ -189,7 +189,7 @@ void serial(Builder& b, const Query& query) {
   multiply_shared(b, query);
 }
 
-/// More chunks than a rank has experts must be a multiple of them.
+/// If `chunks` exceeds the experts per rank, it must be a multiple of that number.
 void by_experts(Builder& b, const Query& query, int chunks) {
   const Operands x(b, query);
   const int parts = std::max(chunks / x.slots(), 1);

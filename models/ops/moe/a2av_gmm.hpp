@@ -6,7 +6,7 @@ namespace fusesim {
 
 struct A2avGmmOptions {
   std::optional<Tile> shared_weight;  ///< K x N.
-  std::vector<float> scales;          ///< Each rank's factor on its products; none if all are 1.
+  std::vector<float> scales;          ///< Each rank's factor on its products; empty if all are 1.
   std::vector<float> shared_scales;
 };
 

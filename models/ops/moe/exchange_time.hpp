@@ -4,7 +4,7 @@
 
 namespace fusesim {
 
-/// The closed form of a dispatch, or with `goes_back` of a combine.
+/// The closed-form time of a dispatch, or of a combine if `goes_back` is set.
 ClosedForm exchange_time(const Query& query, bool goes_back);
 
 }  // namespace fusesim

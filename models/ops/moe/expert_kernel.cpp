@@ -5,7 +5,7 @@
 namespace fusesim {
 namespace {
 
-/// The FLOP a second that the engine's kernel tends to with many rows.
+/// The FLOP/s that the engine's kernel approaches with many rows.
 double engines_rate(const System& system, DType dtype) {
   return system.device.peak(dtype) * gemm_figures(system, dtype).efficiency *
          grouped_figures(system, ExpertKernel::engine, dtype).efficiency;

@@ -4,9 +4,9 @@
 
 namespace fusesim {
 
-/// Engines run an MoE layer on one rank with kernels of their own, and call a tuned library after a dispatch. Where
-/// the system has no figures for their own, the tuned kernel stands for it. So it does where it is faster than an
-/// engine's quantised kernel that does not even reach the rate of its 16-bit one.
+/// Engines run an MoE layer on one rank with their own kernels, and call a tuned library after a dispatch. The tuned
+/// kernel stands in if the system has no figures for the engine's. It also stands in if it is faster than an engine's
+/// quantised kernel that does not even reach the engine's 16-bit rate.
 ExpertKernel expert_kernel(const Query& query, int ranks);
 
 /// Fails on a query whose experts `run` cannot execute.

@@ -51,7 +51,7 @@ class Layer {
     return y;
   }
 
-  /// Returns their results.
+  /// Runs the rank's experts on `y`, and returns their results.
   Region compute(const Batch& batch, const Region& y, Launches launches) {
     std::vector<Range> rows(routing_.slots_a_rank());
     for (auto index = static_cast<int>(batch.slots().begin); index < batch.slots().end; ++index)
@@ -92,7 +92,7 @@ class Layer {
   std::vector<const Batch*> batches;
 
  private:
-  /// Of all experts, one below another.
+  /// The weights of all experts, stacked by rows.
   struct Weights {
     Region up;
     Region down;
@@ -113,7 +113,7 @@ class Layer {
     b_.time_as(weights.down, formats->down);
   }
 
-  /// Returns what SwiGLU gives, and the results.
+  /// Returns SwiGLU's output and the results.
   std::pair<Region, Region> feed_forward(const Weights& weights, const Region& input, const std::vector<Range>& rows_of,
                                          Launches launches) {
     const int64_t rows = input.rows.end;
@@ -159,7 +159,7 @@ class Layer {
   Weights experts_;
   std::optional<Weights> shared_;
   Region shared_results_;
-  std::vector<std::vector<Contribution>> terms_;  ///< Of each token's output.
+  std::vector<std::vector<Contribution>> terms_;  ///< The terms of each token's output.
 };
 
 Carrier on_streams(Carrier carrier, Stream stream, Stream relay) {
@@ -223,8 +223,8 @@ void two_batch(Builder& b, const Query& asked) {
   in_parts(b, query, query.sizes.at("tokens") > 1 ? 2 : 1, carrier, carrier);
 }
 
-/// Waves of experts; where a rank has too few, or a token travels once for all of them, waves of tokens, as long as
-/// each wave still fills some tiles.
+/// Cuts the layer into waves of experts. If a rank has too few experts, or a token travels once for all of them, the
+/// tokens are cut into waves, as long as each wave still fills some tiles.
 std::vector<Cut> waves_of(Builder& b, const Query& query, bool direct) {
   constexpr int usual_waves = 8;
   const Routing& routing = *query.routing;

@@ -19,8 +19,8 @@ void build_dispatch(Builder& b, const Query& query) {
 
 Region row_of(const Region& region, int64_t row) { return region.with_rows({row, row + 1}); }
 
-/// PyPTO's results on the way: the returned rows by token and pick, the same times their gates, and the shared
-/// expert's.
+/// Outputs PyPTO's intermediate results: the returned rows by token and pick, those rows times their gates, and the
+/// shared expert's rows.
 void keep_steps(Builder& b, const Batch& batch, const Region& y, const Returned& returned) {
   const Routing& routing = batch.routing();
   const int top_k = routing.request().top_k;
@@ -108,7 +108,7 @@ Locus locate(const Query& query) {
       real(query.sizes.at("tokens"))};
 }
 
-/// Only DeepEP's own kernels, or their likes, have figures to fit.
+/// Only DeepEP's kernels and similar ones have figures to fit.
 Fitting fitting(bool goes_back) {
   const auto mover = [=](const Query& query) -> std::optional<Mover> {
     const ExpertOptions& options = expert_options(query);

@@ -18,7 +18,8 @@ namespace {
 
 constexpr int most_routed_ranks = 1024;
 constexpr int most_picks = 256;
-/// Above it, serving systems leave low-latency for normal. This holds where nothing is timed, and between equals.
+/// Above this many tokens, serving systems switch from low-latency to normal dispatch. The threshold decides when
+/// nothing is timed, and breaks ties.
 constexpr int64_t most_low_latency_tokens = 256;
 
 bool names_a_file(const std::string& routing) {
@@ -179,7 +180,7 @@ bool has_dispatch(const Query& query, const ScheduleKind& kind) {
   return query.op->has_option("dispatch") && kind.name != "fused";
 }
 
-/// Between equals, the query's own stands.
+/// A tie keeps the query's own mode.
 Dispatch faster_dispatch(Query query, const ScheduleKind& kind, const TimeOf& time_of) {
   const Dispatch own = expert_options(query).dispatch;
   const Dispatch other = own == Dispatch::normal ? Dispatch::low_latency : Dispatch::normal;

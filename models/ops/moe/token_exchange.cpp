@@ -36,7 +36,8 @@ Gather spread(const Region& source, const TokenRows& held, const Region& out, co
   return gather;
 }
 
-/// The way back: each row of `out` is the sum of those that came from it. Gates count where picks become their token.
+/// The inverse of `spread`: each row of `out` is the sum of the rows that came from it. The gates are applied where
+/// picks are summed into their token.
 Gather collect(const Routing& routing, const Region& source, const TokenRows& held, const Region& out,
                const TokenRows& wanted) {
   Gather gather{source, out};
@@ -55,7 +56,7 @@ Gather collect(const Routing& routing, const Region& source, const TokenRows& he
   return gather;
 }
 
-/// Rows are listed only for those who read the promises.
+/// Rows are listed only when promises are wanted.
 template <typename List>
 TokenRows listed(const Builder& b, const List& list) {
   return b.wants_promises() ? list() : TokenRows{};
@@ -67,7 +68,7 @@ void reorder(Builder& b, Stream stream, std::string_view label, Gather gather, b
   is_a_kernel ? b.launch(stream, label, std::move(gather), traffic) : b.fuse(stream, label, std::move(gather));
 }
 
-/// One hop, there or back.
+/// One hop, in the dispatch or the combine direction.
 struct Leg {
   const Hop& hop;
   bool goes_back = false;
@@ -107,7 +108,8 @@ Transfer hop_transfer(const Builder& b, const Carrier& carrier, const Batch& bat
   return transfer;
 }
 
-/// Before that, its wait for peers is no communication.
+/// Starts the relay stream after the carrier's stream, so that its earlier wait for peers does not count as
+/// communication.
 void wake_relay(Builder& b, const Carrier& carrier, const Batch& batch) {
   if (batch.hops().size() > 1) b.order(carrier.stream, carrier.relay, /*pacing=*/true);
 }
@@ -139,7 +141,7 @@ Carrier carrier_of(const Query& query, bool is_in_a_layer) {
 Transfer exchange_transfer(const Builder& b, const Carrier& carrier, Mover mover, double bytes) {
   Transfer transfer{.mover = mover, .sms = carrier.sms, .interleaved = true};
   if (mover != Mover::send_recv) return transfer;
-  // The library pays for each peer, and has learned from its all-to-alls.
+  // The library pays a step for each peer, and uses the correction that was learned on its all-to-alls.
   const Placement placement = b.placement();
   const MoverModel& model = b.system().mover(mover);
   transfer.correction =
@@ -176,7 +178,7 @@ void dispatch(Builder& b, const Carrier& carrier, const Batch& batch, const Regi
     const Region incoming = b.scratch("incoming tokens", hop.received(me), x.columns.end, b.dtype_of(x));
     reorder(b, stream, "sort by rank", spread(held, contents, outgoing, listed(b, [&] { return batch.sent(hop, me); })),
             is_first && carrier.sorts_at_source);
-    // DeepEP's start-up is that of its count exchange; the library's all-to-all is a second call.
+    // DeepEP pays its start-up in the count exchange; the library's all-to-all is a second call.
     const bool is_launched = is_first && carrier.is_launched && (!has_counted || is_library(carrier.outward));
     Wait arrival = travel(b, {hop, false, stream, is_launched},
                           hop_transfer(b, carrier, batch, carrier.outward, outgoing), outgoing, incoming);

@@ -11,20 +11,20 @@ namespace fusesim {
 /// How tokens travel.
 struct Carrier {
   Stream stream = Stream::main;
-  Stream relay = Stream::side;  ///< Passes on what comes from other nodes, or goes to them, as it arrives.
+  Stream relay = Stream::side;  ///< The stream that forwards rows to or from other nodes as they arrive.
   bool direct = true;           ///< A row for each pick goes straight to its rank.
   Mover outward = Mover::tma;
   Mover back = Mover::tma;
   int sms = 0;
   bool exchanges_counts = false;
-  bool is_launched = true;        ///< Otherwise a running kernel does it.
-  bool sorts_at_source = false;   ///< Kernels of their own put rows in order, there and
-  bool sorts_at_experts = false;  ///< there.
+  bool is_launched = true;        ///< If false, a running kernel does the exchange.
+  bool sorts_at_source = false;   ///< A separate kernel sorts the rows on the source rank.
+  bool sorts_at_experts = false;  ///< A separate kernel sorts the rows on the experts' rank.
   bool sends_padding = false;
 };
 
-/// That of the query's --dispatch. DeepEP's normal mode leaves the sorting by experts to its caller, so only a whole
-/// layer pays for it.
+/// The carrier for the query's --dispatch. DeepEP's normal mode leaves the sorting by experts to its caller, so only a
+/// whole layer pays for it.
 Carrier carrier_of(const Query& query, bool is_in_a_layer);
 
 /// The transfer of an exchange, as the carrier sends it. Its ranks and regions are left open.
@@ -44,7 +44,7 @@ void dispatch(Builder& b, const Carrier& carrier, const Batch& batch, const Regi
 /// The results that have come back to their tokens' rank, and what each row is.
 struct Returned {
   Region rows;
-  TokenRows contents;  ///< Only with the promises.
+  TokenRows contents;  ///< This list is filled only when promises are wanted.
 };
 
 /// Sends the experts' results back, batch after batch, to one buffer.
@@ -52,9 +52,9 @@ class Combine {
  public:
   Combine(Builder& b, const Carrier& carrier, std::vector<const Batch*> batches, int64_t hidden, DType dtype);
 
-  /// Each batch in turn.
+  /// Sends the next batch's results. Call it once per batch, in order.
   void send(const Region& results);
-  /// Waits on `stream` for all of them, and sums each token's results times their gates into `out`, the rows of the
+  /// Waits on `stream` for all batches, and sums each token's results times their gates into `out`, the rows of the
   /// batches' tokens.
   Returned finish(Stream stream, const Region& out, int64_t first_token);
 

@@ -4,7 +4,7 @@
 
 namespace fusesim {
 
-/// The whole product on one device. A fused GEMM op is this too, if it has only one rank.
+/// The whole product on one device. A fused GEMM op on one rank also runs this.
 void whole_gemm(Builder& b, const Query& query);
 
 }  // namespace fusesim

@@ -4,7 +4,7 @@
 
 namespace fusesim {
 
-// What an op needs whose measurements fit the grouped GEMM.
+// Helpers for ops whose measurements fit the grouped GEMM's figures.
 
 FitGroup grouped_gemm_group(DType input, ExpertKernel kernel);
 

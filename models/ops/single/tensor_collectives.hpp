@@ -21,7 +21,8 @@ inline const TensorOptions& tensor_options(const Query& query) { return query.op
 /// Reads --shape, --valid, --dim and --groups.
 void read_tensor_flags(const Flags& flags, Query& query);
 
-/// The tensor as a matrix, whose rows are its last dimension, and the corner of that which holds data.
+/// `matrix_of` views the tensor as a matrix whose columns are its last dimension. `valid_corner` is the part of that
+/// matrix which holds data.
 Tile matrix_of(const TensorOptions& tensor);
 Region valid_corner(const Query& query, const Region& whole);
 
