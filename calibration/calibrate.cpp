@@ -20,15 +20,16 @@ namespace fusesim {
 namespace {
 
 constexpr size_t most_causes_in_an_error = 8;
-/// A file whose median error is above this is likely of something else.
+/// A file whose median error is above this was probably measured on a different machine.
 constexpr double poor_fit = 0.2;
 
 constexpr size_t fewest_sources_for_a_spread = 3;
 
-/// The catalog's name for the system that is being fitted. No file can have it.
+/// The catalog's name for the system that is being fitted. No input file can use this name.
 constexpr const char* own_system = "<the system being calibrated>";
 
-/// Tables of one system are of the user's machine, whatever they call it. Among several, the name says which.
+/// Marks the rows that were measured on the user's machine. If the tables name one system, that is the user's, whatever
+/// they call it. If they name several, the request's name or else the base's picks one.
 void mark_own_rows(std::vector<MeasurementFile>& files, const CalibrationRequest& request, const System& base) {
   std::set<std::string> systems;
   for (const MeasurementFile& file : files) {
@@ -57,13 +58,13 @@ Subject subject_of(const Query& query) {
   return fitting.mover && fitting.mover(query) ? Subject::exchange : Subject::composite;
 }
 
-/// The FLOPs of a row that is multiplied on one device; 0 for any other.
+/// The FLOPs of a row that times a GEMM or another kernel on one device; 0 for any other row.
 double flops_of(const Query& query) {
   if (const auto gemm = query.op->parts(query).gemm) return gemm->flops();
   return subject_of(query) == Subject::kernels ? query.op->fitting.flops(query) : 0;
 }
 
-/// Why a row cannot be fitted on, if it cannot.
+/// The reason why a row cannot be used in a fit, if there is one.
 std::optional<std::string> objection(const Measurement& row, const Query& query) {
   const Parts parts = query.op->parts(query);
   if (row.time <= Seconds{} || row.serial == Seconds{}) return "a time of zero";
@@ -95,7 +96,7 @@ std::optional<std::string> objection(const Measurement& row, const Query& query)
   return obstacle(*query.system, *parts.collective, query.algorithm);
 }
 
-/// Where no datasheet gives the peak, it is put a little above the fastest GEMM.
+/// Raises a peak FLOP rate that no datasheet gives to a little above the fastest measured GEMM.
 void fit_peak(System& system, const std::map<DType, Observations>& gemms) {
   constexpr double headroom = 1.1;
   if (gemms.empty() || is_nominal(system, "device.flops")) return;
@@ -140,7 +141,7 @@ class Calibrator {
     if (request_.progress) request_.progress(step);
   }
 
-  /// Fused ops are made of the other models' parts, so they are read again on the system as it now stands.
+  /// Fused ops are built from the other models' parts, so their queries are parsed again on the system fitted so far.
   const Observations& read_again(Subject subject) {
     catalog_.define(own_system, system_);
     for (const auto& [observation, row] : fused_) observation->query = row->query(catalog_);
@@ -148,20 +149,20 @@ class Calibrator {
   }
 
   FusedRows whose(Subject subject) {
-    std::set<std::string> of_all;
+    std::set<std::string> all_sources;
     bool are_on_own_system = true;
     for (const auto& [observation, row] : fused_) {
-      of_all.insert(row->source);
+      all_sources.insert(row->source);
       are_on_own_system &= row->flags.at("system") == own_system;
     }
-    std::set<std::string> of_subject;
+    std::set<std::string> subject_sources;
     for (const Observation* row : rows_[subject]) {
-      if (!row->query.op->embeds_ops()) of_subject.insert(row->source);
+      if (!row->query.op->embeds_ops()) subject_sources.insert(row->source);
     }
-    return {are_on_own_system && of_all.size() == 1, of_subject.size() >= fewest_sources_for_a_spread};
+    return {are_on_own_system && all_sources.size() == 1, subject_sources.size() >= fewest_sources_for_a_spread};
   }
 
-  /// The groups go by their dtype, then in the order of their keys.
+  /// Fits the kernel groups in order of dtype, then by their first figure's place in `all_figures`.
   void fit_kernels() {
     std::map<std::pair<size_t, const Figure*>, std::pair<FitGroup, const Observations*>> ordered;
     for (const auto& [name, rows] : kernels_) {
@@ -200,7 +201,7 @@ class Calibrator {
     fail("no row can be fitted on: {}", join(result_.warnings, "; "));
   }
 
-  /// An anchor is a kernel's time over that of the figures under it.
+  /// An anchor is a kernel's measured time relative to the model's, so it goes stale when the model's figures change.
   void drop_stale_anchors() {
     if (system_.kernel_anchors.empty() || (result_.models.empty() && !has_probes_ && request_.settings.empty())) return;
     system_.kernel_anchors.clear();
@@ -233,7 +234,8 @@ class Calibrator {
     catalog_.define(own_system, system_);
   }
 
-  /// A row that the base cannot run is an error in a file that was named, and set aside in one that was found.
+  /// A row that the base cannot run is an error if the user named its file, and is set aside if the file was found in a
+  /// folder.
   std::optional<Query> usable_query(const Measurement& row, MeasurementFile& file) {
     try {
       Query query = parse_query(row.op, row.flags, catalog_);
@@ -379,8 +381,8 @@ class Calibrator {
   bool has_probes_ = false;
   std::deque<Observation> observations_;
   std::map<DType, Observations> gemms_;
-  std::map<std::string, Observations> kernels_;  ///< By the name of their group.
-  std::map<Subject, Observations> rows_;         ///< Of the other subjects.
+  std::map<std::string, Observations> kernels_;  ///< The kernel rows, by the name of their group.
+  std::map<Subject, Observations> rows_;         ///< The rows of all other subjects.
   std::vector<std::pair<Observation*, const Measurement*>> fused_;
 };
 

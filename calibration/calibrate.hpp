@@ -7,9 +7,9 @@ namespace fusesim {
 
 struct CalibrationRequest {
   std::vector<std::string> inputs;    ///< Files and folders.
-  std::string base;                   ///< Without one, the inputs' device chooses it.
-  std::string name;                   ///< Of the result.
-  std::vector<std::string> settings;  ///< Applied to the base first.
+  std::string base;                   ///< The system to start from. If empty, the inputs' device picks it.
+  std::string name;                   ///< The name of the calibrated system.
+  std::vector<std::string> settings;  ///< The overrides that are applied to the base first.
   std::function<void(const std::string&)> progress;
   LogHints hints;
 };
@@ -28,8 +28,9 @@ struct FittedRow {
 struct ModelReport {
   std::string name;
   Scores before;
-  Scores after;  ///< On the rows that it was fitted on.
-  /// By what was held back: "sizes", "sources". Empty if the rows are too few to hold any back.
+  Scores after;  ///< The scores on the rows that the model was fitted on.
+  /// The cross-validation scores, by what was held out: "sizes", "sources". Empty if there are too few rows to hold any
+  /// out.
   std::map<std::string, Scores> left_out;
   std::string size_name;
   bool has_curves = false;
@@ -48,16 +49,16 @@ struct Change {
   std::string key;
   std::string before;
   std::string after;
-  std::optional<double> factor;  ///< None where the base has 0, no limit, or a choice.
+  std::optional<double> factor;  ///< `after` / `before`. None if the base's value is 0, unlimited or a choice.
 };
 
 struct Calibration {
-  System base;  ///< With the settings.
+  System base;  ///< The base system, with the settings applied.
   System system;
   std::vector<FileReport> files;
   std::vector<Change> changes;
   std::vector<ModelReport> models;
-  std::vector<NextBenchmark> next;    ///< The most helpful first.
+  std::vector<NextBenchmark> next;    ///< The benchmarks to run next, the most helpful first.
   std::vector<std::string> warnings;  ///< Files and rows that were set aside, and why.
 };
 

@@ -17,11 +17,12 @@ struct Candidate {
   std::string op;
   Flags flags;
   std::string command;
-  /// Roughly the share of users' questions that rest on it. Every fused op has a GEMM, and most stay in one node.
+  /// Roughly the share of users' queries that depend on this benchmark. Every fused op has a GEMM, and most stay in one
+  /// node.
   double weight = 0;
 };
 
-/// In the words of the vendor's own benchmark, of which rccl-tests has the names of nccl-tests.
+/// The command line of the vendor's own benchmark. rccl-tests uses the same program names as nccl-tests.
 std::string collective_command(const System& system, const std::string& op, int ranks, int on_node) {
   std::string program = op == "all-to-all" ? "alltoall" : op;
   std::ranges::replace(program, '-', '_');
@@ -63,7 +64,7 @@ std::vector<Candidate> candidates_for(const System& system) {
        torch + " ag-gemm --m 8192 --n 28672 --k 8192 -o ag-gemm.csv",
        0.25}};
   add_collectives(system, on_node, on_node, all);
-  // Few users have two super-pods, so there two nodes stand for more.
+  // Few users have two super-pods, so on such a system two nodes are benchmarked in their place.
   constexpr int largest_rack = 128;
   if (system.link.ranks <= most_ranks / 2)
     add_collectives(system, 2 * (domain > largest_rack ? on_node : domain), on_node, all);

@@ -7,7 +7,7 @@ namespace fusesim {
 struct NextBenchmark {
   std::string subject;  ///< "all-gather in one node"
   std::string command;
-  double spread = 0;  ///< Of a typical prediction of that subject, as things stand.
+  double spread = 0;  ///< The current spread of a typical prediction for this subject.
 };
 
 /// The few benchmarks that would narrow this system's intervals most, among what was not yet measured on it.

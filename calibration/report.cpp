@@ -33,7 +33,7 @@ std::vector<std::string> score_row(const std::string& name, const Score& score) 
 }
 
 using Curve = std::vector<const FittedRow*>;
-/// By plot, then by the curve's name.
+/// The curves by plot, then by name.
 using Curves = std::map<std::string, std::map<std::string, Curve>>;
 
 Curves curves_of(const Calibration& calibration, const ModelReport& model) {
@@ -46,8 +46,8 @@ Curves curves_of(const Calibration& calibration, const ModelReport& model) {
       name += ", " + std::filesystem::path(calibration.files[row.file].path).stem().string();
     curves[row.locus.plot][name].push_back(&row);
   }
-  for (auto& [plot, of_plot] : curves) {
-    for (auto& [name, curve] : of_plot)
+  for (auto& [plot, plot_curves] : curves) {
+    for (auto& [name, curve] : plot_curves)
       std::ranges::stable_sort(curve, {}, [](const FittedRow* row) { return row->locus.size; });
   }
   return curves;
@@ -63,7 +63,7 @@ std::string round_time(double seconds) {
   return fmt::format("{:g} {}", seconds * std::pow(1e3, 2 - unit), std::array{"us", "ms", "s"}.at(unit));
 }
 
-/// Of too many curves, a few from the fastest to the slowest.
+/// Plots time against size. If there are too many curves, it shows a few, from the fastest to the slowest.
 Plot plot_of_times(const ModelReport& model, const std::string& title, const std::map<std::string, Curve>& curves) {
   std::vector<const std::pair<const std::string, Curve>*> shown;
   shown.reserve(curves.size());
@@ -150,7 +150,7 @@ Table scores_table(const Calibration& calibration) {
     for (const auto& [what, left_out] : model.left_out) add_scores(table, "  " + what + " left out", left_out);
     if (model.left_out.empty()) table.push_back({"  too few rows to leave any out"});
   }
-  // Intervals are judged only on sources that were left out of them too.
+  // Intervals are scored only on sources that were also held out when the intervals were set.
   const bool has_intervals = std::ranges::any_of(table.begin() + 1, table.end(),
                                                  [](const auto& row) { return row.size() > 6 && !row[6].empty(); });
   const bool has_speedups = std::ranges::any_of(

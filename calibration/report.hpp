@@ -2,7 +2,7 @@
 
 #include "fusesim/calibration/calibrate.hpp"
 
-// A calibration for people: the tables that the terminal and the page share, and the page.
+// A calibration's report: the tables that the terminal and the HTML page share, and the page itself.
 
 namespace fusesim {
 

@@ -26,7 +26,7 @@ struct Calls {
 
 using ByQuery = std::map<std::pair<std::string, Flags>, Calls>;
 
-/// The ranks of a scale-up domain of the device's system, or else those of the usual system.
+/// The ranks in a scale-up domain of the device's system, or of the default system if the device is unknown.
 int usual_domain(const Timeline& timeline, std::optional<int> ranks_per_node) {
   const auto known = system_of_device(timeline.device, timeline.device_bytes);
   const auto system = Catalog().load(known ? known->system : usual_system);
@@ -97,7 +97,7 @@ class Collector {
     return calls;
   }
 
-  /// None if the trace does not say, and its rows would depend on that.
+  /// The ranks that a call joins. None if the trace does not say, and the call's row would depend on them.
   std::optional<RankGroup> group_of(const TracedCollective& call) {
     const std::vector<RankGroup>& groups = groups_.groups_of(call);
     if (groups.size() == 1 && std::ssize(groups.front()) == call.ranks) return groups.front();
@@ -167,7 +167,7 @@ class Collector {
   const LogHints& hints_;
   MeasurementFile& file_;
   GroupFinder groups_;
-  std::optional<int> ranks_per_node_;  ///< Where the job is known to span nodes.
+  std::optional<int> ranks_per_node_;  ///< Set only if the job is known to span nodes.
   int domain_ = 0;
   ByQuery calls_;
 };

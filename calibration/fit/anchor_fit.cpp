@@ -13,14 +13,14 @@ struct Timing {
   Seconds measured{};
 };
 
-/// A line through the timings. One row cannot tell a fixed cost from a slower rate, so it is split by how much kernels
-/// differ in each: a short row moves mostly the first, and a long one the second.
+/// Fits a line through the timings. One row cannot tell a fixed cost from a slower rate, so its error is split by how
+/// much kernels usually differ in each: a short row mostly moves the fixed cost, and a long one the rate.
 KernelAnchor line_through(const std::vector<Timing>& timings) {
   constexpr Seconds usual_fixed{50e-6};
   constexpr double usual_factor = 0.2;
   constexpr double repeatability = 0.01;
   constexpr int rounds = 10;
-  // The unknowns are the fixed time and the factor less 1, each over its usual size.
+  // The unknowns are the fixed time and (factor - 1), each divided by its usual size.
   Eigen::Vector2d line = Eigen::Vector2d::Zero();
   for (int round = 0; round < rounds; ++round) {
     Eigen::Matrix2d curvature = Eigen::Matrix2d::Identity() * repeatability * repeatability;

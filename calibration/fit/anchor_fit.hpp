@@ -5,8 +5,8 @@
 
 namespace fusesim {
 
-/// Replaces the system's anchors of the kernels that `rows` time, and of `serial` where they time that too. The rows'
-/// queries must be on systems without anchors.
+/// Replaces the system's anchors for the kernels that `rows` time, and for `serial` if the rows time that too. The
+/// rows' queries must be on systems without anchors.
 void fit_kernel_anchors(System& system, const std::vector<Observation>& rows, engine::Worker& worker);
 
 }  // namespace fusesim

@@ -12,10 +12,10 @@ namespace {
 
 constexpr size_t most_collective_rows = 1500;
 constexpr size_t rows_for_a_scan = 200;
-/// No real library follows the model to this mean error.
+/// No real library matches the model with a mean error this small.
 constexpr double nearly_exact = 0.005;
 
-/// Messages up to this size show a latency, and those from that size on a bandwidth.
+/// Small messages show the latency, and large messages show the bandwidth.
 constexpr double small_message = 64 << 10;
 constexpr double large_message = 8 << 20;
 
@@ -33,7 +33,7 @@ Observations rows_where(const Observations& rows, const std::function<bool(const
   return chosen;
 }
 
-/// Scans the bandwidth and the latency of "link" or "network", as far as the rows show them, and returns those.
+/// Scans the bandwidth and the latency of "link" or "network", where the rows show them. Returns the scanned figures.
 std::vector<FreeFigure> scan_tier(System& system, const std::string& tier, const Observations& rows) {
   const Observations large = rows_where(rows, [](const CollectiveCall& call) { return call.bytes >= large_message; });
   const Observations small = rows_where(rows, [](const CollectiveCall& call) { return call.bytes <= small_message; });
@@ -65,11 +65,11 @@ std::vector<FreeFigure> library_figures(bool crosses_nodes) {
     const std::string prefix = std::string("transfer.") + mover_names.at(at) + ".";
     figures.push_back({prefix + "startup", nanosecond, millisecond});
     figures.push_back({prefix + "efficiency", 0.005, 1});
-    // A call through the switch has one step, so measurements cannot tell that from its start-up.
+    // A call through the switch has one step, so measurements cannot tell the step from the start-up.
     if (!uses_switch(mover)) figures.push_back({prefix + "step", nanosecond, millisecond});
     if (!crosses_nodes || !is_library(mover)) continue;
     figures.push_back({prefix + "network_step", nanosecond, millisecond, 0.5});
-    // What Simple reaches is the network's bandwidth.
+    // The Simple protocol has no efficiency of its own: the rate that it reaches is the network's bandwidth.
     if (mover != Mover::simple)
       figures.push_back({prefix + "network_efficiency", 0.01, payload_share(mover), of_the_design});
   }
@@ -83,7 +83,7 @@ void restore(System& system, const System& base, const std::string& key) {
   if (base.basis.contains(key)) system.basis[key] = base.basis.at(key);
 }
 
-/// First tries whether the base with other wires explains the rows, and only then moves the library's figures.
+/// First tests whether other link and network figures alone explain the rows, and only then moves the library's.
 void fit_physical_model(System& system, const Observations& rows) {
   const System base = system;
   const Observations inside = rows_where(rows, [](const CollectiveCall& call) { return call.placement.nodes() == 1; });
@@ -98,14 +98,14 @@ void fit_physical_model(System& system, const Observations& rows) {
   fit_times(system, scan_tier(system, "network", across), across, closed_form);
   const System plain = system;
 
-  // Libraries differ by this much on one link. Past it the link is another, and copies must learn of that too.
+  // Libraries differ by this much on the same link. A larger change means a different link, which affects copies too.
   for (const char* key : {"link.bandwidth", "link.package_bandwidth"}) {
     const double before = find_figure(key).get(base);
     const double after = find_figure(key).get(system);
     if (after > 0.7 * before && after < 1.15 * before) restore(system, base, key);
   }
   restore(system, base, "link.latency");
-  // No network has next to no latency: the library's steps are shorter than the base's.
+  // No network has almost zero latency. Such a fit means that the library's steps are shorter than the base's.
   if (system.network.latency < base.network.latency / 100) restore(system, base, "network.latency");
   std::vector<FreeFigure> figures = library_figures(!across.empty());
   if (!across.empty()) {
@@ -120,7 +120,7 @@ void fit_physical_model(System& system, const Observations& rows) {
     system = plain;
   } else if (error < 4 * nearly_exact && system.link.bandwidth != plain.link.bandwidth &&
              rows.size() > figures.size()) {
-    // Such rows also tell one slower link from many less efficient movers.
+    // Rows that fit almost exactly can also tell one slower link from many less efficient movers.
     System with_link = plain;
     restore(with_link, base, "link.latency");
     figures.push_back({"link.bandwidth", 1e6, 1e14, anywhere});
@@ -140,11 +140,11 @@ void fit_collectives(System& system, const Observations& observations) {
     misses[correction_key(call)].push_back(
         {correction_point(call), std::log(row->time / closed_form(system, row->query))});
   }
-  for (const auto& [key, of_key] : misses) {
+  for (const auto& [key, key_misses] : misses) {
     // Neighbouring sizes are more alike than neighbouring counts of ranks or nodes.
-    std::vector<double> smoothness(of_key.front().point.size(), 0.1);
+    std::vector<double> smoothness(key_misses.front().point.size(), 0.1);
     smoothness.back() = 0.5;
-    refine_correction(system, key, of_key, smoothness);
+    refine_correction(system, key, key_misses, smoothness);
   }
 }
 

@@ -14,15 +14,15 @@ namespace {
 using Sparse = Eigen::SparseMatrix<double>;
 using Entries = std::vector<Eigen::Triplet<double>>;
 
-/// This keeps a table of three axes near 40 KB. One of two axes has room for every power of two.
+/// The limit keeps a table with three axes near 40 KB. A table with two axes has room for every power of two.
 constexpr size_t most_knots_an_axis(size_t axes) { return axes == 2 ? 48 : 24; }
-/// The pull of every knot toward no correction, in measurements.
+/// How strongly each knot is pulled toward no correction, as a number of measurements.
 constexpr double shrinkage = 0.02;
 constexpr int reweightings = 5;
-/// No correction is larger than e^2 either way: past that, the measurement is of something else.
+/// No correction is larger than e^2 either way. A larger miss means that something else was measured.
 constexpr double largest_log_ratio = 2;
 
-/// The measured sizes themselves if they are few; else the roundest of them, spread over the whole range.
+/// The knots are the measured sizes if those are few, or else the roundest of them, spread over the whole range.
 std::vector<int64_t> choose_knots(const std::set<int64_t>& sizes, size_t axes) {
   std::vector<int64_t> knots(sizes.begin(), sizes.end());
   const auto roundness = [](int64_t size) { return static_cast<double>(size & -size) / static_cast<double>(size); };

@@ -10,12 +10,12 @@ struct Miss {
   double log_ratio = 0;  ///< ln(measured / modelled)
 };
 
-/// A smooth table through the misses that outliers hardly move, and that falls to no correction where there are none.
-/// `smoothness` has a value for each axis: how many measurements a difference between neighbours weighs as.
+/// Fits a smooth table through the misses. Outliers hardly move it, and it falls to no correction far from any miss.
+/// `smoothness` has a value for each axis: the weight of a difference between neighbours, as a number of measurements.
 Correction fit_correction(std::span<const Miss> misses, std::span<const double> smoothness);
 
-/// Fits what the system still misses, and multiplies its correction `key` by that. So away from the misses, the
-/// correction that it had stands.
+/// Fits a correction to the remaining misses, and multiplies the system's correction `key` by it. Far from the misses,
+/// the old correction is unchanged.
 void refine_correction(System& system, const std::string& key, std::span<const Miss> misses,
                        std::span<const double> smoothness);
 

@@ -12,9 +12,9 @@
 namespace fusesim {
 namespace {
 
-/// Rows that could not be held back give no measure of the error. This is an allowance for it.
+/// The spread that is assumed when too few rows could be held out to measure the error.
 constexpr double untested_spread = 0.15;
-/// With no neighbours to compare with, only what looks like a slip of the unit is an outlier.
+/// A row with no neighbours to compare with is an outlier only if it is off by enough to suggest a wrong unit.
 constexpr double lone_outlier_factor = 8;
 
 template <typename Keeps>
@@ -83,10 +83,10 @@ void widen(Coverage& coverage, const Coverage& point) {
   ++coverage.rows;
 }
 
-/// Too few rows take the spread of their whole model.
-double spread_for(const std::vector<Comparison>& own, double of_the_model,
+/// The spread of one subject's rows. With too few rows, it is at least the spread of the whole model.
+double spread_for(const std::vector<Comparison>& own, double model_spread,
                   double (*spread)(std::span<const Comparison>)) {
-  return std::round(1000 * std::max(spread(own), own.size() >= fewest_rows_for_a_spread ? 0 : of_the_model)) / 1000;
+  return std::round(1000 * std::max(spread(own), own.size() >= fewest_rows_for_a_spread ? 0 : model_spread)) / 1000;
 }
 
 }  // namespace
@@ -97,7 +97,7 @@ std::vector<bool> fit_without_outliers(const Model& model, System& system, const
   if (model.outlier_factor == 0) return std::vector<bool>(rows.size());
   std::vector<bool> outliers = find_outliers(model, system, rows);
   const Observations kept = rows_kept(rows, [&](size_t index) { return !outliers[index]; });
-  // If most rows are off, the model is.
+  // If most rows are outliers, the fault is the model's, so no row is dropped.
   if (kept.size() == rows.size() || kept.size() <= rows.size() / 2) return std::vector<bool>(rows.size());
   system = base;
   model.fit(system, kept);
@@ -152,7 +152,7 @@ void record_coverage(System& system, const Observations& rows, const std::vector
   for (Covered& subject : subjects) {
     Coverage& coverage = subject.coverage;
     coverage.spread = spread_for(subject.near, overall, spread_of);
-    // Without its only rank count, a subject is predicted by the base, which says nothing of this fit.
+    // When its only rank count is held out, a subject is predicted by the base, which says nothing about this fit.
     if (coverage.rank_counts.size() > 1) coverage.far_spread = spread_for(subject.far, spread_of(far), spread_of);
     if (is_tested) coverage.speedup_spread = spread_for(subject.near, speedup_spread_of(near), speedup_spread_of);
     std::erase_if(system.coverage, [&](const Coverage& old) { return same_subject(old, coverage); });

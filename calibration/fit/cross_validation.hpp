@@ -7,8 +7,8 @@ namespace fusesim {
 /// Fits the model on all rows but the outliers among them, and says which those are.
 std::vector<bool> fit_without_outliers(const Model& model, System& system, const Observations& rows);
 
-/// Predicts each row with a model that was fitted on neither the rows of its fold nor the `outliers`. Nothing, if the
-/// rows all have one key.
+/// Predicts each row with a model that was fitted on neither the rows of its fold nor the `outliers`. Returns nothing
+/// if all rows have the same key.
 std::vector<Comparison> cross_validate(const Model& model, const Split& split, const System& base,
                                        const Observations& rows, const std::vector<bool>& outliers);
 

@@ -10,7 +10,7 @@ void fit_exchanges(System& system, const Observations& rows) {
   for (const Observation* row : rows) by_mover[*row->query.op->fitting.mover(row->query)].push_back(row);
   for (const auto& [mover, own] : by_mover) {
     const std::string prefix = fmt::format("transfer.{}.", mover_names.at(static_cast<size_t>(mover)));
-    // A few rows across nodes cannot tell the network's rate from its step.
+    // A few rows across nodes cannot tell the network's rate from its time per step.
     const auto crossing =
         std::ranges::count_if(own, [](const Observation* row) { return row->query.placement.nodes() > 1; });
     const double freedom = crossing < 4 ? of_the_design : 1;

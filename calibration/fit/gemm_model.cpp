@@ -8,7 +8,7 @@
 namespace fusesim {
 namespace {
 
-/// Ten figures are settled by far fewer rows than a table has, and two by fewer still.
+/// The tile model's ten figures need far fewer rows than a table has, and the two peaks need fewer still.
 constexpr size_t rows_for_the_tile_model = 1500;
 constexpr size_t rows_for_the_peaks = 200;
 
@@ -31,7 +31,7 @@ std::vector<FreeFigure> tile_figures(DType family) {
   return figures;
 }
 
-/// The base with other clocks, if the rows are of just that.
+/// The base with other peak FLOP and memory rates, if different clocks alone explain the rows.
 std::optional<System> with_other_peaks(System system, const Observations& rows, double error_of_full_fit) {
   if (rows.size() < 2 * fewest_rows_for_a_plain_cause) return std::nullopt;
   std::vector<FreeFigure> peaks{{"device.flops", 1e6, 1e18, anywhere}};
@@ -44,7 +44,7 @@ std::optional<System> with_other_peaks(System system, const Observations& rows, 
 void fit_gemm(System& system, const Observations& observations, DType family, bool may_move_peaks) {
   const System base = system;
   std::vector<FreeFigure> figures = tile_figures(family);
-  // Long GEMMs run slower than short ones by what the power limit takes from the clock.
+  // Long GEMMs run slower than short ones, because the power limit lowers the clock.
   if (may_move_peaks && system.device.peak_power > 0)
     figures.push_back({"device.peak_power", system.device.peak_power / 2, system.device.peak_power * 2, of_the_design});
   if (may_move_peaks && system.device.kept_bytes > 0)
@@ -67,7 +67,7 @@ void fit_gemm(System& system, const Observations& observations, DType family, bo
 }  // namespace
 
 Model gemm_model(DType family, bool may_move_peaks) {
-  // Real libraries have cliffs of twofold between neighbouring shapes.
+  // Real libraries have 2x cliffs between neighbouring shapes.
   constexpr double outlier_factor = 4;
   return {.name = "gemm " + name_of(family),
           .splits = {{"(N, K) families",

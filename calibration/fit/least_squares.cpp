@@ -89,7 +89,7 @@ class Problem {
     const VectorXd weights = weights_.cwiseProduct(errors.unaryExpr(&robust_weight));
     VectorXd gradient = slopes.transpose() * weights.cwiseProduct(errors) + stiffness_.cwiseProduct(point - start_);
     for (Index at = 0; at < point.size(); ++at) {
-      // A figure that presses against its bound stays there, and the others move without counting on it.
+      // A figure that presses against its bound is held there, and the step is solved for the others.
       if ((point[at] <= least_[at] && gradient[at] > 0) || (point[at] >= most_[at] && gradient[at] < 0)) {
         slopes.col(at).setZero();
         gradient[at] = 0;

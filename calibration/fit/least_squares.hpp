@@ -17,7 +17,7 @@ using Residuals = std::function<std::vector<double>(const System&)>;
 void fit_figures(System& system, const std::vector<FreeFigure>& figures, const Residuals& residuals,
                  const std::vector<double>& weights);
 
-/// The weight of a residual in reweighted least squares, for that same loss.
+/// The weight of a residual in reweighted least squares, under the loss of `fit_figures`.
 double robust_weight(double residual);
 
 }  // namespace fusesim

@@ -10,13 +10,13 @@
 namespace fusesim {
 namespace {
 
-/// Machines with one link differ by less. Past this, the ranks may have been on several nodes.
+/// Machines with the same link differ by less than this factor. A slower run may have had its ranks on several nodes.
 double slower_than_a_link(const System& system) {
   const auto basis = system.basis.find("transfer.simple.efficiency");
   return basis != system.basis.end() && basis->second == Basis::measured ? 1.6 : 3.2;
 }
 
-/// A file's device, by its name or by the built-in system that its rows name.
+/// A file's device, identified by its name or by the built-in system that its rows name.
 struct NamedDevice {
   const MeasurementFile* file = nullptr;
   std::string name;
@@ -33,7 +33,7 @@ std::vector<NamedDevice> devices_of(const std::vector<MeasurementFile>& files, C
       if (row.flags.contains("system")) named_by_rows.try_emplace(canonical_name(row.flags.at("system")), &file);
     }
   }
-  // Tables of several systems are those of several machines, and --name or --base picks one.
+  // Tables that name several systems come from several machines, and --name or --base picks one.
   if (named_by_rows.size() == 1 && std::ranges::count(Catalog::names(), named_by_rows.begin()->first) > 0) {
     const auto& [name, file] = *named_by_rows.begin();
     if (!catalog.load(name)->exact) devices.push_back({file, name, *catalog.load(name)});
@@ -41,7 +41,8 @@ std::vector<NamedDevice> devices_of(const std::vector<MeasurementFile>& files, C
   return devices;
 }
 
-/// Parts of one chip that differ only in their clock, such as a B200 and a GB200, can stand for each other.
+/// Whether two systems have different devices. Variants of one chip that differ only in clock, such as a B200 and a
+/// GB200, count as the same.
 bool differ(const System& first, const System& second) {
   const auto is_apart = [&](const char* key, double ratio) {
     const Figure& figure = find_figure(key);
@@ -51,7 +52,7 @@ bool differ(const System& first, const System& second) {
   return is_apart("device.flops", 1.15) || is_apart("device.memory_bandwidth", 1.15);
 }
 
-/// An H800 is an H100 with fewer NVLinks.
+/// Whether the numbers of links differ. An H800, for example, is an H100 with fewer NVLinks.
 bool has_other_links(const System& first, const System& second) {
   return is_nominal(first, "link.lanes") && is_nominal(second, "link.lanes") && first.link.lanes != second.link.lanes;
 }
@@ -60,7 +61,8 @@ int count_of(const Measurement& row, const char* flag) {
   return row.flags.contains(flag) ? static_cast<int>(parse_integer(row.flags.at(flag), 1, most_ranks)) : 0;
 }
 
-/// Of a file's largest row on so many ranks: its time over what `system` takes with all of them on one link.
+/// The time of the file's largest row on `ranks` ranks, divided by what `system` takes with all of them in one scale-up
+/// domain.
 double slowness_on_a_link(const MeasurementFile& file, int ranks, const System& system, int64_t least_bytes) {
   double slowness = 1;
   for (const Measurement& row : file.rows) {
@@ -87,7 +89,8 @@ bool spans_a_network(const std::vector<MeasurementFile>& files, const System& sy
   });
 }
 
-/// Ranks that are more than any log shows on a node must be as fast as the link, or be placed by the user.
+/// Fails if a log without placement has more ranks than any log shows on a node, and is slower than the link. The user
+/// must then give the placement.
 void require_placement(const MeasurementFile& file, const System& system, int most_on_a_node) {
   std::set<int> judged;
   for (const Measurement& row : file.rows) {
@@ -102,7 +105,8 @@ void require_placement(const MeasurementFile& file, const System& system, int mo
   }
 }
 
-/// A board that no system describes may still be of a known chip, as an A100 on PCIe is.
+/// Fails if the files or the base have different chips. A board that no system describes may still have a known chip,
+/// as an A100 on PCIe does.
 void require_one_chip(const std::vector<MeasurementFile>& files, const System& base, bool is_built_in,
                       Catalog& catalog) {
   const auto named = std::ranges::find_if(files, [](const MeasurementFile& file) { return !file.hardware.empty(); });
@@ -173,7 +177,7 @@ void settle_nodes(std::vector<MeasurementFile>& files, System& system, bool is_g
   for (const MeasurementFile& file : files) {
     most_on_a_node = std::max(most_on_a_node, file.ranks_per_node);
     most_when_spanning = std::max(most_when_spanning, file.ranks_per_node);
-    // The rows of tables and profiles are of groups, and those of benchmarks of whole jobs.
+    // A row of a table or a profile times one group of ranks, while a benchmark's row times the whole job.
     const bool is_a_benchmark = std::ranges::any_of(
         file.formats, [](const std::string& format) { return format.ends_with("tests") || format == "hccl_test"; });
     for (const Measurement& row : file.rows) {

@@ -27,7 +27,7 @@ std::vector<double> source_weights(const Observations& observations) {
 }
 
 Observations sample_of(const Observations& all, size_t count) {
-  // Drawn by hand, since the standard's distributions differ between libraries.
+  // The sample is drawn by hand, since the standard distributions differ between C++ libraries.
   std::mt19937 random(1);  // NOLINT(cert-msc51-cpp): a fit must be repeatable.
   Observations sample;
   for (const Observation* observation : all) {
@@ -63,7 +63,7 @@ void scan(System& system, const FreeFigure& figure, const Observations& observat
     field.set(system, std::ldexp(figure.least, doublings));
     errors.push_back(mean_error(system, observations, predict));
   }
-  // Where the rows hardly care, the base's value stands. Where they give only a bound, that does.
+  // If the rows hardly depend on the figure, it keeps the base's value. If they only bound it, it takes the bound.
   constexpr double clearly_better = 0.9;
   const double least_error = std::ranges::min(errors);
   if (least_error >= clearly_better * present_error) return field.set(system, present);

@@ -6,14 +6,14 @@
 
 namespace fusesim {
 
-/// A measurement, with its query read.
+/// A measurement with its query parsed.
 struct Observation {
   Query query;
   Seconds time{};
   std::optional<Seconds> serial;
   std::string source;
   std::string place;
-  size_t file = 0;  ///< Its number among the inputs.
+  size_t file = 0;  ///< The index of its file among the inputs.
 };
 
 using Observations = std::vector<const Observation*>;
@@ -29,20 +29,21 @@ struct Split {
 /// One part of a system that is fitted on its own kind of measurements.
 struct Model {
   std::string name;
-  /// The first tests near the data. A second one, if any, tests further from it.
+  /// The first split tests near the data. A second one, if any, tests further from it.
   std::vector<Split> splits;
   std::function<void(System&, const Observations&)> fit;
   std::function<Comparison(const System&, const Observation&)> compare;
   std::function<Locus(const Observation&)> locate;
   std::string size_name;
-  /// A row this many times off the fit, unlike its neighbours on a curve, is an outlier. 0: its rows form no curves.
+  /// A row that is off the fit by this factor, unlike its neighbours on a curve, is an outlier. 0 means that the
+  /// model's rows form no curves.
   double outlier_factor = 0;
   bool is_reentrant = true;
-  bool is_evidence = true;  ///< Its rows speak for the queries that are like them.
+  bool is_evidence = true;  ///< Whether the rows count as evidence for similar queries.
 };
 
 /// The library's GEMM for one family of dtypes: the figures of its tile model, then a correction over M, N and K.
-/// All families share the device's peaks, so only one may move those.
+/// All families share the device's peaks, so only one family may move them.
 Model gemm_model(DType family, bool may_move_peaks);
 
 /// Collectives, by their closed forms: the wires, the figures of each mover, then the library's corrections.
@@ -54,16 +55,16 @@ Model kernel_model(const FitGroup& group);
 /// The four kernels of DeepEP, or of MORI or Ascend's libraries in its place.
 Model exchange_model();
 
-// What the models share.
+// Helpers that the models share.
 
 using Predictor = std::function<Seconds(const System&, const Query&)>;
 
-// These three go by the `fitting` of each observation's op.
+// These three call the `fitting` hooks of each observation's op.
 Predictor by_closed_forms(const Observations& observations);
 Comparison compare_closed_form(const System& system, const Observation& row);
 Locus locate_by_op(const Observation& row);
 
-/// Weights by which each source counts the same.
+/// Weights that make every source count the same.
 std::vector<double> source_weights(const Observations& observations);
 
 /// About `count` of the observations, the same ones every time.
@@ -79,7 +80,7 @@ double mean_error(const System& system, const Observations& observations, const 
 /// does not depend on how far off the base was.
 void scan(System& system, const FreeFigure& figure, const Observations& observations, const Predictor& predict);
 
-/// Whether the mean error of a machine's own few figures is so small that they are believed over a model's many.
+/// Whether a fit of a few hardware figures has so small a mean error that it is preferred to the full model's fit.
 constexpr bool is_plain_cause(double error, double error_of_full_fit) {
   return error < std::min(0.015, 1.15 * error_of_full_fit + 0.001);
 }

@@ -11,9 +11,9 @@
 namespace fusesim {
 namespace {
 
-/// Laboratories differ by 10 to 20% on the same serial time and far less on a speed-up, so a time counts for less.
+/// Sources differ by 10 to 20% on the same serial time and far less on a speed-up, so a time counts for less.
 constexpr double weight_of_time = 0.2;
-/// Each source weighs the same, so further rows of one only cost time.
+/// Every source weighs the same, so more rows from one source only slow the fit down.
 constexpr size_t most_rows_a_source = 16;
 constexpr size_t most_source_folds = 16;
 
@@ -65,7 +65,7 @@ void fit_mechanisms(System& system, const Observations& all, engine::Worker& wor
   const Observations rows = some_of_each_source(all);
   const std::vector<double> by_source = source_weights(rows);
   std::vector<double> weights;
-  // Of the mechanisms only the skew is in `serial`, so that is simulated once.
+  // The skew is the only mechanism that affects `serial`, so `serial` is simulated only once.
   std::vector<Seconds> serial_less_skew(rows.size());
   for (size_t index = 0; index < rows.size(); ++index) {
     weights.push_back(by_source[index] * weight_of_time);
@@ -88,7 +88,7 @@ void fit_mechanisms(System& system, const Observations& all, engine::Worker& wor
   fit_figures(system, mechanisms(), residuals, weights);
 }
 
-/// A model's step is no kernel, and an op on one rank has nothing to fuse.
+/// Fits anchors for the fused kernels. A model's step is not a kernel, and an op on one rank has nothing to fuse.
 void anchor_kernels(System& system, const Observations& rows, engine::Worker& worker) {
   std::vector<Observation> fused;
   for (const Observation* row : rows) {
@@ -160,7 +160,7 @@ Model handover_model(engine::Worker& worker) {
   model.compare = [on, &worker](const System& system, const Observation& row) {
     return compare(on(system, row), worker);
   };
-  // That cost hides all else, so they say nothing of the same chunks in a graph.
+  // The handover cost hides all other costs, so these rows say nothing about the same chunks launched from a graph.
   model.is_evidence = false;
   return model;
 }

@@ -7,11 +7,11 @@ namespace fusesim {
 
 inline constexpr const char* sources_split = "sources";
 
-/// Whose timings of fused ops a calibration has.
+/// Where a calibration's timings of fused ops come from.
 struct FusedRows {
-  /// They are one user's, on the system that is being calibrated, and so anchor that user's kernels.
+  /// The rows are one user's, from the system that is being calibrated, so they anchor that user's kernels.
   bool are_own = false;
-  /// They are of so many sources that only whole sources are left out.
+  /// The rows come from so many sources that cross-validation holds out only whole sources.
   bool have_many_sources = false;
 };
 
@@ -21,11 +21,11 @@ Model overlap_model(FusedRows whose, engine::Worker& worker);
 /// Whether a row pays for handing eager collectives to a second stream, on a system where that costs anything.
 bool pays_handovers(const Query& query);
 
-/// That cost, which belongs to one vendor's runtime.
+/// The cost of that handover to a second stream, which is specific to one vendor's runtime.
 Model handover_model(engine::Worker& worker);
 
-/// Ops that are made of other models' parts, and have no constants of their own. Where a source of `rows` that is left
-/// out is also among `overlap_rows`, the shared constants are fitted again without it, from their values in `start`.
+/// Ops that are built from other models' parts, and have no constants of their own. If a held-out source of `rows` is
+/// also in `overlap_rows`, the shared constants are fitted again without it, from their values in `start`.
 Model composite_model(FusedRows whose, const Observations& rows, const System& start, const Observations& overlap_rows,
                       engine::Worker& worker);
 

@@ -48,7 +48,7 @@ class Probes {
       return {probe.place + ": not used, since the base has no NVLinks; give their number with --set link.lanes"};
     const double gpus = number(probe, "gpus");
     const double lanes = number(probe, "value");
-    // Through a switch every pair has all of a GPU's links. Wired directly, the peers share them.
+    // Through a switch, every pair has all of a GPU's links. In a mesh, the peers divide the links among them.
     const bool is_mesh = gpus > 2 && lanes * (gpus - 1) <= system_.link.lanes;
     const double all_lanes = is_mesh ? lanes * (gpus - 1) : lanes;
     system_.link.bandwidth *= all_lanes / system_.link.lanes;
@@ -65,7 +65,8 @@ class Probes {
     if (!pair_rate) return;
     const int links = system_.link.topology == Topology::mesh ? std::max(system_.link.ranks - 1, 1) : 1;
     const double share = *pair_rate * links / system_.link.bandwidth;
-    // No link is filled past its rate, and every known one to two thirds. Anything else is another link.
+    // No copy exceeds a link's rate, and copies reach two thirds of it on every known link. Any other share means a
+    // different link.
     if (share > 1 || share < 2.0 / 3) return set("link.bandwidth", *pair_rate * links / system_.link.efficiency);
     set("link.efficiency", share);
   }
@@ -75,7 +76,7 @@ class Probes {
              [](const System& trial, double bytes) {
                return trial.mover(Mover::copy_engine).startup + trial.link.latency + Seconds(bytes / trial.link.rate());
              });
-    // The copy of one SM is far from filling a link, so its rate is the SM's own.
+    // A copy by one SM is far from filling a link, so it measures the SM's own bandwidth.
     for (const Measurement* probe : named("sm-copy")) {
       if (number(*probe, "sms") == 1) set("device.sm_bandwidth", number(*probe, "bytes") / probe->time.count());
     }
@@ -101,7 +102,7 @@ class Probes {
     const double copied =
         by_copying[1]->flags.contains("copy-rate") ? number(*by_copying[1], "copy-rate") : system_.link.rate();
     const double traffic = copied / system_.device.memory_bandwidth;
-    // Beside a copy far slower than the link's, the slowdown is mostly noise.
+    // The slowdown is mostly noise if the copy runs far below the link's rate.
     if (traffic > 0 && copied >= system_.link.rate() / 2)
       set("overlap.kernel_interference", (by_copying[1]->time / by_copying[0]->time - 1) / traffic);
   }
@@ -136,7 +137,7 @@ class Probes {
     return values.empty() ? std::nullopt : std::optional(quantile(values, 0.5));
   }
 
-  /// Noise can carry a difference of two times past what the figure may be.
+  /// Sets a figure, clamped to its range, since noise can push a difference of two times outside it.
   void set(const std::string& key, double value) {
     const Figure& figure = find_figure(key);
     figure.set(system_, std::clamp(value, figure.least, figure.most));
@@ -148,14 +149,14 @@ class Probes {
                                           : FreeFigure{bandwidth, 1e3, 1e15, anywhere};
   }
 
-  /// Time against bytes.
+  /// Fits a line of time against bytes.
   template <typename Line>
   void fit_line(std::string_view name, const FreeFigure& rate, const std::optional<std::string>& startup,
                 const Line& line) {
     const auto probes = named(name);
     std::vector<FreeFigure> figures{rate};
     if (startup) figures.push_back({*startup, 1e-9, 1, 3});
-    // Small sizes are there for the start-up. Bursts and caches flatter them, so the large ones settle the rate.
+    // Small sizes settle the start-up. Bursts and caches make them look fast, so the large sizes settle the rate.
     std::vector<double> weights;
     weights.reserve(probes.size());
     double largest = 0;

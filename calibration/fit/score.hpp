@@ -15,12 +15,12 @@ struct Comparison {
   Seconds measured{};
   std::optional<double> predicted_speedup;
   std::optional<double> measured_speedup;
-  double stake = 1;  ///< Of the predicted speed-up.
+  double stake = 1;  ///< The `stake_of` the predicted speed-up.
   /// Whether the prediction's intervals hold the measurement, where they were asked for.
   std::optional<bool> holds_time;
   std::optional<bool> holds_speedup;
   double speedup_spread = 0;
-  Seconds computation{};  ///< Of the predicted `serial`.
+  Seconds computation{};  ///< The kernels' time in the predicted `serial` schedule.
 
   /// |predicted / measured - 1|; against a time of zero, the prediction in microseconds.
   double time_error() const;
@@ -37,18 +37,18 @@ struct Score {
   int rows = 0;
   Errors time;
   std::optional<Errors> speedup;
-  int right_verdicts = 0;            ///< Prediction and measurement agree on gain or loss,
-  int verdicts = 0;                  ///< of the rows that measured more than 3% of either.
+  int right_verdicts = 0;            ///< The verdicts on which prediction and measurement agree: gain or loss.
+  int verdicts = 0;                  ///< The rows that measured a gain or loss of more than 3%.
   std::optional<double> times_held;  ///< The share of rows that lie within their interval.
   std::optional<double> speedups_held;
-  std::optional<double> speedup_width;  ///< The median of those intervals' upper ends over their lower.
+  std::optional<double> speedup_width;  ///< The median ratio of a speed-up interval's upper end to its lower.
 };
 
 Score score(std::span<const Comparison> comparisons);
 
 /// The value that |ln(predicted / measured time)| stays below on 80% of the rows.
 double spread_of(std::span<const Comparison> comparisons);
-/// The same for speed-ups, over their stake.
+/// The value that |ln(predicted / measured speed-up)|, divided by its stake, stays below on 80% of the rows.
 double speedup_spread_of(std::span<const Comparison> comparisons);
 
 }  // namespace fusesim

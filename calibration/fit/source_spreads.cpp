@@ -14,7 +14,7 @@ const ScheduleKind& kind_of(const Query& query) {
   return query.schedule != nullptr ? *query.schedule : query.op->schedules.front();
 }
 
-/// The row's query on a system that knows of the sources in `fitted`, but not of the row's own.
+/// The row's query on a system whose coverage has the sources in `fitted`, except the row's own.
 Query without_own_source(const Observation& row, const System& fitted, std::optional<SourceSpread> spread = {}) {
   auto system = std::make_shared<System>(*row.query.system);
   std::erase_if(system->coverage, [](const Coverage& coverage) { return !coverage.sources.empty(); });
@@ -48,10 +48,10 @@ void record_source_spreads(System& system, const Observations& rows, std::vector
     const Query query = without_own_source(*rows[index], system);
     scaled.push_back(narrowed(left_out[index], widening_by_sources(*query.system, coverage_of(query, kind_of(query)))));
   }
-  const SourceSpread of_all = spread_over(scaled);
+  const SourceSpread overall_spread = spread_over(scaled);
   for (size_t index = 0; index < rows.size(); ++index) {
     const Observation& row = *rows[index];
-    system.source_spreads[row.query.op->name] = of_all;
+    system.source_spreads[row.query.op->name] = overall_spread;
     std::vector<Comparison> others = scaled;
     std::erase_if(others, [&](const Comparison& other) { return other.source == row.source; });
     const Query query = without_own_source(row, system, spread_over(others));

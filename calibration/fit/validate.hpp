@@ -9,10 +9,10 @@ namespace fusesim {
 /// Predicts what was observed, as `predict` would: the row's schedule, or else the fastest.
 Comparison compare(const Observation& observation, engine::Worker& worker);
 
-/// Notes in `row` whether the intervals of that prediction hold the measurement.
+/// Records in `row` whether the prediction's intervals contain the measurement.
 void test_intervals(const Query& query, const ScheduleKind& kind, Comparison& row);
 
-/// A score, and one for each source if there are several.
+/// The overall score, and one for each source if there are several.
 struct Scores {
   Score all;
   std::map<std::string, Score> by_source;
@@ -22,15 +22,15 @@ Scores scores_of(std::span<const Comparison> comparisons);
 
 struct Validation {
   std::vector<Measurement> measurements;
-  std::vector<Comparison> comparisons;  ///< One for each measurement.
+  std::vector<Comparison> comparisons;  ///< One comparison for each measurement.
   Scores scores;
 
-  /// Measured over predicted time, as the median of the third of the rows that are predicted to be the shortest, or the
-  /// longest. The first tells of latencies, and the second of rates.
+  /// The median of measured / predicted time over the third of the rows with the shortest predictions, or the longest.
+  /// The shortest rows reflect latencies, and the longest reflect rates.
   double slowness(bool of_longest) const;
 };
 
-/// With a `system`, every row is predicted on that one.
+/// Predicts and scores the file's rows. If `system` is given, every row is predicted on it.
 Validation validate(MeasurementFile file, const std::optional<std::string>& system, Catalog& catalog,
                     engine::Worker& worker);
 

@@ -29,7 +29,7 @@ int64_t end_of_custom_kernel(const std::string& device, int64_t ranks) {
   return ranks > 4 && (is("h100") || is("h20") || is("h800")) ? 256 * kib : 8 * mib;
 }
 
-/// These fill in the query, or say why the row has none.
+/// Why a row has no query. The readers below either fill in the query or return such a reason.
 using Objection = std::optional<std::string>;
 
 Objection read_gemm(const TableRow& row, Measurement& result) {
@@ -83,7 +83,7 @@ Objection read_experts(const TableRow& row, const KernelOf& usual, Measurement& 
   if (row.text("distribution") != "balanced") return "its routing was drawn at random, and is not recorded";
   if (row.count("moe-ep-size") != 1)
     return "its kernels also pass over other ranks' rows, which a dispatch would not bring";
-  // No column says so, but these widths are Nemotron-H's.
+  // No column names the model, but these widths are Nemotron-H's.
   if (std::ranges::count(std::array{1856, 2688, 5120}, row.count("inter-size")) > 0)
     return "its experts have no gate, so two matrices and not three";
   const std::string kernel = row.text("kernel-source");
@@ -101,7 +101,7 @@ Objection read_experts(const TableRow& row, const KernelOf& usual, Measurement& 
   return std::nullopt;
 }
 
-/// `step` counts the keys that are in the cache already.
+/// The column `step` counts the keys that are already in the KV cache.
 Objection read_attention(const TableRow& row, const KernelOf& usual, Measurement& result) {
   const auto dtype = dtype_named(row.text("attn-dtype"));
   const auto key_dtype = dtype_named(row.text("kv-cache-dtype"));

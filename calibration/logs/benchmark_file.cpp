@@ -21,13 +21,14 @@ Seconds time_of(const Json& entry) {
 }
 
 void read_entry(const Json& entry, MeasurementFile& file, std::set<std::string>& foreign) {
-  static const std::set<std::string> of_the_library{"iterations", "repeats", "min_time", "min_warmup_time", "threads"};
-  // Means and deviations of repetitions stand beside the repetitions themselves.
+  static const std::set<std::string> gbench_arguments{"iterations", "repeats", "min_time", "min_warmup_time",
+                                                      "threads"};
+  // Means and deviations of repetitions are skipped, since the file also lists the repetitions themselves.
   if (entry.value("run_type", "") == "aggregate" || entry.value("error_occurred", false)) return;
   const std::string name = entry.at("name");
   const std::vector<std::string> parts = split(name, "/");
   Measurement row{.place = fmt::format("{}: {}", file.path, printable(name)), .op = parts.empty() ? "" : parts.front()};
-  // `bench` has kernels that are named as ops are, but whose sizes are not those of the op.
+  // Some kernels of `bench` have the name of an op, but not that op's sizes.
   if (name.starts_with("grouped-gemm/groups:") || name.find("/positions:") != std::string::npos)
     row.op += " as a bare kernel";
   const bool is_op = std::ranges::count(all_ops(), row.op, &Op::name) > 0;
@@ -37,7 +38,7 @@ void read_entry(const Json& entry, MeasurementFile& file, std::set<std::string>&
   }
   for (const std::string& part : parts) {
     const size_t colon = part.find(':');
-    if (colon != std::string::npos && !of_the_library.contains(part.substr(0, colon))) {
+    if (colon != std::string::npos && !gbench_arguments.contains(part.substr(0, colon))) {
       row.flags[canonical_name(part.substr(0, colon))] = part.substr(colon + 1);
     }
   }

@@ -22,7 +22,7 @@ std::optional<double> captured(const LogLine& line, const char* pattern) {
 
 std::string whole(double number) { return fmt::format("{:.0f}", number); }
 
-/// The kernel's time with that of the notification before it, in any version's words.
+/// The kernel's time plus that of the notification before it. Versions of the test print these in different ways.
 std::optional<double> microseconds_in(const LogLine& line) {
   if (const auto notify = captured(line, R"(([0-9.]+) \+ [0-9.]+ us)"))
     return *notify + captured(line, R"(\+ ([0-9.]+) us)").value_or(0);
@@ -60,7 +60,7 @@ void read_best(const LogLine& line, const LogLine* config, const std::string& pl
   file.add({place, line.has("best dispatch") ? "moe-dispatch" : "moe-combine", flags, Microseconds(*time)});
 }
 
-/// Each rank prints a line.
+/// Reads the low-latency test, in which each rank prints a line.
 void read_low_latency(const std::vector<const LogLine*>& lines, const std::string& place, const LogHints& hints,
                       MeasurementFile& file) {
   constexpr double default_bytes = 128 * 8 * 7168 * 2;

@@ -17,7 +17,7 @@ struct Command {
   std::optional<int> ranks_per_node;
 };
 
-/// Its tests of the collectives with a count for each rank give all ranks the same count.
+/// hccl_test's collectives with a count for each rank give all ranks the same count, so alltoallv is an all-to-all.
 std::optional<Collective> collective_tested_by(const std::string& name) {
   return letters_of(name).find("alltoallv") != std::string::npos ? Collective::all_to_all : collective_named_in(name);
 }
@@ -66,10 +66,10 @@ Seconds unit_of(const std::string& header) {
   return Seconds(parse_quantity(fmt::format("1{}", header.substr(open + 1, close - open - 1)), Quantity::time));
 }
 
-/// Anything may stand before it, such as the file's name that grep adds.
+/// The size at the end of a cell. Any text may precede it, such as the file name that grep adds.
 std::optional<int64_t> size_in(const std::string& cell) { return count_in(cell.substr(cell.find_last_of(" :") + 1)); }
 
-/// Without its header, a row is known by a bandwidth that fits a time in microseconds.
+/// Recognises a row without its header: the bandwidth must match the size and a time in microseconds.
 bool is_hccl_row(const std::vector<std::string>& cells) {
   if (cells.size() != 4) return false;
   const double time = number_in(cells[1]).value_or(0);

@@ -28,14 +28,14 @@ void read_json_file(std::string_view text, const LogHints& hints, MeasurementFil
 }
 
 void read_text(std::string_view text, const LogHints& hints, MeasurementFile& file) {
-  // Ascend's profiler has that column too.
+  // Ascend's profiler also has an op-name column, so a second column must match.
   if (has_csv_column(text, "op-name") && (has_csv_column(text, "latency") || has_csv_column(text, "kernel-source")))
     return read_aiconfigurator_table(text, file);
   if (has_csv_column(text, "up-proj-us")) return read_infersim_table(text, file);
   if (has_csv_column(text, "n-expanded-embd")) return read_vidur_table(text, file);
   if (has_csv_column(text, "inplace") && has_csv_column(text, "numcycle")) return read_rccl_table(text, hints, file);
   if (has_csv_column(text, "op")) return read_measurement_table(text, file);
-  // One job's output often holds several programs'.
+  // One job's log often holds the output of several programs.
   const LogLines lines = at_place(file.path, [&] { return lines_of_log(text); });
   read_topology(lines, file);
   read_peer_test(lines, file);
@@ -50,7 +50,7 @@ void read_text(std::string_view text, const LogHints& hints, MeasurementFile& fi
       file.path);
 }
 
-/// A job's output holds its log once more, among other lines.
+/// Hashes the parsed rows and not the text, since a job's output repeats its log among other lines.
 std::string digest_of(const MeasurementFile& file) {
   Digest digest;
   digest.add(file.rows.empty() && file.probes.empty() ? file.path : file.hardware);

@@ -23,7 +23,7 @@ constexpr size_t nowhere = std::string::npos;
 /// Where "host:pid:thread [0] NCCL INFO" has its first colon; nothing if the line holds no such message.
 std::optional<size_t> end_of_host(const std::string& line) {
   const size_t mark = std::min(line.find("nccl info"), line.find("nccl warn"));
-  // Its version has no host before it.
+  // NCCL's version line has no host before it.
   if (const size_t version = line.find("nccl version "); mark == nowhere && version != nowhere) return version;
   if (mark == nowhere) return std::nullopt;
   const size_t device = line.rfind(" [", mark);
@@ -32,7 +32,8 @@ std::optional<size_t> end_of_host(const std::string& line) {
   return process == nowhere ? 0 : process;
 }
 
-/// What a row had printed before a message began. The host's name follows its last word with no space.
+/// The part of a row that was printed before an NCCL message began. The host's name follows its last word with no
+/// space.
 std::string before_host(std::string start, const std::set<std::string>& hosts) {
   const size_t word = start.find_last_of(" \t") + 1;
   for (size_t at = word; at < start.size(); ++at) {
@@ -137,26 +138,26 @@ NamedJob job_named_by(const std::string& path) {
     const int64_t value = count_in(match.str(1)).value_or(0);
     return value > 0 && value <= most_ranks ? std::optional(static_cast<int>(value)) : std::nullopt;
   };
-  // A count may stand before its word, or after it and a mark.
+  // A count may come before its word, as in "2nodes", or after it, as in "nodes=2".
   const auto counted = [&](const std::string& word) {
     const auto before = number("[-_. ]([0-9]+)" + word + "[-_. ]");
     return before ? before : number("[-_. ]" + word + "[-_=]?([0-9]+)[-_. ]");
   };
   const auto exactly = std::regex::ECMAScript;
   NamedJob job{number("[-_. ]n[-_=]?([0-9]+)[-_. N]", exactly), number("[-_. 0-9]N[-_=]?([0-9]+)[-_. n]", exactly)};
-  // Alone, either letter may stand for either.
+  // Only the pair of n and N is trusted, since either letter alone may mean ranks or nodes.
   if (job.ranks && job.nodes) return job;
   job = {counted("(?:ranks|np)"), counted("n?nodes?")};
   const auto each = number("[-_. ][0-9]+x([0-9]{1,2})(?:gpus?)?[-_. ]");
   if (each && !job.nodes) job.nodes = number("[-_. ]([0-9]+)x[0-9]{1,2}(?:gpus?)?[-_. ]");
   if (each && job.nodes && !job.ranks) job.ranks = std::min(*job.nodes * *each, most_ranks);
-  // Beside a count of nodes, one of GPUs may be a node's or the job's.
+  // Next to a node count, a GPU count is ambiguous: it may be per node or for the whole job.
   if (!job.ranks && job.nodes.value_or(1) == 1) job.ranks = counted("n?gpus?");
   return job;
 }
 
 int ranks_named_by(MeasurementFile& file, Range possible) {
-  // A larger number is a job's or a date.
+  // A larger number is a job ID or a date.
   constexpr int most_named = 1024;
   const NamedJob job = job_named_by(file.path);
   const std::string name = lower_case(std::filesystem::path(file.path).filename().string());

@@ -10,7 +10,7 @@ namespace fusesim {
 
 struct LogLine {
   int number = 0;
-  std::string text;  ///< In lower case, with one space between words.
+  std::string text;  ///< The line in lower case, with one space between words.
   std::vector<std::string> words;
 
   bool has(std::string_view part) const { return text.find(part) != std::string::npos; }
@@ -20,18 +20,18 @@ struct LogLine {
 
 using LogLines = std::vector<LogLine>;
 
-/// A program's own lines, without colours, what launchers put before them, and NCCL's messages. A row that such
-/// a message cut in two is whole again.
+/// The program's own lines, without colours, launchers' tags and NCCL's messages. A row that such a message cut in two
+/// is joined again.
 LogLines lines_of_log(std::string_view text);
 
-/// Nothing for a word that is no finite number, or no whole one from 0 up.
+/// `number_in` parses a finite number, and `count_in` a whole number from 0 up. Both return nothing for other words.
 std::optional<double> number_in(std::string_view word);
 std::optional<int64_t> count_in(std::string_view word);
 
 /// Finds "all_reduce", "AllToAll" and the like in the name of a program or a file.
 std::optional<Collective> collective_named_in(std::string_view name);
 
-/// In the file's name, or else in its folder's.
+/// Finds the collective in the file's name, or else in its folder's.
 std::optional<Collective> collective_named_by(const std::string& path);
 
 struct NamedJob {
@@ -39,20 +39,21 @@ struct NamedJob {
   std::optional<int> nodes;
 };
 
-/// What a file's name says in so many words: "n-256-N-64" as for srun, "2nodes_16gpus", "2x8".
+/// The ranks and nodes that a file's name states: "n-256-N-64" as for srun, "2nodes_16gpus", "2x8".
 NamedJob job_named_by(const std::string& path);
 
-/// The last resort for a log's rank count: its job's, or the number that ends the file's name. It notes that on the
-/// file, and fails if there is none, or if that is not among the `possible` ones.
+/// The last resort for a log's rank count: the one that the file's name states, or the number that ends the name. Adds
+/// a note about this to the file. Fails if there is no count, or if it is not among the `possible` ones.
 int ranks_named_by(MeasurementFile& file, Range possible);
 
 /// What all rows of one run of a collective benchmark share.
 Measurement collective_run(Collective collective, int ranks, std::optional<int> ranks_per_node, MeasurementFile& file);
 
-/// Puts the ranks a node into `flags`: those that are given, or that the file's name tells. Else it marks the file.
+/// Puts the ranks and the ranks per node into `flags`. The latter are given, or come from the file's name. If they are
+/// unknown, it marks the file as `lacks_placement`.
 void place_ranks(Flags& flags, int ranks, std::optional<int> ranks_per_node, MeasurementFile& file);
 
-/// Adds a row of that run.
+/// Adds a row of `run` with this size and time.
 void add_timing(MeasurementFile& file, Measurement run, std::string place, int64_t bytes, Seconds time);
 
 }  // namespace fusesim

@@ -46,7 +46,7 @@ std::string op_named(const std::string& cell) {
   return found == all_ops().end() ? cell : found->name;
 }
 
-/// Whether a row is of work that fusesim has no op for, rather than a misspelling.
+/// Whether a row names work that fusesim has no op for, rather than a misspelled op.
 bool is_foreign(const std::string& op) {
   static const std::vector<std::string> names = [] {
     std::vector<std::string> all;
@@ -85,7 +85,7 @@ bool counts_nodes(const std::string& column) {
   return has_any(letters, {"nodes", "hosts", "nodecount"}) && !has_any(letters, {"per"});
 }
 
-/// Such as "V100" under "gpu_name", and not "cuda:0" under "device".
+/// Whether a cell names a device model: "V100" under "gpu_name" does, and "cuda:0" under "device" does not.
 bool names_a_device(const std::string& column, const std::string& cell) {
   static const std::regex model("[A-Za-z][0-9]{2}");
   constexpr size_t longest_name = 100;
@@ -107,11 +107,11 @@ bool resembles(const std::string& column, const std::string& cell, const std::st
   }
   if (flag == "ranks-per-node")
     return communicates && (letters == "ppn" || has_any(letters, {"pernode", "perhost", "localworld"}));
-  // A collective's bytes say all that its dtype could.
+  // A collective's size is in bytes, so its dtype adds nothing.
   if (flag == "dtype")
     return op.sizes.front() != "bytes" && has_any(letters, {"type", "precision"}) && names_a_dtype(cell);
   if (flag == "algorithm" && letters == "algo") return true;
-  // Short names are all alike.
+  // Short names all resemble each other, so only longer ones are compared.
   return flag.size() > 4 && letters.size() > 3 && letters.front() == flag.front() &&
          letters.size() + 2 >= letters_of(flag).size() && !nearest_names(column, std::array{flag}).empty();
 }
@@ -146,7 +146,7 @@ class TableReader {
     if (count(false) > 1 || count(true) > 1) fail("two columns hold the same time in different units; keep one");
   }
 
-  /// Any of a sweep's marks will do, since people drop columns.
+  /// Whether the table is the output of a sweep. Any one sign of that is enough, since people drop columns.
   bool holds_predictions() const {
     const auto has = [&](const char* column) { return std::ranges::count(table_.columns, column) > 0; };
     const auto names_evidence = [](const std::string& cell) {
@@ -182,7 +182,7 @@ class TableReader {
   }
 
  private:
-  /// Further columns are the user's own business, unless one may hold what the row leaves to a default.
+  /// Unknown columns are allowed, unless one seems to hold a flag that the row would otherwise leave at its default.
   void require_no_flag_in(const std::string& column, const std::string& cell, const Measurement& row) const {
     const auto op = std::ranges::find(all_ops(), row.op, &Op::name);
     if (op == all_ops().end() || !judged_.emplace(column, row.op).second) return;
@@ -236,7 +236,7 @@ class TableReader {
   Numbers numbers_;
   std::vector<std::optional<TimeColumn>> times_;
   std::vector<const FlagInfo*> flags_;
-  mutable std::set<std::pair<std::string, std::string>> judged_;  ///< Further columns, with the op.
+  mutable std::set<std::pair<std::string, std::string>> judged_;  ///< The (column, op) pairs checked so far.
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ struct Measurement {
   std::optional<Seconds> serial;
   std::string source;
 
-  /// Fails with the row's place.
+  /// Parses the row's query. An error names the row's place.
   Query query(Catalog& catalog) const;
 };
 
@@ -23,7 +23,7 @@ struct Measurement {
 inline constexpr std::array<std::string_view, 9> probe_names{
     "launch", "event", "signal", "barrier", "sum", "peer-copy", "sm-copy", "gemm-on-sms", "gemm-beside-copy"};
 
-/// Fails if times of a "cpu" are to stand for a GPU's system, or those of "cuda" for another.
+/// Fails if "cpu" timings are used for a GPU system, or "cuda" timings for a system that is not a GPU.
 void require_kind_of_device(const System& system, const std::string& device);
 
 inline constexpr size_t largest_measurement_file = size_t{64} << 20U;
@@ -39,18 +39,19 @@ struct MeasurementFile {
   std::set<std::string> formats;
   std::string device;    ///< "cpu" or "cuda", where the file says.
   std::string hardware;  ///< The device's name, where the file says.
-  /// Its rows without `ranks-per-node` are of logs that do not say where their ranks were.
+  /// Whether the rows without `ranks-per-node` come from logs that do not say where their ranks were.
   bool lacks_placement = false;
-  int ranks_per_node = 0;          ///< Of a profile's job, where that spans nodes. Its groups may have fewer on each.
-  bool holds_predictions = false;  ///< Its times are a sweep's.
+  /// The ranks per node of a profiled job that spans nodes. The job's groups may have fewer on each node.
+  int ranks_per_node = 0;
+  bool holds_predictions = false;  ///< Whether the times are a sweep's predictions.
   std::vector<Measurement> rows;
-  /// Their `op` is one of probe_names, or is "pair-bandwidth", "pair-latency", "pair-lanes" or "local-copy" of a
-  /// node's GPUs.
+  /// Each probe's `op` is one of probe_names, or is "pair-bandwidth", "pair-latency", "pair-lanes" or "local-copy" for
+  /// a node's GPUs.
   std::vector<Measurement> probes;
-  std::map<std::string, SetAside> unused;  ///< By cause.
-  std::set<std::string> notes;             ///< What had to be assumed.
-  std::vector<std::string>
-      faults;  ///< Of sections that were set aside. The first is the error if nothing else is left.
+  std::map<std::string, SetAside> unused;  ///< The rows that were set aside, by cause.
+  std::set<std::string> notes;             ///< What the reader had to assume.
+  /// The errors of the sections that were set aside. The first is thrown if nothing else is left.
+  std::vector<std::string> faults;
 
   /// Adds the row, or sets it aside if its times are impossible.
   void add(Measurement row);
@@ -62,9 +63,9 @@ struct MeasurementFile {
   /// Sets the section aside if `read` fails.
   void read_section(const std::string& place, const std::function<void()>& read);
 
-  /// All that it holds, used or not.
+  /// The number of rows and probes, used or not.
   int size() const;
-  /// One for each note and each cause.
+  /// One warning for each note, and one for each cause of unused rows.
   std::vector<std::string> warnings() const;
 };
 

@@ -10,7 +10,7 @@
 namespace fusesim {
 namespace {
 
-/// It prints six decimals.
+/// nccl-tests prints six decimals.
 constexpr double rounding = 0.5e-6;
 
 bool is_checked(const Json& timing) { return timing.contains("nwrong") && timing["nwrong"].is_number(); }
@@ -59,10 +59,10 @@ bool read_nccl_json(const Json& document, const LogHints& hints, MeasurementFile
                            device.value("device_hex", ""), device.value("device_info", "")});
   }
   // Only the first device of each process is listed.
-  const auto a_process =
+  const auto gpus_per_process =
       static_cast<int>(std::clamp(config.value("ngpus", 1.0) * config.value("nthreads", 1.0), 1.0, 64.0));
-  if (run.devices.size() * a_process > most_ranks) fail("it lists more than {} devices", most_ranks);
-  for (size_t index = 0, processes = run.devices.size(); run.devices.size() < processes * a_process; ++index) {
+  if (run.devices.size() * gpus_per_process > most_ranks) fail("it lists more than {} devices", most_ranks);
+  for (size_t index = 0, processes = run.devices.size(); run.devices.size() < processes * gpus_per_process; ++index) {
     NcclDevice next = run.devices[index];
     ++next.rank;
     ++next.number;

@@ -25,7 +25,7 @@ std::optional<Rounded> rounded(const std::string& word) {
   return Rounded{*value, 0.5 * std::pow(10, exponent - static_cast<double>(decimals))};
 }
 
-/// Takes the words for time, bandwidths and check, if the time and the bandwidth say the same.
+/// Reads the words as time, bandwidths and check. Returns false unless the time and the bandwidth agree.
 bool read_timing(Words words, Seconds unit, NcclRow& row) {
   if (words.size() < 3) return false;
   const auto time = rounded(words[0]);
@@ -44,14 +44,14 @@ bool read_timing(Words words, Seconds unit, NcclRow& row) {
   constexpr size_t check_in_place = 7;
   row.is_checked = words.size() > check_in_place && words[check] != "n/a";
   row.is_checked_in_place = row.is_checked && words[check_in_place] != "n/a";
-  // With per-iteration times, the columns of the run in place lie further on.
+  // With per-iteration times, the in-place columns lie further right.
   const bool is_plain = words.size() <= check_in_place + 3;
   row.is_wrong = (words.size() > check && number_in(words[check]) >= 1) ||
                  (is_plain && words.size() > check_in_place && number_in(words[check_in_place]) >= 1);
   return true;
 }
 
-/// From its size on; empty if the line holds no row.
+/// The words of a row, from its size on; empty if the line holds no row.
 Words row_in(const LogLine& line) {
   const Words words = line.words;
   for (size_t at = 0; !line.text.starts_with('#') && at + 2 < words.size(); ++at) {
@@ -116,7 +116,7 @@ class Reader {
     const auto number = [&](std::string_view word) {
       return static_cast<int>(std::min<int64_t>(count_in(line.after(word)).value_or(0), most_ranks - 1));
     };
-    // A run that printed no rows leaves its list behind.
+    // Rank 0 starts a new device list, since a run that printed no rows leaves its list behind.
     if (number("rank") == 0) run_.devices.clear();
     const auto bus = std::ranges::find_if(line.words, [](const std::string& word) { return word.starts_with('['); });
     run_.devices.push_back({number("rank"), number("group"), line.after("on"), number("device"),
@@ -133,7 +133,7 @@ class Reader {
       row.reduces = words.front() != "none";
       words = words.subspan(1);
     }
-    // A time has decimals, unless it is far above any root.
+    // A time has decimals unless it is far larger than any root rank, so a small integer here is the root.
     constexpr int64_t least_whole_time = 10'000;
     if (!words.empty() &&
         (words.front() == "-1" || count_in(words.front()).value_or(least_whole_time) < least_whole_time)) {
@@ -148,8 +148,8 @@ class Reader {
     run_.rows.push_back(std::move(row));
   }
 
-  /// Sizes start again for another type or cycle. Where only some rows of several runs were kept, they may also stay or
-  /// grow.
+  /// Sizes start again for another type or cycle. If only some rows of several runs were kept, a new run's size may
+  /// also be the same or larger.
   bool starts_a_run(const NcclRow& row) const {
     if (run_.rows.empty()) return false;
     const NcclRow& last = run_.rows.back();

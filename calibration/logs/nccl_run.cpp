@@ -10,7 +10,7 @@
 namespace fusesim {
 namespace {
 
-/// The size over what the count says: the ranks where the count is of one block, and otherwise 1.
+/// The size divided by the bytes of `count` elements: the number of ranks if `count` is per rank, and otherwise 1.
 int64_t blocks_in(const NcclRow& row) { return row.size / (row.count * row.element); }
 
 /// The ranks of the first group, as far as the log lists them.
@@ -37,12 +37,12 @@ std::vector<Collective> candidates_for(const NcclRow& row) {
   if (row.has_root) return {row.reduces ? Collective::reduce : Collective::broadcast};
   const double excess = row.bus_bandwidth.value - row.algorithm_bandwidth.value;
   if (std::abs(excess) > row.bus_bandwidth.error + row.algorithm_bandwidth.error) return {Collective::all_reduce};
-  // On two ranks, only the check in place, which sendrecv skips, tells these apart.
+  // On two ranks, only the in-place check, which sendrecv skips, tells all-reduce from sendrecv.
   if (row.is_checked) return {row.is_checked_in_place ? Collective::all_reduce : Collective::send_recv};
   return {Collective::all_reduce, Collective::send_recv};
 }
 
-/// Nothing, for one that fusesim does not have.
+/// The collective that ran; nothing if fusesim does not have it.
 std::optional<Collective> collective_of(const NcclRun& run, const NcclRow& row, const LogHints& hints,
                                         MeasurementFile& file) {
   if (!run.program.empty()) return collective_named_in(run.program);
@@ -97,7 +97,7 @@ int ranks_of(const NcclRun& run, const NcclRow& row, Collective collective, cons
   for (const std::optional<int> said : {listed, hints.ranks, job_named_by(file.path).ranks}) {
     if (said && fits(*said)) return *said;
   }
-  // Hundreds of ranks differ only in the last digit, but come in whole nodes.
+  // At hundreds of ranks, the bandwidths tell counts apart only in their last digit, but ranks come in whole nodes.
   const int64_t unit = job_named_by(file.path).nodes.value_or(hints.ranks_per_node.value_or(8));
   const int64_t first_whole = divide_up(possible.begin, unit) * unit;
   if (possible.contains(first_whole) && !possible.contains(first_whole + unit)) return static_cast<int>(first_whole);
@@ -111,7 +111,7 @@ std::optional<int> listed_ranks_per_node(const NcclRun& run, int ranks) {
   for (const NcclDevice& device : run.devices) by_host[device.host].emplace(device.number, device.bus);
   int count = 1;
   for (const auto& [host, devices] : by_host) count = std::max(count, static_cast<int>(devices.size()));
-  // A launcher may show each rank only its own GPU, which all then number alike.
+  // A launcher may show each rank only its own GPU, so that all ranks report the same device number.
   if (count == 1 && by_host.size() < run.devices.size()) {
     if (by_host.size() == 1) return std::nullopt;
     for (const auto& [host, devices] : by_host)
@@ -161,7 +161,7 @@ int nccl_element_size(std::string_view type) {
 
 bool can_be_of_one_run(const NcclRow& first, const NcclRow& second) {
   if (std::min({first.size, first.count, second.size, second.count}) == 0) return true;
-  // Bus over algorithm bandwidth depends only on those two.
+  // The ratio of bus to algorithm bandwidth depends only on the collective and the rank count.
   const auto has_lower_ratio = [](const NcclRow& low, const NcclRow& high) {
     const auto most = [](Rounded number) { return number.value + 1.01 * number.error; };
     const auto least = [](Rounded number) { return std::max(number.value - 1.01 * number.error, 0.0); };

@@ -9,18 +9,18 @@ namespace fusesim {
 /// A number as it was printed.
 struct Rounded {
   double value = 0;
-  double error = 0;  ///< Half of its last digit.
+  double error = 0;  ///< Half a unit of the last printed digit.
 };
 
 struct NcclRow {
   std::string place;
   int64_t size = 0;
   int64_t count = 0;
-  int element = 0;  ///< Bytes.
+  int element = 0;  ///< The bytes per element.
   bool reduces = false;
   bool has_root = false;
   Rounded microseconds;
-  Rounded algorithm_bandwidth;  ///< In GB/s, as is the next.
+  Rounded algorithm_bandwidth;  ///< Both bandwidths are in GB/s.
   Rounded bus_bandwidth;
   bool is_checked = false;
   bool is_checked_in_place = false;
@@ -37,10 +37,10 @@ struct NcclDevice {
 };
 
 struct NcclRun {
-  std::string program;         ///< As the run names itself.
-  std::string last_command;    ///< A program that the text mentions before it.
+  std::string program;         ///< The program's name, as the run prints it.
+  std::string last_command;    ///< A program that the log mentions before the run.
   bool is_aggregated = false;  ///< With -m, several ops share one launch.
-  bool is_blocking = false;    ///< With -z, the host waits for each.
+  bool is_blocking = false;    ///< With -z, the host waits for each op.
   std::vector<NcclDevice> devices;
   std::vector<NcclRow> rows;
 };
@@ -51,7 +51,7 @@ int nccl_element_size(std::string_view type);
 /// Whether two rows agree on their collective and its ranks, as far as their digits tell.
 bool can_be_of_one_run(const NcclRow& first, const NcclRow& second);
 
-/// Works out the collective and its ranks, and adds the rows. If that would take a guess, they are set aside.
+/// Works out the collective and its ranks, and adds the rows. If that would take a guess, the rows are set aside.
 void add_nccl_run(const NcclRun& run, const LogHints& hints, MeasurementFile& file);
 
 }  // namespace fusesim

@@ -17,7 +17,7 @@ struct Matrix {
   std::vector<std::string> between_peers;
 };
 
-/// The rows from the first of `lines` on that begin with `label` and 0, 1, 2 and so on.
+/// Reads the rows at the start of `lines`, which begin with `label` followed by 0, 1, 2 and so on.
 Matrix read_matrix(std::span<const LogLine> lines, const std::string& label, size_t gpus) {
   Matrix matrix{gpus};
   for (size_t row = 0; row < gpus; ++row) {
@@ -32,7 +32,7 @@ Matrix read_matrix(std::span<const LogLine> lines, const std::string& label, siz
   return matrix;
 }
 
-/// How many of a header's words are `label` and 0, 1, 2 and so on.
+/// Counts the header's words that are `label` followed by 0, 1, 2 and so on.
 size_t gpus_in(const LogLine& header, const std::string& label) {
   size_t gpus = 0;
   for (const std::string& word : header.words) gpus += word == label + std::to_string(gpus) ? 1 : 0;

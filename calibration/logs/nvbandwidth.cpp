@@ -26,7 +26,7 @@ void add_test_case(const std::string& name, const std::vector<std::string>& cell
       {place, is_local ? "local-copy" : "pair-bandwidth", {{"value", fmt::format("{}", quantile(rates, 0.5))}}});
 }
 
-/// Of "NVIDIA H100 80GB HBM3 (00000000:1b:00)".
+/// Strips the PCI address from a name such as "NVIDIA H100 80GB HBM3 (00000000:1b:00)".
 std::string without_address(const std::string& device) { return std::string(trim(device.substr(0, device.find('(')))); }
 
 }  // namespace
@@ -38,7 +38,7 @@ void read_nvbandwidth_log(const LogLines& lines, MeasurementFile& file) {
     if (words.size() > 2 && words[0] == "device" && words[1].ends_with(':'))
       devices.push_back(without_address(join(std::span(words).subspan(2), " ")));
     if (words.size() != 2 || words[0] != "running" || at + 1 == lines.size() || !lines[at + 1].has("(gb/s)")) continue;
-    // After the title come the columns' numbers, and each row begins with its own.
+    // The column numbers follow the title, and each row begins with its row number.
     std::vector<std::string> cells;
     for (size_t row = at + 3; row < lines.size() && count_in(lines[row].words.front()); ++row)
       cells.insert(cells.end(), lines[row].words.begin() + 1, lines[row].words.end());

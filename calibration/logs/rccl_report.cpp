@@ -25,16 +25,16 @@ void read_rccl_record(const RcclRecord& record, const std::string& place, const 
     return file.set_aside("the benchmark found wrong numbers", place);
   const auto collective = collective_named_in(record("name") + record("collective"));
   if (!collective) return file.set_aside("a collective that fusesim does not have", place);
-  const int64_t a_process = count("gpusperrank") * count("gpus");
-  const int64_t ranks = count("ranks") * a_process;
+  const int64_t gpus_per_process = count("gpusperrank") * count("gpus");
+  const int64_t ranks = count("ranks") * gpus_per_process;
   if (ranks > most_ranks) fail("it has more than {} ranks", most_ranks);
-  const int64_t a_node = std::min(ranks, count("rankspernode") * a_process);
-  // Some versions give all processes as those of a node.
+  const int64_t gpus_per_node = std::min(ranks, count("rankspernode") * gpus_per_process);
+  // Some versions report the total number of processes as the number per node.
   constexpr int64_t largest_node = 8;
-  const bool is_placed = record("ranks").empty() || (!record("rankspernode").empty() && a_node <= largest_node);
+  const bool is_placed = record("ranks").empty() || (!record("rankspernode").empty() && gpus_per_node <= largest_node);
   add_timing(file,
              collective_run(*collective, static_cast<int>(ranks),
-                            is_placed ? std::optional(static_cast<int>(a_node)) : hints.ranks_per_node, file),
+                            is_placed ? std::optional(static_cast<int>(gpus_per_node)) : hints.ranks_per_node, file),
              place, at_place("size", [&] { return parse_integer(record("size"), 0, int64_t{1} << 50); }),
              Microseconds(number_in(record("time")).value_or(-1)));
 }
@@ -42,7 +42,7 @@ void read_rccl_record(const RcclRecord& record, const std::string& place, const 
 }  // namespace
 
 void read_rccl_json(std::string_view text, const LogHints& hints, MeasurementFile& file) {
-  // Some versions write a list, and others one record a line. No record holds another.
+  // Some versions write a list, and others one record per line. Records are never nested.
   int index = 0;
   for (size_t begin = 0; (begin = text.find('{', begin)) != std::string_view::npos; ++begin) {
     const std::string place = fmt::format("{}: record {}", file.path, ++index);
@@ -59,7 +59,7 @@ void read_rccl_json(std::string_view text, const LogHints& hints, MeasurementFil
 }
 
 void read_rccl_table(std::string_view text, const LogHints& hints, MeasurementFile& file) {
-  // Its header lacks the column of nodes that the records of a build with MPI have third.
+  // In a build with MPI, each record has the nodes as its third column, but the header lacks that column.
   std::string whole(text);
   constexpr std::string_view short_header = "collective,ranks,rankspernode";
   const std::vector<std::string> lines = split(text.substr(0, 4096), "\n");

@@ -8,7 +8,7 @@
 
 namespace fusesim {
 
-/// These three say whether the document is theirs.
+/// These three return whether the document is in their format.
 bool read_google_benchmark(const Json& document, MeasurementFile& file);
 bool read_nccl_json(const Json& document, const LogHints& hints, MeasurementFile& file);
 bool read_nvbandwidth_json(const Json& document, MeasurementFile& file);

@@ -13,7 +13,7 @@ class TableRow {
  public:
   TableRow(const CsvTable& table, const CsvRow& row) : table_(table), row_(row) {}
 
-  /// In lower case; "" if the table has no such column.
+  /// The cell in lower case; "" if the table has no such column.
   std::string text(std::string_view column) const {
     const auto found = std::ranges::find(table_.columns, column);
     return found == table_.columns.end() ? "" : lower_case(row_.cells[found - table_.columns.begin()]);

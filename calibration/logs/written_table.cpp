@@ -15,11 +15,12 @@ namespace fusesim {
 namespace {
 
 struct WrittenTable {
-  std::vector<std::string> columns;  ///< As flags are named.
+  std::vector<std::string> columns;  ///< The column names, spelled like flags.
   std::vector<std::string> lines;
 };
 
-/// With a column for every flag, so that any row fits. Those that an older table lacks are added at its end.
+/// The existing table, with a column for every flag so that any row fits. Columns that an older table lacks are added
+/// at its end.
 WrittenTable table_so_far(const std::string& path, const std::string& text) {
   std::vector<std::string> all{"op"};
   for (const FlagInfo& flag : query_flags()) all.push_back(flag.name);

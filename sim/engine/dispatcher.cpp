@@ -12,10 +12,10 @@ namespace fusesim::engine {
 namespace {
 
 constexpr double no_sms = 1e-9;
-/// A kernel with no SMs keeps its flow, at this share of its rate, since SimGrid cannot run one at none.
+/// A kernel with no SMs keeps its flow at this share of its rate, since SimGrid cannot run a flow at rate zero.
 constexpr double stalled = 1e-13;
 
-/// SimGrid counts whole units, so a byte is made as many as the largest flow allows.
+/// SimGrid counts whole units, so each byte is scaled to as many units as the largest flow allows.
 double units_a_byte(const Plan& plan) {
   double largest = 1;
   for (const Activity& activity : plan.activities) largest = std::max(largest, activity.bytes);
@@ -52,20 +52,20 @@ class Dispatcher {
   struct LaneState {
     int32_t rank = 0;
     int32_t activity = none;
-    Stage stage = Stage::flag;  // The next to pass.
-    bool starved = false;       // A kernel that is still queued for its SMs.
+    Stage stage = Stage::flag;  // The next stage to pass.
+    bool starved = false;       // Whether the lane's kernel is still queued for its SMs.
   };
 
   struct Device {
     double reserved_sms = 0;
     int32_t copies_running = 0;
     bool changed = false;
-    std::vector<int32_t> at_flag;  // Lanes, in order of arrival.
+    std::vector<int32_t> at_flag;  // The lanes that wait for a flag, in order of arrival.
     std::vector<int32_t> queued;
     std::vector<int32_t> flowing;
   };
 
-  /// At `time` a lane goes on, or, if there is none, the signal of `activity` lands.
+  /// At `time`, `lane` resumes. If `lane` is none, the signal of `activity` lands instead.
   struct Timer {
     double time;
     int32_t lane;
@@ -88,7 +88,7 @@ class Dispatcher {
       ready_.push_back(lane);
     }
     while (fire_timers(), !ready_.empty()) {
-      // In a fixed order, so that rounding never decides between simultaneous lanes.
+      // Lanes run in a fixed order, so that rounding never decides between simultaneous ones.
       std::ranges::sort(ready_);
       running_.swap(ready_);
       for (const int32_t lane : running_) advance(lane);
@@ -147,7 +147,7 @@ class Dispatcher {
     }
   }
 
-  /// True if that time has already come.
+  /// Sets a timer for the lane. Returns true instead if `time` has already come.
   bool sleep_until(int32_t lane, double time) {
     if (time <= now_) return true;
     timers_.push({time, lane, none});
@@ -237,8 +237,8 @@ class Dispatcher {
         const double granted = std::min(activity.sms, free_sms);
         const bool is_behind_another = free_sms < plan_.header.sms - device.reserved_sms;
         free_sms -= granted;
-        // SMs that only communicate leave power to the rest, so the loss is less than their share. Other kernels do
-        // not.
+        // SMs that only communicate leave power to the rest, so a kernel loses less than their share. SMs that run
+        // other kernels leave no power.
         const double relief = std::pow(1 - device.reserved_sms / plan_.header.sms, plan_.header.sm_scaling - 1);
         share = granted > no_sms ? share * std::min(1.0, relief * granted / activity.sms) : stalled;
         note_start(lane, granted > (is_behind_another ? activity.sms / 2 : no_sms));
@@ -247,7 +247,7 @@ class Dispatcher {
     }
   }
 
-  /// In a timeline, a kernel that gets only the few SMs which another leaves has not begun.
+  /// In a timeline, a kernel does not count as started while it has only the few SMs that another kernel leaves.
   void note_start(int32_t lane, bool has_sms) {
     LaneState& state = lanes_[lane];
     Span& span = spans_[state.activity];

@@ -5,8 +5,8 @@
 
 namespace fusesim::engine {
 
-/// Runs a plan: streams in order, flags, SMs and copy engines here, and all that shares bandwidth on the fabric.
-/// Returns a span for each activity.
+/// Runs a plan. The dispatcher handles stream order, flags, SMs and copy engines, and the fabric handles everything
+/// that shares bandwidth. Returns a span for each activity.
 std::vector<Span> dispatch(const Plan& plan, Fabric& fabric);
 
 }  // namespace fusesim::engine

@@ -20,7 +20,7 @@ constexpr int exit_to_renew = 3;
 
 volatile sig_atomic_t server = 0;
 
-/// Until an empty plan asks for a new platform and clock.
+/// Runs plans until the socket closes, or an empty plan asks for a new platform and clock.
 [[noreturn]] void serve() {
   std::optional<Fabric> fabric;
   Reply reply;
@@ -46,7 +46,7 @@ int main() {
     std::fputs("fusesim-engine is started by fusesim; run that instead\n", stderr);
     return 2;
   }
-  // A parent that ignores this hands that down, and then no child can be awaited.
+  // An ignored SIGCHLD is inherited from the parent, and would make it impossible to wait for a child.
   std::signal(SIGCHLD, SIG_DFL);
   // Loading SimGrid takes as long as a hundred small simulations, so each platform lives in a fork of this process.
   std::signal(SIGTERM, [](int /*unused*/) { server > 0 ? void(kill(server, SIGKILL)) : _exit(0); });

@@ -8,7 +8,7 @@
 namespace fusesim::engine {
 namespace {
 
-/// A receiver's bytes flow in up to this many parts, each from when as large a share of its senders has begun.
+/// A receiver's bytes flow in up to this many parts. Each part starts once a matching share of the senders has begun.
 constexpr int most_parts = 4;
 constexpr int senders_a_part = 4;
 
@@ -62,7 +62,7 @@ Outflow Exchanges::send(int rank, std::span<const Task> transfers) {
   }
   const auto time_of = [](const Share& share) { return Seconds(share.bytes / share.route.rate); };
   std::ranges::stable_sort(out.shares, std::greater<>(), time_of);
-  // A rank's copy to itself counts only where it is the slowest.
+  // A rank's copy to itself counts only if it is the slowest share.
   if (out.shares.size() > 1)
     out.shares.erase(std::remove_if(out.shares.begin() + 1, out.shares.end(),
                                     [&](const Share& share) { return share.route.begin == own_route; }),

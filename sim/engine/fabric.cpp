@@ -17,8 +17,8 @@ namespace {
 namespace s4u = simgrid::s4u;
 namespace routing = simgrid::kernel::routing;
 
-/// A zone whose one route is whatever was put there last. So one platform serves every topology, and a route can hold
-/// memories and caps beside wires.
+/// A zone whose only route is the list of links that was set last. So one platform serves every topology, and a route
+/// can hold memories and rate caps as well as wires.
 class FreeZone : public routing::StarZone {
  public:
   FreeZone() : StarZone("fabric") {}
@@ -49,8 +49,8 @@ struct Fabric::State {
   size_t resources = 0;
   double origin = 0;
 
-  std::vector<double> alarms;  // The earliest is last.
-  double lateness = 0;         // Of SimGrid's clock, in a step that an alarm began.
+  std::vector<double> alarms;  // The pending wake-up times, the earliest last.
+  double lateness = 0;         // How late SimGrid's clock is, in a step that an alarm began.
   double last_step = 0;
   std::vector<int32_t> ended;
   bool step_is_due = false;

@@ -23,7 +23,7 @@ class Fabric {
   void reset(std::span<const double> capacities);
 
   double now() const;
-  /// The clock of all runs together. As it grows, the clock of each loses digits.
+  /// The simulated time of all runs so far. As it grows, each run's clock loses precision.
   static double age();
 
   /// `flow` is a small number that no running flow has. Later rates must not exceed the first.

@@ -8,7 +8,7 @@
 namespace fusesim::engine {
 namespace {
 
-/// Runs the lanes with every activity at its own speed. Signals land in order of time, so a wait ends with its last.
+/// Runs the lanes with no contention. Signals land in order of time, so a wait ends with its last signal.
 class FreeRun {
  public:
   explicit FreeRun(const Plan& plan)
@@ -75,7 +75,7 @@ Seconds lower_bound(const Plan& plan) {
       const Activity& activity = plan.activities[index];
       for (const int32_t resource : std::span(plan.routes).subspan(activity.route_begin, activity.route_size))
         busy[resource] += activity.bytes / plan.capacities[resource];
-      // SMs that communicate give power to the others, unless the speed goes by their count alone.
+      // SMs that communicate leave power to the others, so they count only if speed is proportional to the SM count.
       if (activity.is_kernel || (activity.reserves_sms && plan.header.sm_scaling == 1))
         busy[plan.capacities.size() + lane.rank] += activity.solo_flow() * activity.sms / plan.header.sms;
     }

@@ -5,7 +5,8 @@
 
 namespace fusesim::engine {
 
-/// No simulation of the plan takes less: its longest chain if nothing contended, or all the work of one resource.
+/// A lower bound on the plan's simulated time: its longest chain with no contention, or the total work of its busiest
+/// resource.
 Seconds lower_bound(const Plan& plan);
 
 }  // namespace fusesim::engine

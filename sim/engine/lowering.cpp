@@ -20,7 +20,7 @@ const Transfer* interleaved(const Task& task) {
   return transfer != nullptr && transfer->interleaved ? transfer : nullptr;
 }
 
-/// How many of `tasks`, from the first on, leave together.
+/// How many tasks at the start of `tasks` are sent together as one exchange.
 size_t exchange_size(std::span<const Task> tasks) {
   const Transfer* first = interleaved(tasks.front());
   if (first == nullptr) return 0;
@@ -50,7 +50,7 @@ class RankLowering {
     result.plan.lanes.resize(first_lane_ + program.streams, {rank});
   }
 
-  /// Returns the time of the busiest stream, if nothing held it up.
+  /// Lowers the program. Returns the time that the busiest stream would take if nothing held it up.
   double run(double slowdown, Seconds skew) {
     slowdown_ = slowdown;
     if (skew > Seconds{}) wait_for_last_rank(skew);
@@ -75,7 +75,7 @@ class RankLowering {
   struct StreamState {
     int32_t last = none;
     double busy = 0;
-    std::optional<Wait> wait;  // It becomes part of the stream's next activity.
+    std::optional<Wait> wait;  // A pending wait, which becomes part of the stream's next activity.
     int32_t wait_label = none;
   };
 
@@ -142,7 +142,7 @@ class RankLowering {
     append(stream(), activity, note);
   }
 
-  /// Work that moves no bytes is still a flow, so that its rate can change: one byte over no route.
+  /// Work that moves no bytes still becomes a flow, of one byte over no route, so that its rate can change.
   static void set_flow(Activity& activity, const Route& route, double bytes, Seconds time) {
     if (time <= Seconds{}) return;
     activity.bytes = bytes > 0 ? bytes : 1;
@@ -206,7 +206,7 @@ class RankLowering {
     append_work({.delay = opaque.duration.count()}, {.kind = SliceKind::communication});
   }
 
-  /// Payload a second, if nothing else runs.
+  /// The payload bytes per second if nothing else runs.
   double solo_rate(const Transfer& transfer, const Route& route, double overhead) const {
     if (transfer.from == rank_ && transfer.to == rank_) return local_rate(system_, transfer.mover, transfer.correction);
     const int peers = ranks_of(transfer) - 1;
@@ -218,7 +218,7 @@ class RankLowering {
     return std::min(served * route.rate / overhead, sm_rate(system_, transfer.sms) / (to_each_peer ? peers : 1));
   }
 
-  /// What the sender spends before the first byte leaves.
+  /// The time that the sender spends before the first byte leaves.
   Seconds setup_of(const Transfer& transfer, const Route& route) const {
     if (transfer.continues) return {};
     const MoverModel& mover = system_.mover(transfer.mover);
@@ -242,7 +242,7 @@ class RankLowering {
       // All ranks' flows pass each port of the switch, whether or not they are simulated as one.
       const int ranks = ranks_of(transfer);
       if (uses_switch(transfer.mover)) rate = std::min(rate, link / (ranks + (transfer.from == transfer.to ? 1 : 0)));
-      // Between pairs a rank's memory serves a byte out and a byte in. Here it serves one for each rank.
+      // In a pairwise transfer, a rank's memory serves one byte out and one in. Here it serves one for each rank.
       rate *= (ranks + 1) / 2.0;
     }
     return std::min(rate, link) / system_.device.memory_bandwidth;
@@ -286,7 +286,7 @@ class RankLowering {
                     .to = transfer.to,
                     .group = transfer.group};
 
-    // What is forwarded as it arrives may leave early, but cannot land before it has all come in.
+    // Data that is forwarded as it arrives may leave early, but cannot land before all of it has come in.
     std::optional<Wait> upstream = streams_[stream()].wait;
     if (!upstream || !upstream->streamed) return append_work(activity, note);
     const Activity landing{.signal_flag = std::exchange(activity.signal_flag, none),
@@ -299,14 +299,14 @@ class RankLowering {
     append(stream(), landing, {});
   }
 
-  /// The stream carries the slowest share, and lanes of their own the others.
+  /// The stream carries the exchange's slowest share, and each other share gets a lane of its own.
   void lower_exchange(std::span<const Task> transfers) {
     const auto& first = std::get<Transfer>(transfers.front().work);
     Outflow out = exchanges_.send(rank_, transfers);
     const int32_t begun = flags_++;
     const int32_t ended = flags_++;
     const Share slowest = out.shares.empty() ? Share{} : out.shares.front();
-    // It is a copy within the rank only if all of it is.
+    // The exchange counts as a local copy only if all its transfers are local.
     const auto& last = std::get<Transfer>(transfers.back().work);
     const Seconds setup = setup_of(first.to == rank_ ? last : first, {.crosses_nodes = out.crosses_nodes});
     Activity activity{.delay = setup.count(),

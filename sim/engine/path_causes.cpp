@@ -8,7 +8,8 @@ namespace {
 
 constexpr size_t contention = bound_names.size();
 
-/// Walks back from the last end. What let an activity begin is what ended, or landed, at that moment.
+/// Walks back from the activity that ends last. An activity's predecessor is the one that ended, or whose signal
+/// landed, at the moment when it began.
 class Walker {
  public:
   Walker(const Lowered& lowered, std::span<const Span> spans)
@@ -54,14 +55,14 @@ class Walker {
     return none;
   }
 
-  /// Returns the activity to go on with.
+  /// Charges one activity's time to its causes. Returns the activity before it on the path.
   int32_t pass(int32_t index) {
     seen_[index] = true;
     const Activity& activity = plan_.activities[index];
     const Note& note = lowered_.notes[index];
     const Span& span = spans_[index];
     spend(span.end, static_cast<size_t>(Bound::latency), note.label);
-    // The path may come in where the bytes begin to flow.
+    // The path may enter at the moment when the bytes begin to flow, and then skips the flow.
     if (now_ >= span.end - slack_) {
       spend(std::max(now_ - activity.solo_flow(), span.start), static_cast<size_t>(note.bound), note.label);
       spend(span.start + activity.delay, contention, note.label);
@@ -73,7 +74,7 @@ class Walker {
         spend(0, static_cast<size_t>(Bound::launch), note.label);
         return none;
       }
-      // It was queued for SMs or for a copy engine.
+      // The activity was queued for SMs or for a copy engine.
       const int32_t holder = at_this_moment(
           [&](int32_t other) { return rank_of_[other] == rank_of_[index] && plan_.activities[other].bytes > 0; });
       if (holder != none) return holder;

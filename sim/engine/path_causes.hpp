@@ -9,7 +9,7 @@ namespace fusesim::engine {
 
 /// The critical path's time by cause, and by the label of the work.
 struct PathCauses {
-  /// By `Bound`, and last what flows took longer than they would alone.
+  /// The time for each `Bound`. The last entry is contention: how much longer flows took than they would alone.
   std::array<Seconds, bound_names.size() + 1> by_cause{};
   std::map<std::string, Seconds> by_label;
 };

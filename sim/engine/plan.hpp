@@ -3,49 +3,51 @@
 #include <cstdint>
 #include <vector>
 
-// A schedule with its costs worked out: plain numbers that cross to the engine's process as they are.
-// Times are in seconds, and rates in bytes a second.
+// A schedule with its costs worked out, as plain numbers that are sent unchanged to the engine's process. Times are in
+// seconds, and rates in bytes per second.
 
 namespace fusesim::engine {
 
 inline constexpr int32_t none = -1;
 
-/// One step of a lane. In order: it waits for a flag, for the host, and for what it holds; it sits out `delay`; its
+/// One step of a lane. In order, it waits for a flag, for the host, and for its SMs or copy engine; `delay` passes; its
 /// bytes flow; it signals. Most activities do only some of this.
 struct Activity {
   double not_before = 0;
   double delay = 0;
   double bytes = 0;
-  double rate = 0;  ///< When nothing else runs.
+  double rate = 0;  ///< The flow's rate when nothing else runs.
   double sms = 0;
-  /// A kernel beside this transfer takes 1 + `pressure` times as long; beside a kernel, it takes 1 + `yield` times.
+  /// A kernel beside this transfer takes 1 + `pressure` times as long. The transfer takes 1 + `yield` times as long
+  /// beside a kernel.
   float pressure = 0;
   float yield = 0;
-  /// The watts that it draws. A kernel's clock falls when it and the transfers beside it draw more than are available.
+  /// The activity's power draw. A kernel's clock falls when it and the transfers beside it draw more than is available.
   float watts = 0;
   float watts_available = 0;
   double signal_delay = 0;
 
-  int32_t next = none;  ///< In its lane.
+  int32_t next = none;  ///< The next activity in the lane.
   int32_t route_begin = 0;
   int32_t route_size = 0;
   int32_t wait_flag = none;
   int32_t wait_count = 0;
   int32_t signal_flag = none;
-  int32_t early_flag = none;   ///< Raised as soon as the bytes begin to flow.
-  int32_t signal_rank = none;  ///< None: every rank.
-  int32_t signal_ranks = 1;    ///< From that one on,
-  int32_t signal_stride = 1;   ///< this far apart.
+  int32_t early_flag = none;   ///< The flag that is raised as soon as the bytes begin to flow.
+  int32_t signal_rank = none;  ///< The first rank to signal, or none for every rank.
+  int32_t signal_ranks = 1;    ///< The number of ranks to signal.
+  int32_t signal_stride = 1;   ///< The distance between the signalled ranks.
 
   bool is_kernel = false;
-  bool reserves_sms = false;  ///< Otherwise it takes what is left, and slows down if that is less than it wants.
+  /// If false, the activity takes the SMs that are left, and slows down if they are fewer than it wants.
+  bool reserves_sms = false;
   bool holds_copy_engine = false;
 
   double solo_flow() const { return bytes > 0 ? bytes / rate : 0; }
   bool operator==(const Activity&) const = default;
 };
 
-/// A stream of one rank. After them come lanes that only carry parts of its exchanges.
+/// One stream of a rank. A rank's streams are followed by lanes that only carry parts of its exchanges.
 struct Lane {
   int32_t rank = 0;
   int32_t first = none;
@@ -55,17 +57,17 @@ struct Lane {
 struct Plan {
   struct Header {
     int32_t ranks = 0;
-    int32_t copies = 1;  ///< The real ranks that each stands for.
+    int32_t copies = 1;  ///< The number of real ranks that each simulated rank stands for.
     int32_t flags = 0;
     int32_t sms = 0;
     int32_t copy_engines = 0;
     double sm_scaling = 1;
-    double time_scale = 1;  ///< About how long it takes. The engine counts time in this unit.
+    double time_scale = 1;  ///< Roughly the plan's duration. The engine counts time in this unit.
   };
 
   Header header;
-  std::vector<double> capacities;  ///< Of the shared resources.
-  std::vector<int32_t> routes;     ///< Resources, each as often as a byte of the flow passes it.
+  std::vector<double> capacities;  ///< The capacity of each shared resource.
+  std::vector<int32_t> routes;     ///< The routes' resources, each listed as often as a byte of the flow passes it.
   std::vector<Lane> lanes;
   std::vector<Activity> activities;
 };
@@ -79,7 +81,7 @@ void for_each_target(const Plan::Header& header, const Activity& sender, const V
     visit((sender.signal_rank + index * sender.signal_stride) % header.ranks, 1);
 }
 
-/// When an activity passed its flag, began, and ended. Times are negative for one that never ran.
+/// When an activity passed its flag, began, and ended. The times are negative if it never ran.
 struct Span {
   double released = -1;
   double start = -1;

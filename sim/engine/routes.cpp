@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t most_route_entries = 32'000'000;
 
-/// Two ranks (or `everyone`) and a small kind, as one number.
+/// Packs two ranks (or `everyone`) and a small kind into one key.
 int64_t key_of(int first, int second, int kind) {
   constexpr int64_t ranks = most_ranks + 2;
   return (kind * ranks + first + 1) * ranks + second + 1;
@@ -102,7 +102,7 @@ void Routes::pass_wires(int from, int to, Spread spread, Mover mover) {
 void Routes::pass_spine(int from, int to, Spread spread, Mover mover) {
   const bool changes_rail = system_.network.topology == Wiring::rail && spread == Spread::none &&
                             (to - from) % placement_.ranks_per_node != 0;
-  // The library changes rails inside the node (NCCL's PXN). Anything else goes up to the spine for that.
+  // The library changes rails inside the node (NCCL's PXN). Any other mover goes through the spine to change rails.
   if (changes_rail && is_library(mover)) pass(Part::link_out, from);
   if (from / pods_->ranks == to / pods_->ranks && (!changes_rail || is_library(mover))) return;
   pass(Part::pod_out, from);
@@ -182,7 +182,7 @@ Route Routes::of_transfer(int rank, const Transfer& transfer) {
   const size_t begin = plan_.routes.size();
   pass_all(rank, transfer);
   if (peer != everyone) pass_wires(transfer.from, transfer.to, transfer.spread, transfer.mover);
-  // Within a rank, the rate that was measured for such a step already holds the addend's traffic.
+  // For a local transfer, the measured rate already includes the addend's traffic.
   for (size_t addend = 0; peer != rank && addend < transfer.plus.size(); ++addend) pass(Part::memory, rank);
   if (transfer.accumulate && transfer.to != everyone) pass(Part::memory, transfer.to);
   Route route = finish(begin);
@@ -191,7 +191,7 @@ Route Routes::of_transfer(int rank, const Transfer& transfer) {
     route.rate = rate;
     route.bound = Bound::link;
   }
-  // Reading from everyone follows their signals, which have paid the latency.
+  // A read from all ranks follows their signals, which have already paid the latency.
   route.latency = pulls && peer == everyone ? Seconds{} : latency(rank, peer, transfer.group);
   route.crosses_nodes = crosses_nodes(rank, peer, transfer.group);
   return entry->second = route;

@@ -11,7 +11,7 @@ namespace fusesim::engine {
 struct Route {
   int32_t begin = 0;
   int32_t size = 0;
-  double rate = unlimited;  ///< Of its narrowest resource.
+  double rate = unlimited;  ///< The rate of the route's narrowest resource.
   Bound bound = Bound::compute;
   Seconds latency{};
   bool crosses_nodes = false;
@@ -20,17 +20,17 @@ struct Route {
 /// Knows the machine's wiring. Adds to a plan the resources that flows pass, as they are first needed.
 class Routes {
  public:
-  /// Rank r stands for every rank that equals r modulo the plan's ranks, and shares their resources.
-  /// Where the schedule repeats every `period` ranks, a route has the rate that it has when folded so.
+  /// Simulated rank r stands for every rank that equals r modulo the plan's ranks, and shares their resources. If the
+  /// schedule repeats every `period` ranks, a route gets the rate that it would have when folded to `period` ranks.
   Routes(const System& system, Placement placement, int period, bool with_memory, Plan& plan);
 
   Route of_kernel(int rank);
   Route of_transfer(int rank, const Transfer& transfer);
 
-  /// The resources of a transfer between two ranks that are its sender's, or else its receiver's.
+  /// The sender's resources in a transfer between two ranks if `senders` is true, or else the receiver's.
   Route half_of(const Transfer& transfer, bool senders);
 
-  /// Of a message between two ranks, or to the farthest of `everyone`.
+  /// The latency of a message between two ranks. If `to` is `everyone`, it is the latency to the farthest rank.
   Seconds latency(int from, int to, Group group) const;
 
   /// The bytes that a transfer puts on its route for each byte of payload.
@@ -57,7 +57,7 @@ class Routes {
     pod_in
   };
 
-  /// The resources that folding makes one.
+  /// The resources that folding merges into one.
   struct Folded {
     double capacity = 0;
     Bound bound = Bound::link;
@@ -72,7 +72,7 @@ class Routes {
   void pass_wires(int from, int to, Spread spread, Mover mover);
   void pass_spine(int from, int to, Spread spread, Mover mover);
   Placement placement_within(Group group) const;
-  /// A group's rings have only the links among its own ranks.
+  /// The rate limit within a group, whose rings can use only the links among its own ranks.
   double rate_within(Group group) const;
   bool crosses_nodes(int from, int to, Group group) const;
   double capacity_of(Part part, int rank, int simulated_ranks) const;
@@ -87,11 +87,11 @@ class Routes {
   Plan& plan_;
   std::unordered_map<int64_t, int32_t> resources_;
   std::unordered_map<int64_t, Folded> folded_;
-  std::vector<Folded*> folded_of_;  ///< By resource.
+  std::vector<Folded*> folded_of_;  ///< The entry of `folded_` for each resource.
   std::vector<Gauge> gauges_;
   std::unordered_map<int64_t, Route> known_;
   std::vector<std::pair<int, int>> group_shapes_;
-  Side side_ = Side::both;  ///< Whose resources `pass` takes.
+  Side side_ = Side::both;  ///< The side whose resources `pass` adds to the route.
 };
 
 }  // namespace fusesim::engine

@@ -16,14 +16,14 @@ namespace {
 
 int64_t nanoseconds(double seconds) { return std::llround(seconds * 1e9); }
 
-/// Where an activity went in a timeline.
+/// The timeline slices that an activity became.
 struct Place {
   std::optional<SliceId> wait;
   std::optional<SliceId> work;
-  std::optional<SliceId> latest;  ///< Of its stream, so far.
+  std::optional<SliceId> latest;  ///< The latest slice on the activity's stream so far.
 };
 
-/// Adds one rank's slices. With `whole`, also their details and launches.
+/// Writes one rank's slices. If `whole` is given, it also adds their details and launch links to that timeline.
 class RankWriter {
  public:
   RankWriter(const Lowered& lowered, std::span<const Span> spans, int rank, Timeline* whole, std::span<Place> places)
@@ -88,7 +88,7 @@ class RankWriter {
     double free_since = 0;
     for (const auto& [issued, index] : launched_) {
       const Note& note = lowered_.notes[index];
-      // Rounding must not let it reach back into the launch before.
+      // Rounding must not let a launch overlap the one before it.
       const auto launch = add(note.label, SliceKind::host, std::max(issued - note.host_time, free_since), issued);
       free_since = issued;
       if (whole_ == nullptr || !launch) continue;
@@ -104,9 +104,9 @@ class RankWriter {
   std::multimap<double, int32_t> launched_;
 };
 
-/// A wait was released by the last signal that landed before it ended.
+/// Links each wait to the signal that released it: the last one that landed before the wait ended.
 void link_waits(const Plan& plan, std::span<const Span> spans, const std::vector<Place>& places, Timeline& timeline) {
-  // By flag and rank; `none` for signals to all.
+  // The signals by flag and target rank. The rank is `none` for signals to all ranks.
   std::map<std::pair<int32_t, int32_t>, std::multimap<double, int32_t>> signals;
   for (int32_t index = 0; index < std::ssize(plan.activities); ++index) {
     const Activity& sender = plan.activities[index];
@@ -133,7 +133,7 @@ void link_waits(const Plan& plan, std::span<const Span> spans, const std::vector
   }
 }
 
-/// The engine reports only when a flow begins and ends, so it counts with its mean rate.
+/// The engine reports only when a flow begins and ends, so the counters use each flow's mean rate.
 void add_counters(const Lowered& lowered, std::span<const Span> spans, Timeline& timeline) {
   const Plan& plan = lowered.plan;
   std::vector<std::map<int64_t, double>> changes(plan.capacities.size());
@@ -188,7 +188,7 @@ void record_machine(const Query& query, Timeline& timeline) {
   if (query.placement.nodes() > 1 || query.placement.stride > 1)
     facts["ranks_per_node"] = std::to_string(query.placement.ranks_per_node);
   if (builtin_system_files().contains(system.name) && to_json(*Catalog().load(system.name)) == to_json(system)) return;
-  // These may name the user's files and machines, and change no time.
+  // The description and the coverage may name the user's files and machines, and affect no simulated time.
   system.description.clear();
   system.coverage.clear();
   facts["system_file"] = to_json(system);
@@ -206,7 +206,7 @@ void record_query(const Query& query, const std::string& schedule, Flags flags, 
     value = from_here.starts_with("..") || from_here.starts_with('/') ? path.filename().string() : from_here;
   }
   flags["schedule"] = schedule;
-  // Its default is the system's node.
+  // The default of --ranks depends on the system's node, so the actual count is recorded.
   if (!query.op->rank_flags) flags.emplace("ranks", std::to_string(query.placement.ranks));
   timeline.simulation["op"] = query.op->name;
   for (const auto& [name, value] : flags) timeline.simulation["--" + name] = value;

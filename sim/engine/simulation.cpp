@@ -52,7 +52,7 @@ Simulation::Simulation(engine::Lowered lowered, engine::Worker& worker, const Si
       end = spans_[index].end;
       if (end < 0) fail("the schedule deadlocks on rank {}; `fusesim check` names the tasks", lane.rank);
     }
-    // Of ranks that end together, the first.
+    // If several ranks end together, the first counts as the slowest.
     if (Seconds(end) > time_ * (1 + 1e-9)) slowest_rank_ = lane.rank;
     time_ = std::max(time_, Seconds(end));
   }
@@ -63,7 +63,7 @@ Simulation::Simulation(engine::Lowered lowered, engine::Worker& worker, const Si
 
 void Simulation::repeat_sections() {
   const std::vector<Section>& sections = lowered_.sections;
-  // When each begins, and when it would with all repeats. A section ends with its last rank.
+  // Each section's start time as simulated, and with all repeats. A section ends when its last rank does.
   std::vector<double> once(sections.size() + 1);
   std::vector<double> repeated(once.size());
   for (size_t index = 0; index < lowered_.section_ends.size(); ++index) {
@@ -85,12 +85,12 @@ void Simulation::repeat_sections() {
     engine::Span& span = spans_[index];
     engine::Activity& activity = lowered_.plan.activities[index];
     const double before = span.end - span.start;
-    const double of_signal = sections[section_at(span.end)].repeats;
+    const double signal_repeats = sections[section_at(span.end)].repeats;
     for (double* time : {&span.released, &span.start, &span.end, &activity.not_before}) stretch(*time);
     const double factor = before > 0 ? (span.end - span.start) / before : 1;
     activity.delay *= factor;
     activity.bytes *= factor;
-    activity.signal_delay *= of_signal;
+    activity.signal_delay *= signal_repeats;
   }
 }
 
@@ -112,7 +112,7 @@ int64_t Simulation::flows() const {
   return std::ranges::count_if(lowered_.plan.activities, [](const auto& activity) { return activity.bytes > 0; });
 }
 
-/// Calls `visit(index)`, lane by lane.
+/// Calls `visit(index)` for each activity of the rank, lane by lane.
 template <typename Visit>
 void Simulation::for_each_activity(int rank, const Visit& visit) const {
   const auto& lanes = lowered_.plan.lanes;
@@ -140,7 +140,7 @@ std::pair<double, Bound> Simulation::load_of(int rank) const {
     Times& times = activity.is_kernel ? computing : communicating;
     times.at(static_cast<size_t>(activity.is_kernel ? Bound::launch : Bound::latency)) += activity.delay;
     if (activity.bytes > 0) {
-      // Kernels that wait for each other's SMs would count twice by their spans.
+      // A kernel counts with its solo time, since the spans of kernels that wait for each other's SMs overlap.
       const double flowing = activity.is_kernel ? activity.bytes / activity.rate
                                                 : spans_[index].end - spans_[index].start - activity.delay;
       times.at(static_cast<size_t>(lowered_.notes[index].bound)) += flowing;
@@ -160,7 +160,7 @@ std::pair<double, Bound> Simulation::load_of(int rank) const {
 }
 
 Bound Simulation::bound() const {
-  // The rank that ends last may only have been waiting for this one.
+  // The busiest rank decides, since the rank that ends last may only have been waiting for it.
   auto busiest = load_of(0);
   for (int rank = 1; rank < simulated_ranks(); ++rank) {
     if (const auto load = load_of(rank); load.first > busiest.first * (1 + 1e-9)) busiest = load;

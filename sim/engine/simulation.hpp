@@ -9,29 +9,29 @@ namespace fusesim {
 /// A schedule, simulated.
 class Simulation {
  public:
-  /// Fails if the schedule deadlocks. If `similar`, of the same schedule, has the same plan, the engine is spared the
-  /// work.
+  /// Fails if the schedule deadlocks. `similar` is another simulation of the same schedule: if it has the same plan,
+  /// its spans are reused and the engine does not run.
   Simulation(const System& system, const Schedule& schedule, const SimulationOptions& options, engine::Worker& worker,
              const Simulation* similar = nullptr);
 
   Simulation(engine::Lowered lowered, engine::Worker& worker, const Simulation* similar = nullptr, bool repeats = true);
 
-  /// Everything takes `factor` times as long.
+  /// Makes everything take `factor` times as long.
   void stretch(double factor);
 
   Seconds time() const { return time_; }
   bool is_padded() const { return lowered_.padded; }
   const std::vector<std::pair<std::string, std::string>>& knobs() const { return lowered_.knobs; }
 
-  /// Each with the time of all its repeats.
+  /// The sections, each with the time of all its repeats.
   const std::vector<std::pair<Section, Seconds>>& sections() const { return sections_; }
 
-  /// Fewer than the schedule has, if it was folded.
+  /// The number of simulated ranks, which is fewer than the schedule has if it was folded.
   int simulated_ranks() const { return lowered_.plan.header.ranks; }
-  /// The kernels and transfers that SimGrid carried.
+  /// The number of kernels and transfers that SimGrid ran as flows.
   int64_t flows() const;
 
-  /// Without names or details.
+  /// One rank's timeline, without names or details.
   RankTimeline timeline(int rank) const;
   Timeline timeline() const;
 
@@ -44,7 +44,7 @@ class Simulation {
   /// What the busiest rank spends most of its time on.
   Bound bound() const;
 
-  /// The parts add up to `time`.
+  /// The critical path's time by cause. The parts add up to `time`.
   engine::PathCauses path_causes() const { return engine::path_causes(lowered_, spans_); }
 
  private:
@@ -54,7 +54,8 @@ class Simulation {
   template <typename Visit>
   void for_each_activity(int rank, const Visit& visit) const;
 
-  /// The time of a rank's computation, communication or launches, whichever is longest, and its largest part.
+  /// The time of a rank's computation, communication or launches, whichever is longest, and the bound that takes most
+  /// of that time.
   std::pair<double, Bound> load_of(int rank) const;
 
   engine::Lowered lowered_;

@@ -25,7 +25,7 @@ iovec bytes_of(const Plain* values, size_t count) {
   return {const_cast<Plain*>(values), count * sizeof(Plain)};
 }
 
-/// All parts in one call if they fit, since each call may wake the other process.
+/// Sends or receives all parts in one system call if they fit, since each call may wake the other process.
 bool move_all(int socket, std::span<iovec> parts, bool sending, Idle idle) {
   for (size_t moved = 0;;) {
     for (; !parts.empty() && moved >= parts.front().iov_len; parts = parts.subspan(1)) moved -= parts.front().iov_len;

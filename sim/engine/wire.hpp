@@ -4,13 +4,13 @@
 
 #include "fusesim/sim/engine/plan.hpp"
 
-// Plans and results cross a socket as their bytes: both ends come from the same build.
+// Plans and results cross a socket as raw bytes, since both ends come from the same build.
 
 namespace fusesim::engine {
 
 struct Reply {
   struct Header {
-    uint64_t links = 0;  ///< The most that this process can ever have.
+    uint64_t links = 0;  ///< The number of links in the engine's platform, which cannot grow.
     double age = 0;
   };
 
@@ -20,10 +20,10 @@ struct Reply {
 
 inline size_t links_needed(const Plan& plan) { return plan.capacities.size() + plan.lanes.size(); }
 
-/// Is called whenever the socket's time-out passes, and may throw.
+/// A callback that runs whenever the socket times out. It may throw.
 using Idle = void (*)();
 
-// Each returns false if the other end is gone, or is of another build.
+// Each function returns false if the other end is gone, or comes from another build.
 bool send(int socket, const Plan& plan, Idle idle);
 bool send(int socket, const Reply& reply);
 bool receive(int socket, Plan& plan);

@@ -20,7 +20,7 @@
 namespace fusesim::engine {
 namespace {
 
-/// A plan takes about one unit of the clock. Up to here a double resolves a hundredth of the fabric's precision.
+/// A plan takes about one unit of the clock. Up to this age, a double resolves a hundredth of the fabric's precision.
 constexpr double oldest_age = 500;
 
 std::string first_message(int file) {
@@ -44,7 +44,7 @@ void Worker::start() {
     throw EngineFailed(fmt::format("cannot start the engine: {}", std::generic_category().message(errno)));
   }
   socket_ = ends[0];
-  // So that an interruption is noticed while the engine works.
+  // The socket times out, so that an interruption is noticed while the engine works.
   const timeval moment{.tv_usec = 50'000};
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) setsockopt(socket_, SOL_SOCKET, option, &moment, sizeof(moment));
   messages_ = memfd_create("fusesim-engine messages", MFD_CLOEXEC);
@@ -67,7 +67,7 @@ void Worker::start() {
 int Worker::stop() {
   int status = 0;
   if (process_ > 0) {
-    // It holds nothing worth saving, and may still be loading.
+    // The engine holds nothing worth saving and may still be loading, so it is killed.
     shutdown(socket_, SHUT_RDWR);
     kill(process_, SIGTERM);
     while (waitpid(process_, &status, 0) < 0 && errno == EINTR) {

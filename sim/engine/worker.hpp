@@ -10,14 +10,14 @@
 
 namespace fusesim::engine {
 
-/// The engine could not start, or died. No Error, so that no search takes it for the fault of one trial and goes on.
+/// The engine could not start, or died. This is not an `Error`, so that no search blames one trial for it and goes on.
 class EngineFailed : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// Runs plans in a process of its own, since SimGrid allows a process one platform and one clock, and aborts on errors.
-/// It renews itself when a plan outgrows it or its clock would cost precision. Not for several threads at once.
+/// Runs plans in a separate process, since SimGrid allows one platform and one clock per process, and aborts on errors.
+/// The process restarts when a plan outgrows its platform or its clock would lose precision. Not thread-safe.
 class Worker {
  public:
   /// Starts the process now, so that it loads while the caller prepares a plan.
@@ -27,7 +27,7 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
-  /// Throws EngineFailed with what the process last said if it dies. The next call starts another.
+  /// If the process dies, throws EngineFailed with its message. The next call starts another process.
   std::vector<Span> run(const Plan& plan);
 
  private:
@@ -40,7 +40,7 @@ class Worker {
   pid_t process_ = 0;
   int socket_ = -1;
   int messages_ = -1;
-  size_t links_ = 0;  ///< Zero until the first plan.
+  size_t links_ = 0;  ///< The platform's links; zero until the first plan.
   double age_ = 0;
 };
 

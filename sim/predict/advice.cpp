@@ -9,7 +9,7 @@
 namespace fusesim {
 namespace {
 
-/// The chance of a gain below this is not worth a prototype.
+/// A possible gain below this is not worth a prototype.
 constexpr double worthwhile_gain = 0.1;
 
 std::string largest_loss(const Losses& losses) {
@@ -24,7 +24,7 @@ std::string largest_loss(const Losses& losses) {
   return std::ranges::max_element(causes, {}, &std::pair<Seconds, const char*>::first)->second;
 }
 
-/// By the closed forms. The query's own stands unless another is clearly faster.
+/// The fastest algorithm by the closed forms, and its time. The query's own is kept unless another is clearly faster.
 std::pair<Algorithm, Seconds> fastest_algorithm(const Query& query, const CollectiveCall& call) {
   const auto time_with = [&](Algorithm algorithm) { return collective_time(*query.system, call, algorithm); };
   Algorithm best = query.algorithm;
@@ -46,7 +46,7 @@ std::string source_of_gain(const ScheduleResult& best) {
                      split.by_collective);
 }
 
-/// Of the schedules that are as good as the best, the fastest that somebody has measured, if there is one.
+/// The fastest schedule that is about as good as the best and that somebody has measured, if there is one.
 const ScheduleResult* measured_near(const Prediction& prediction, const ScheduleResult& best) {
   if (best.evidence != Evidence::unvalidated || prediction.query.schedule != nullptr) return nullptr;
   const ScheduleResult* found = nullptr;

@@ -44,7 +44,7 @@ Query anchored(Query query, const AnchorFactors& factors) {
 
 namespace {
 
-/// For timings that the model alone is to reproduce.
+/// The factors with which the model alone, without kernel anchors, reproduces the user's timings.
 AnchorFactors factors_for(const Query& query, engine::Worker& worker) {
   AnchorFactors factors;
   const Query plain = with_settings(query, {});
@@ -57,7 +57,7 @@ AnchorFactors factors_for(const Query& query, engine::Worker& worker) {
   if (!query.anchors.communication) return factors;
   if (query.placement.ranks == 1) fail("--measured: one rank has no communication to anchor; leave comm out");
 
-  // Memory and uneven shards keep the collective from scaling in exact proportion, so close in on the timing.
+  // Memory and uneven shards keep the collective from scaling in exact proportion, so the factor is found by iteration.
   constexpr int most_rounds = 20;
   for (int round = 0; round < most_rounds; ++round) {
     const Query trial = anchored(plain, {1, factors.communication});
@@ -75,7 +75,7 @@ AnchorFactors factors_for(const Query& query, engine::Worker& worker) {
 
 AnchorFactors find_anchor_factors(const Query& query, engine::Worker& worker) {
   if (!query.anchors.gemm && !query.anchors.communication) return {};
-  // A calibrated `serial` is stretched once more afterwards, and the timings hold that already.
+  // A calibrated `serial` is later stretched by its kernel anchor, but the user's timings already include that stretch.
   constexpr int most_rounds = 30;
   const ScheduleKind& serial = query.op->schedules.front();
   AnchorFactors factors = factors_for(query, worker);

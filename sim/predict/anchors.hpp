@@ -9,10 +9,12 @@ namespace fusesim {
 struct AnchorFactors {
   double gemm = 1;
   double communication = 1;
-  bool replace_anchor = false;  ///< The timings leave no room for the fixed time that was calibrated for `serial`.
+  /// Whether the timings are too short for the fixed time that was calibrated for `serial`.
+  bool replace_anchor = false;
 };
 
-/// The timings describe the system before its settings, so that a what-if moves on from them.
+/// The factors for the query's --measured timings. These describe the system before its settings, so that a what-if
+/// starts from them.
 AnchorFactors find_anchor_factors(const Query& query, engine::Worker& worker);
 
 /// The query on a system whose GEMMs and interconnect are slower by these factors, in rates and latencies alike.

@@ -33,7 +33,7 @@ std::vector<ChoiceGain> make_choices(Query& query, engine::Worker& worker) {
         const Seconds saved = time - simulate(query, kind, worker).time();
         if (is_fixed || saved > best.saved + 1e-7 * time) best = {choice.name, option, saved};
       } catch (const Error&) {
-        // An option that does not suit the algorithm, or is too large, is none.
+        // An option that does not suit the algorithm, or is too large, is skipped unless the user chose it.
         if (is_fixed) throw;
       }
     }

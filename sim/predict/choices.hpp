@@ -5,7 +5,7 @@
 
 namespace fusesim {
 
-/// What one choice saves, once those before it are made.
+/// The time that one choice saves, after the earlier choices are made.
 struct ChoiceGain {
   std::string place;
   std::string option;
@@ -19,7 +19,7 @@ void settle_options(Query& query, engine::Worker& worker);
 /// last schedule saves. Nothing is chosen where only `serial` is asked for.
 std::vector<ChoiceGain> make_choices(Query& query, engine::Worker& worker);
 
-/// With its anchors applied and its choices made.
+/// The query with its anchors applied and its choices made.
 Query prepared(const Query& query, engine::Worker& worker);
 
 }  // namespace fusesim

@@ -16,20 +16,21 @@ namespace {
 /// A size counts as near measurements up to this factor outside their range. Rank and node counts must lie inside.
 constexpr int64_t near_factor = 2;
 
-// Stated allowances, not fits; docs/accuracy.md says how many rows they hold. Away from the measurements their spread
-// is widened, to no less than what laboratories differ by. The others stand where nothing of the kind was measured.
+// These are stated allowances, not fits; docs/accuracy.md says how many rows they hold. Away from the measurements, the
+// measured spread is widened, to no less than the difference between sources. The unvalidated spreads apply where
+// nothing of the kind was measured.
 constexpr double widening = 1.5;
 constexpr double least_extrapolated_spread = 0.15;
 constexpr double spread_a_doubling = 0.03;
 constexpr double most_doublings = 10;
 constexpr double unvalidated_spread = 0.25;
 constexpr double unvalidated_speedup_spread = 0.35;
-/// What a datasheet's, a derived and a measured figure each add. Collectives differ more between generations.
+/// The spread that a datasheet, a derived and a measured figure each add. Collectives differ more between generations.
 using SpreadByBasis = std::array<double, 3>;
 constexpr SpreadByBasis gemm_spreads{0.4, 0.15, 0};
 constexpr SpreadByBasis collective_spreads{0.5, 0.35, 0};
 
-/// What is left of a spread between sources once a user has timed one row of the kernel, or more.
+/// The share of the spread between sources that remains once a user has timed one row of the kernel, or more.
 constexpr double left_after_one_row = 0.8;
 constexpr double left_after_two_rows = 0.6;
 
@@ -70,8 +71,8 @@ Coverage coverage_of_call(const Query& query, const CollectiveCall& call) {
 /// How a point lies outside a measured range.
 struct Distance {
   std::vector<std::string> sizes;  ///< "m 100000, measured 1 to 32768"
-  double doublings = 0;            ///< Of the furthest.
-  bool is_inside = true;           ///< Not even near its ends.
+  double doublings = 0;            ///< How far outside the furthest size lies.
+  bool is_inside = true;           ///< Whether every size is within its range, with no slack.
 };
 
 Distance distance_of(const Coverage& point, const Coverage& measured) {
@@ -96,7 +97,8 @@ Distance distance_of(const Coverage& point, const Coverage& measured) {
   return distance;
 }
 
-/// Just outside a range, or between its rank counts, its spread still holds, though nothing was measured there.
+/// The support near measurements. Just outside a range, or between its rank counts, the measured spread still holds,
+/// though nothing was measured there.
 Support near(const Coverage& point, const Coverage& measured, bool is_inside) {
   const bool is_between =
       !measured.rank_counts.empty() && !std::ranges::includes(measured.rank_counts, point.rank_counts);
@@ -104,15 +106,15 @@ Support near(const Coverage& point, const Coverage& measured, bool is_inside) {
           std::max(measured.spread, is_between ? measured.far_spread : 0), measured.speedup_spread};
 }
 
-/// By the measurements alone. Its speed-up's spread is for each unit of stake.
+/// The support from the measurements alone. The speed-up's spread is per unit of stake.
 Support support_of(const Query& query, const Coverage& point) {
-  // The measurements are of the machine as it is, launched from a graph.
+  // The measurements were taken on the unmodified machine, with launches from a graph.
   const bool as_measured = query.settings.empty() && !query.eager && query.placement.stride == 1 && !query.straggler &&
                            query.wave_groups.empty() && query.op->traits(query).is_as_measured;
   std::optional<Support> further;
   Distance outside;
   for (const Coverage& measured : query.system->coverage) {
-    // Nothing carries over from one node to several.
+    // Measurements within one node say nothing about several nodes.
     if (measured.op != point.op || measured.schedule != point.schedule || measured.algorithm != point.algorithm ||
         crosses_nodes(measured) != crosses_nodes(point) || (is_on_one_device(point) && measured.dtype != point.dtype) ||
         is_on_one_device(measured) != is_on_one_device(point)) {
@@ -143,7 +145,7 @@ Support support_of(const Query& query, const Coverage& point) {
   return support;
 }
 
-/// Widens by the weakest of the figures that decide the time.
+/// Widens the spread according to the weakest basis among the figures that decide the time.
 Support with_basis(Support support, const System& system, const std::vector<std::string>& keys,
                    const SpreadByBasis& spread_by_basis) {
   if (support.evidence == Evidence::validated) return support;
@@ -154,7 +156,7 @@ Support with_basis(Support support, const System& system, const std::vector<std:
   return support;
 }
 
-/// Whether the user has timed this kernel on the same side of a node's boundary.
+/// The kernel's anchor, if the user has timed it with the same placement: within a node, or across nodes.
 const KernelAnchor* anchor_near(const Query& query, const ScheduleKind& kind, const Coverage& point) {
   const bool is_timed = std::ranges::any_of(query.system->coverage, [&](const Coverage& measured) {
     return measured.op == point.op && measured.schedule == point.schedule &&
@@ -163,7 +165,8 @@ const KernelAnchor* anchor_near(const Query& query, const ScheduleKind& kind, co
   return is_timed ? anchor_of(query, kind) : nullptr;
 }
 
-/// For an overlapped schedule. Its interval is a promise about someone else's kernel, unless the user has timed theirs.
+/// The support of an overlapped schedule. Its interval must hold for someone else's kernel, unless the user has timed
+/// their own.
 Support fused_support(const Query& query, const ScheduleKind& kind, const Knobs* knobs) {
   const Coverage point = coverage_of(query, kind, knobs);
   Support support = support_of(query, point);
@@ -206,7 +209,8 @@ Part collective_part(const Query& query, const CollectiveCall& call) {
   return {with_basis(support_of(query, coverage_of_call(query, call)), *query.system, keys, collective_spreads), time};
 }
 
-/// An op that was never measured is no surer than the library's collective in it, by that one's share of the time.
+/// An op that was never measured is no surer than the library's collective in it, weighted by the collective's share of
+/// the time.
 Support with_library_call(Support support, const Query& query, const CollectiveCall& call, Times times) {
   const Support exchange = collective_part(query, call).support;
   const double computing = times.serial > Seconds{} ? std::min(times.computation / times.serial, 1.0) : 0;
@@ -271,7 +275,7 @@ Coverage coverage_of(const Query& query, const ScheduleKind& kind, const Knobs* 
   for (const auto* sizes : {&query.sizes, &traits.more_sizes}) {
     for (const auto& [name, size] : *sizes) coverage.ranges[name] = {size, size};
   }
-  // The knobs of such an op name schedules, and are no sizes.
+  // The knobs of an op that embeds others name schedules, not sizes.
   if (query.op->embeds_ops()) return coverage;
   for (const auto& [name, text] : knobs != nullptr ? *knobs : make_schedule(query, kind).program(0, false).knobs) {
     // A tile counts by its area.
@@ -288,7 +292,7 @@ Support find_support(const Query& query, const ScheduleKind& kind, Times times) 
     return composite_support(&kind == &query.op->schedules.front() ? baseline_of(query) : query, kind, times);
   const Part gemm = parts.gemm ? gemm_part(query, *parts.gemm) : Part{};
   const Part collective = parts.collective ? collective_part(baseline_of(query), *parts.collective) : Part{};
-  // The serial schedule is as sure as its parts, each weighing by its time.
+  // The serial schedule is as sure as its parts, each weighted by its time.
   const Seconds serial = gemm.time + collective.time;
   const double gemm_share = serial > Seconds{} ? gemm.time / serial : 0;
   Support support{std::min(gemm.support.evidence, collective.support.evidence),
@@ -298,7 +302,7 @@ Support find_support(const Query& query, const ScheduleKind& kind, Times times) 
 
   if (&kind != &query.op->schedules.front() && query.placement.ranks > 1) {
     const Support fused = fused_support(query, kind, times.knobs);
-    // The sources' machines had calibrated parts, so their spreads hold only that much of the parts' errors.
+    // The sources' machines had calibrated parts, so their spreads include only the errors of calibrated parts.
     const bool has_known_parts = fused.evidence == Evidence::validated || anchor_of(query, kind) != nullptr ||
                                  (support.evidence != Evidence::unvalidated && support.spread <= fused.spread);
     support.evidence = fused.evidence;

@@ -4,19 +4,19 @@
 
 namespace fusesim {
 
-/// With a tenth more of a rate, or with fixed costs that pass a tenth faster.
+/// The result with 10% more of one resource: a rate 1.1 times as high, or fixed costs divided by 1.1.
 struct Sensitivity {
   std::string resource;
   Seconds time{};
-  double gain = 0;  ///< The speed-up less 1.
+  double gain = 0;  ///< The speed-up minus 1.
 };
 
 struct Explanation {
   engine::PathCauses path;
-  std::vector<Sensitivity> sensitivities;  ///< The largest gain first.
+  std::vector<Sensitivity> sensitivities;  ///< The sensitivities, the largest gain first.
 };
 
-/// Of the prediction's chosen schedule.
+/// Explains the prediction's chosen schedule.
 Explanation explain(const Prediction& prediction, engine::Worker& worker);
 
 }  // namespace fusesim

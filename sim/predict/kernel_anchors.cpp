@@ -10,12 +10,13 @@ namespace {
 constexpr double least_slowdown = 1e-3;
 
 double slowdown_by(const KernelAnchor* anchor, Seconds modelled) {
-  // Time that the user's kernel saves over the model's is not known to be saved by a shorter one too.
+  // If the user's kernel saves a fixed time over the model, a kernel shorter than those measured may not save as much.
   const Seconds bearer = anchor->fixed < Seconds{} ? std::max(modelled, anchor->shortest) : modelled;
   return std::max(anchor->factor + anchor->fixed / bearer, least_slowdown);
 }
 
-/// No kernel beats its GEMM alone at the pace that the user's rows show, nor the device's peak, nor the link.
+/// A floor on a fused kernel's time: it cannot beat its GEMM alone at the pace of the user's rows, the device's peak,
+/// or the link.
 Seconds least_time(const Query& query, double pace) {
   const Parts parts = query.op->parts(query);
   if (!parts.gemm || !parts.collective) return {};

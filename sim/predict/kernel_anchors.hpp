@@ -6,7 +6,7 @@
 
 namespace fusesim {
 
-/// Null if the system has none for this schedule.
+/// The system's anchor for this schedule, or null if it has none.
 const KernelAnchor* anchor_of(const Query& query, const ScheduleKind& kind);
 
 /// How many times as long as `modelled` the user's kernel takes. A schedule that was not timed follows `serial`, so

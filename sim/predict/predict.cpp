@@ -26,7 +26,7 @@ ScheduleResult result_of(const Query& query, const ScheduleKind& kind, const Sim
                          const Simulation& serial) {
   const Support support =
       find_support(query, kind, {simulation.time(), serial.time(), serial.computation(), &simulation.knobs()});
-  // Where ranks have unequal work, those that end last have only waited for the busiest.
+  // If ranks have unequal work, the ranks that end last have only waited for the busiest.
   const bool is_unequal = (query.routing || query.straggler || query.op->job) && simulation.computation() > Seconds{};
   ScheduleResult result{
       .kind = &kind,
@@ -46,7 +46,7 @@ ScheduleResult result_of(const Query& query, const ScheduleKind& kind, const Sim
   return result;
 }
 
-/// From `first` on. Of schedules that tie, the one listed first, which is the simpler.
+/// The index of the fastest schedule from `first` on. A tie goes to the one listed first, which is the simpler.
 size_t fastest_from(const std::vector<ScheduleResult>& results, size_t first) {
   size_t best = first;
   for (size_t index = first + 1; index < results.size(); ++index) {
@@ -55,11 +55,11 @@ size_t fastest_from(const std::vector<ScheduleResult>& results, size_t first) {
   return best;
 }
 
-/// Takes the costs away one after another, and charges each with how much nearer to perfect overlap that brings it.
+/// Removes the costs one after another, and charges each with how much nearer its removal gets to perfect overlap.
 Losses find_losses(const Prediction& prediction, size_t schedule, engine::Worker& worker) {
   const Query& query = prediction.query;
   const ScheduleResult& result = prediction.schedules[schedule];
-  // The serial collective pays its latencies too, so only those beyond its own are a loss.
+  // The serial collective pays latencies too, so only the latencies beyond those are a loss.
   const Simulation serial = simulate(query, query.op->schedules.front(), worker, {.without_launches = true});
   const Seconds perfect_without_launches = std::max(serial.computation(), serial.time() - serial.computation());
 
@@ -123,14 +123,14 @@ bool changes_nothing(const Prediction& prediction, size_t index, const AnchorFac
   try {
     const Query without = anchored(with_settings(prediction.query, others), factors);
     require_feasible(without);
-    // The size of a node has had its effect already, in the placement.
+    // The node size has already had its effect, in the placement.
     if (without.placement.nodes() > 1 && without.system->link.ranks != prediction.query.system->link.ranks)
       return false;
     return std::ranges::all_of(prediction.schedules, [&](const ScheduleResult& result) {
       return same_time(result.time, simulate(without, *result.kind, worker).time());
     });
   } catch (const Error&) {
-    // The query is not even valid without it.
+    // The query is not even valid without the setting.
     return false;
   }
 }
@@ -148,7 +148,7 @@ Simulation simulate(const Query& query, const ScheduleKind& kind, engine::Worker
   Simulation simulation(lower(query, kind, options), worker, similar, options.repeats);
   if (const double slowdown = anchored_slowdown(query, kind, simulation.time()); slowdown != 1)
     simulation.stretch(slowdown);
-  // The typical step of a log of routing stands for the mean of all.
+  // With a routing log, the typical step's simulation is stretched to the mean time of all steps.
   Seconds mean{};
   for (const auto& [step, weight] : in_logged_steps(query))
     mean += weight * simulate(step, kind, worker, options).time();

@@ -11,31 +11,32 @@
 
 namespace fusesim {
 
-/// A speed-up as the product of two.
+/// A speed-up split into two factors: a faster collective, and overlap.
 struct GainSplit {
   Seconds collective{};      ///< The schedule's own communication, with nothing to compute.
-  double by_collective = 1;  ///< What that would gain in place of the serial one, with no overlap.
+  double by_collective = 1;  ///< The speed-up if that replaced the serial collective, with no overlap.
   double by_overlap = 1;
 };
 
 struct ScheduleResult {
   const ScheduleKind* kind = nullptr;
   std::vector<std::pair<std::string, std::string>> knobs;
-  int simulated_ranks = 0;  ///< Fewer than the query has, if it was folded.
+  int simulated_ranks = 0;  ///< The ranks simulated; fewer than the query has if it was folded.
   Seconds time{};
-  Seconds low{};  ///< With `high`, an 80% interval.
+  Seconds low{};  ///< `low` and `high` bound the time's 80% interval.
   Seconds high{};
   double speedup = 1;
   double speedup_spread = 0;
-  Seconds exposed{};  ///< Communication that no computation hides, on the slowest rank: that which ends last, or with
-                      ///< routing or a straggler computes longest.
-  std::optional<GainSplit> split;  ///< Only `predict` finds it.
+  /// The communication that no computation hides, on the slowest rank. That is the rank that ends last or, with routing
+  /// or a straggler, the rank that computes longest.
+  Seconds exposed{};
+  std::optional<GainSplit> split;  ///< Only `predict` sets this.
   Bound bound = Bound::compute;
   Evidence evidence = Evidence::unvalidated;
   std::vector<std::pair<Section, Seconds>> sections;
-  RankTimeline timeline;  ///< Of that rank.
+  RankTimeline timeline;  ///< The timeline of the slowest rank.
 
-  /// An 80% interval.
+  /// The ends of the speed-up's 80% interval.
   double least_speedup() const { return speedup * std::exp(-speedup_spread); }
   double most_speedup() const { return speedup * std::exp(speedup_spread); }
 };
@@ -48,7 +49,7 @@ struct Losses {
   Seconds power{};
   Seconds sms{};
   Seconds waves{};
-  /// What is left: the first and last piece, which nothing hides. Negative where the schedule moves its data faster
+  /// The remainder: the first and last piece, which nothing hides. It is negative if the schedule moves its data faster
   /// than the serial collective does.
   Seconds pipeline{};
 };
@@ -57,18 +58,22 @@ struct Losses {
 struct RoutingEffects {
   Imbalance imbalance;
   std::optional<Seconds> if_balanced;
-  std::optional<Seconds> with_copies;  ///< Of the busiest experts, in one more place on every rank.
+  /// The time with replicas of the busiest experts, in one more slot on every rank.
+  std::optional<Seconds> with_copies;
   int copies = 0;
 };
 
 struct Prediction {
-  Query query;                            ///< With its anchors applied.
+  Query query;                            ///< The query, with its anchors applied.
   std::vector<ScheduleResult> schedules;  ///< `serial` comes first.
-  size_t chosen = 0;                      ///< The one asked for, or else the fastest.
-  Seconds gemm{};  ///< The two parts of `serial`; for a composite op, all its kernels and the rest.
+  size_t chosen = 0;                      ///< The index of the schedule asked for, or else of the fastest.
+  /// `gemm` and `communication` are the two parts of `serial`. For a composite op they are all its kernels, and the
+  /// rest.
+  Seconds gemm{};
   Seconds communication{};
-  std::vector<std::pair<const ScheduleKind*, std::string>> left_out;  ///< As too large to simulate, with the cause.
-  std::optional<Losses> losses;  ///< Of the overlapped schedule that was asked for or is fastest.
+  /// The schedules that were too large to simulate, each with the cause.
+  std::vector<std::pair<const ScheduleKind*, std::string>> left_out;
+  std::optional<Losses> losses;  ///< The losses of the overlapped schedule that was asked for or is fastest.
   std::optional<RoutingEffects> routing;
   std::vector<ChoiceGain> choices;
   std::string advice;
@@ -83,7 +88,7 @@ struct Prediction {
 
 Prediction predict(const Query& query, engine::Worker& worker);
 
-// These take a query that is `prepared`.
+// The next three functions take a query that is already `prepared`.
 
 /// A prediction's table alone, without its splits, losses, routing and advice. `kinds` begins with `serial`.
 Prediction compare(const Query& query, const std::vector<const ScheduleKind*>& kinds, engine::Worker& worker);
@@ -92,20 +97,20 @@ engine::Lowered lower(const Query& query, const ScheduleKind& kind, SimulationOp
 Simulation simulate(const Query& query, const ScheduleKind& kind, engine::Worker& worker,
                     SimulationOptions options = {}, const Simulation* similar = nullptr);
 
-// These prepare it.
+// The next two functions prepare the query themselves.
 
-/// Only the time of one schedule, for those who need many.
+/// The time of one schedule and nothing else, for callers that need many.
 Seconds predict_time(const Query& query, const ScheduleKind& kind, engine::Worker& worker);
 
 /// The time of `serial`, and of its kernels alone.
 std::pair<Seconds, Seconds> predict_serial(const Query& query, engine::Worker& worker);
 
-/// All that `predict` warns of, for what `compare` made of the query that was `asked`.
+/// All the warnings that `predict` would give, for a prediction that `compare` made from the query `asked`.
 std::vector<std::string> warnings_of(const Query& asked, const Prediction& prediction, engine::Worker& worker);
 
-/// The chosen schedule on all ranks; past 64 of them, on those that stand for the rest.
+/// The chosen schedule's timeline on all ranks. Past 64 ranks, it has only the ranks that stand for the rest.
 Timeline predicted_timeline(const Prediction& prediction, engine::Worker& worker);
-/// The same for any schedule, on a prediction's query.
+/// The timeline of any schedule, on a prediction's query.
 Timeline predicted_timeline(const Query& query, const ScheduleKind& kind, engine::Worker& worker);
 
 }  // namespace fusesim

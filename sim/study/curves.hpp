@@ -8,19 +8,19 @@ namespace fusesim {
 
 /// The points that differ only on the study's main axis, in its order.
 struct Curve {
-  std::string name;  ///< Its values on the other axes.
+  std::string name;  ///< The curve's values on the other axes.
   std::vector<const Point*> points;
 };
 
 /// The axes that vary: first the main one, which is the longest of those with numbers, then the others by length.
 std::vector<const StudyAxis*> axes_by_interest(const Study& study);
 
-/// The sizes of an axis's values, if all have one and they rise.
+/// The numeric sizes of an axis's values, if every value has one and they increase.
 std::optional<std::vector<double>> magnitudes_of(const StudyAxis& axis);
 
 std::vector<Curve> curves_of(const Study& study, std::span<const Point> points);
 
-/// A point's values on the axes that vary, but for these.
+/// A point's values on the axes that vary, except the axes in `without`.
 std::string name_of(const Study& study, size_t point, const std::vector<const StudyAxis*>& without);
 
 /// Where a schedule's speed-up passes 1 between two neighbours on the main axis.
@@ -30,14 +30,14 @@ struct BreakEven {
   std::string axis;
   std::string below;
   std::string above;
-  std::optional<double> about;  ///< By interpolation.
+  std::optional<double> about;  ///< The interpolated break-even value.
   bool starts_to_pay = true;
-  std::string sure_from;  ///< From where all of the 80% interval stays above 1; "" if it never does.
+  std::string sure_from;  ///< The value from which the whole 80% interval stays above 1; "" if there is none.
 
   std::string text() const;
 };
 
-/// The last such place of each schedule on each curve.
+/// The last break-even point of each schedule on each curve.
 std::vector<BreakEven> find_break_evens(const Study& study, std::span<const Point> points);
 
 }  // namespace fusesim

@@ -10,11 +10,12 @@ using namespace sharding;
 using Kind = Node::Kind;
 
 constexpr size_t widest_beam = 128;
-/// The closed forms know no fusion, so plans that agree on all that is still read may yet differ.
+/// The beam keeps this many plans with the same placements of all live values. The closed forms ignore fusion, so such
+/// plans may still differ.
 constexpr size_t alike_in_the_beam = 4;
 constexpr size_t most_plans_timed = 12;
 
-/// A strategy after a plan of the beam.
+/// A plan of the beam, extended by a strategy for the next node.
 struct Extension {
   Seconds time{};
   size_t plan = 0;
@@ -143,7 +144,7 @@ class BeamSearch {
   const Query& query_;
   const Graph& graph_;
   std::vector<size_t> last_use_;
-  std::vector<std::pair<Seconds, ShardedPlan>> beam_;  ///< The fastest first.
+  std::vector<std::pair<Seconds, ShardedPlan>> beam_;  ///< The partial plans, the fastest first.
   std::map<std::tuple<int, Placements, Placements>, Seconds> moving_;
 };
 

@@ -5,7 +5,7 @@
 
 namespace fusesim {
 
-/// Serial and fused, with the fusions chosen.
+/// Predicts a plan's serial and fused schedules, with the fusions chosen.
 Prediction predict_plan(const Query& machine, ShardedPlan plan, engine::Worker& worker);
 
 /// Searches the whole chain by closed forms, and simulates the best few. Neither schedule of the result is slower than

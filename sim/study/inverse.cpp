@@ -40,7 +40,7 @@ class Search {
       first = std::max(std::ldexp(own, -doublings_of_a_rate), std::numeric_limits<double>::min());
       last = std::ldexp(own, doublings_of_a_rate);
     } else {
-      // Sizes of a GEMM are global, and are shared out evenly.
+      // A GEMM's sizes are global and are split evenly, so the search steps by the rank count.
       first = step_ = op_.parts(query).gemm ? query.placement.ranks : 1;
     }
     return scan(first, std::clamp(last, first, std::numeric_limits<double>::max()));
@@ -86,7 +86,7 @@ class Search {
     return met;
   }
 
-  /// None where the question is not valid.
+  /// Evaluates one value of the knob. Returns none if the query is not valid at that value.
   std::optional<Threshold> attempt(double value) {
     Threshold trial{.knob = knob_, .value = value, .flags = flags_};
     if (is_a_key(knob_)) {

@@ -4,14 +4,14 @@
 
 namespace fusesim {
 
-/// What the overlapped schedule that is asked for, or else the fastest, should reach.
+/// The target for the overlapped schedule that was asked for, or else for the fastest.
 struct Goal {
   enum class Kind : uint8_t { speedup, hidden };
 
   Kind kind = Kind::speedup;
   double value = 1;
 
-  /// "pays", "speedup=1.2" or "hidden=90%".
+  /// Parses "pays", "speedup=1.2" or "hidden=90%".
   static Goal parse(const std::string& text);
   std::string text() const;
 };
@@ -21,8 +21,9 @@ struct Threshold {
 
   Outcome outcome = Outcome::found;
   std::string knob;
-  double value = 0;  ///< In the unit of the knob: a count, bytes a second. If never, where it comes nearest.
-  Flags flags;       ///< The question at that value.
+  /// The knob's value, as a count or a rate per second. If the goal is never met, it is the value that comes nearest.
+  double value = 0;
+  Flags flags;  ///< The query's flags at that value.
   std::string schedule;
   double reached = 0;
   double least_tried = 0;
@@ -32,8 +33,8 @@ struct Threshold {
   std::string sentence(const Goal& goal) const;
 };
 
-/// The least value of a size or of a rate of the system at which the goal is met. It tries doublings from far below,
-/// and halves the step before the first that meets it.
+/// The least value of a size, or of one of the system's rates, at which the goal is met. The search doubles the value
+/// from far below, then bisects the step before the first value that meets the goal.
 Threshold find_least(const std::string& op, Flags flags, const std::string& knob, const Goal& goal, Catalog& catalog,
                      engine::Worker& worker);
 

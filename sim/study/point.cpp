@@ -11,11 +11,11 @@
 namespace fusesim {
 namespace {
 
-/// The last digits of a simulation depend on how long its engine has run.
+/// Rounds to six digits, since the last digits of a simulation depend on how long its engine has run.
 double rounded(double value) {
   if (value == 0) return 0;
   const double unit = std::pow(10.0, std::max(5 - std::floor(std::log10(std::abs(value))), 0.0));
-  // A value that is derived by hand often lies on a tie.
+  // A value that is derived by hand often lies on a rounding tie, so it is nudged off the tie.
   return std::round(value * unit * (1 + 1e-8 / std::numbers::pi)) / unit;
 }
 

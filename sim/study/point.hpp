@@ -13,7 +13,7 @@ namespace fusesim {
 /// back is the same.
 struct SweepRow {
   std::string schedule;
-  std::string fault;  ///< Why it has no time.
+  std::string fault;  ///< Why the row has no time.
   double time = 0;
   double low = 0;
   double high = 0;
@@ -41,31 +41,31 @@ struct Point {
   size_t number = 0;
   Flags scaled;  ///< The sizes that weak scaling has changed.
   std::vector<SweepRow> rows;
-  double device_tokens = 0;  ///< Of a model's step, as is the memory; otherwise 0.
+  double device_tokens = 0;  ///< The tokens per device in a model's step. This and `memory_bytes` are 0 for other ops.
   double memory_bytes = 0;
   std::vector<std::string> warnings;
 
-  /// None if no row has a time.
+  /// The fastest row, or null if no row has a time.
   const SweepRow* fastest() const;
   double tokens_a_second(const SweepRow& row) const;
 };
 
-/// With only its number and its sizes.
+/// A point with only its number and its scaled sizes.
 Point unevaluated(const Study& study, size_t number, Catalog& catalog);
 
-/// A point that is not valid, or does not fit the device, has one row, with the cause.
+/// Predicts a point. If it is not valid or does not fit the device, it gets one row, with the cause.
 Point evaluate(const Study& study, size_t number, Catalog& catalog, engine::Worker& worker);
 
 Flags flags_of(const Study& study, const Point& point);
 
-/// Each warning of the points once, in their order, and how many more there are if they are too many.
+/// The points' distinct warnings, in order. If there are too many, the last line counts the rest.
 std::vector<std::string> warnings_of(std::span<const Point> points);
 
-/// A point as one line of text, and back.
+/// Converts a point to one line of text, and back.
 std::string pack(const Point& point);
 std::optional<Point> unpack(std::string_view line);
 
-/// The rows as a table, and as JSON. Each begins with its point's query.
+/// These format the rows as CSV and as JSON. Each row begins with its point's query.
 std::string csv_query(const Study& study, const std::vector<std::string>& flag_names, const Point& point);
 Json json_query(const Study& study, const Point& point);
 std::string csv_header(const std::vector<std::string>& flag_names);

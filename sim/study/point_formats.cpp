@@ -15,7 +15,7 @@
 namespace fusesim {
 namespace {
 
-/// A measurement table would take the last two figures for flags.
+/// CSV omits the last two `row_figures`, since a reader of measurement tables would mistake them for flags.
 constexpr size_t figures_in_a_table = 6;
 
 std::string text_of(const Knobs& knobs, std::string_view separator) {
@@ -141,7 +141,8 @@ Json json_query(const Study& study, const Point& point) {
     const auto is_text = [](const StudyAxis::Value& value) {
       return value.label.find_first_not_of("0123456789") != std::string::npos;
     };
-    // Both ends, so that all rows have the same columns without a search through the axis for each.
+    // Only the axis's two ends are checked, so that all rows get the same columns without a search of the axis for
+    // each.
     if (name == "variant" || (!is_text(axis->values.front()) && !is_text(axis->values.back()))) continue;
     if (const auto size = magnitude_of(axis->name, label)) query[name + "_value"] = *size;
   }

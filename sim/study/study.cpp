@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* variants_name = "variant";
 
-/// KEY=VALUES words. A word or an item of a list without '=' goes on with the one before it.
+/// Parses KEY=VALUES words. A word or list item without '=' continues the one before it.
 std::vector<std::pair<std::string, std::string>> settings_in(const std::string& text) {
   std::vector<std::pair<std::string, std::string>> settings;
   for (const std::string& word : split(text, " \t")) {
@@ -34,7 +34,7 @@ std::vector<std::pair<std::string, std::string>> settings_in(const std::string& 
   return settings;
 }
 
-/// What a flag's value stands for, if that is a file or a system.
+/// The content of the file or system that a flag's value names; "" for any other value.
 std::string content_of(const std::string& flag, const std::string& value, Catalog& catalog) {
   constexpr size_t largest_file = size_t{64} << 20U;
   std::error_code ignored;

@@ -20,38 +20,38 @@ class Study {
  public:
   explicit Study(const std::string& op_name) : op(&find_op(op_name)) { give("system", {usual_system}); }
 
-  /// These take the place of what the study had for that flag or key. Each text may be a list or a range.
+  /// Sets the values of a flag or key, replacing any that the study had. Each text may be a list or a range.
   void give(const std::string& flag_or_key, const std::vector<std::string>& texts);
-  /// The same for each. Fails if a variant gives one of them.
+  /// Calls `give` for each flag. Fails if a variant sets one of them.
   void replace(const Flags& flags);
   void give_variants(std::vector<StudyAxis::Value> variants);
-  /// Sizes that are given for one rank, and grow with the ranks.
+  /// Marks these sizes as given per rank, so that they grow with the ranks.
   void scale_weakly(const std::vector<std::string>& sizes);
 
   bool is_weak() const { return !weak_.empty(); }
 
-  /// Fails past the limit.
+  /// The number of points. Fails if it exceeds `most_points`.
   size_t points() const;
   /// The axes with several values.
   std::vector<const StudyAxis*> varied() const;
-  /// A point's place on such an axis.
+  /// A point's index on an axis.
   size_t place_on(const StudyAxis& axis, size_t point) const;
-  /// The points between two neighbours on it.
+  /// The difference in point number between two neighbours on an axis.
   size_t stride_of(const StudyAxis& axis) const;
 
-  /// Fails if weak scaling finds no valid size.
+  /// A point's flags, with weak scaling applied. Fails if weak scaling finds no valid size.
   Flags flags_at(size_t point, Catalog& catalog) const;
-  /// Without weak scaling, so it never fails.
+  /// A point's flags without weak scaling. This never fails.
   Flags given_at(size_t point) const;
-  /// The flags that any point has, in the order of query_flags.
+  /// The flags that any point has, in the order of the op's `flags_of`.
   std::vector<std::string> flag_names() const;
 
-  /// Changes with all that the rows depend on, the files that flags name too.
+  /// A hash of everything that the rows depend on, including the files that flags name.
   std::string fingerprint() const;
 
   const Op* op;
   std::string title;
-  std::vector<const ScheduleKind*> schedules;  ///< None: all that suit a point's system.
+  std::vector<const ScheduleKind*> schedules;  ///< If empty, all schedules that suit a point's system run.
   bool folds = true;
 
  private:
@@ -61,7 +61,7 @@ class Study {
   std::vector<std::string> weak_;
 };
 
-/// Files that it names are relative to it.
+/// Reads a study file. Paths in it are relative to the file.
 Study read_study(const std::string& path);
 
 }  // namespace fusesim

@@ -41,7 +41,7 @@ class StudyReader {
   }
 
  private:
-  /// Those under "flags", and the keys under "set".
+  /// Visits the flags under "flags", and the keys under "set".
   template <typename Visit>
   void for_each_flag(const Json& object, const Visit& visit) const {
     for (const char* group : {"flags", "set"}) {

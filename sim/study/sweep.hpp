@@ -27,7 +27,7 @@ class Sweeper {
   /// Interrupts the points that have begun.
   ~Sweeper();
 
-  /// The next point; none if it takes more than a moment longer.
+  /// The next point, or none if it is not ready after a short wait.
   std::optional<Point> poll();
 
  private:
@@ -40,7 +40,7 @@ struct SweepPeers {
   int rank = 0;
   int size = 1;
   std::function<void(int to, const std::string&)> send;
-  /// Nothing, if none has come after a moment.
+  /// Returns the next message from a rank, or nothing if none arrives after a short wait.
   std::function<std::optional<std::string>(int from)> poll;
 };
 

@@ -26,7 +26,7 @@ std::string json_line(const Json& row) {
   return without_folders(row.dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
-/// Each point's number, by the text with which its rows begin, up to a comma.
+/// Maps the text with which each point's rows begin, up to a comma, to the point's number.
 std::map<std::string, size_t, std::less<>> points_by_start(const Study& study,
                                                            const std::vector<std::string>& flag_names, bool is_json) {
   std::map<std::string, size_t, std::less<>> points;
@@ -58,7 +58,7 @@ SweepFiles::SweepFiles(const Study& study, PointSet points, const SweepPaths& pa
     if (!had_journal_) abandon();
     throw;
   }
-  // The journal has these already.
+  // The journal already has the resumed points, so they go only to the outputs.
   std::optional<AppendedFile> journal = std::exchange(journal_, std::nullopt);
   for (const Point& point : resumed_) add(point);
   journal_ = std::move(journal);
@@ -72,7 +72,7 @@ std::string SweepFiles::beside(const std::string& path, const std::string& endin
 void SweepFiles::open_journal(const std::string& output, bool restarts) {
   const std::string heading =
       fmt::format("{} 1 {} {} {}", journal_format, study_.fingerprint(), points_.first, points_.step);
-  // A journal says which part it is of, whatever its name.
+  // A journal's heading says which part of the sweep it belongs to, whatever the file's name.
   journal_path_ = first_line_of(output + ".progress") == heading ? output + ".progress" : beside(output, ".progress");
   journal_.emplace(journal_path_);
   std::ifstream file(journal_path_);

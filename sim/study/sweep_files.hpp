@@ -6,16 +6,16 @@
 namespace fusesim {
 
 struct SweepPaths {
-  std::string csv;  ///< Each may be empty.
+  std::string csv;  ///< Each of these paths may be empty.
   std::string json_lines;
   std::string report;
 };
 
-/// The files that rows stream into. Until `finish` they are drafts beside the outputs, and a journal beside the first
-/// holds every point in full, so that the same sweep goes on from there. Parts of a sweep may share their outputs.
+/// The files that rows stream into. Until `finish`, they are drafts beside the outputs. A journal beside the first
+/// output holds every point in full, so that the same sweep can resume. Parts of a sweep may share their outputs.
 class SweepFiles {
  public:
-  /// Fails if the journal is of another sweep, unless `restarts`.
+  /// Fails if the journal belongs to another sweep, unless `restarts`.
   SweepFiles(const Study& study, PointSet points, const SweepPaths& paths, bool restarts);
 
   /// The points that an earlier run had finished.
@@ -24,13 +24,13 @@ class SweepFiles {
   void add(const Point& point);
   void flush();
   void finish();
-  /// Leaves only what was there before.
+  /// Removes the drafts and the journal, which leaves only what was there before.
   void abandon();
 
  private:
   struct Output {
     std::string path;
-    std::string draft;  ///< The same for a stream.
+    std::string draft;  ///< The file being written; `path` itself for a stream.
     std::string header;
     AppendedFile file;
   };
@@ -39,8 +39,8 @@ class SweepFiles {
   std::string beside(const std::string& path, const std::string& ending) const;
   void open_journal(const std::string& output, bool restarts);
   void open(std::optional<Output>& output, const std::string& path, const std::string& header) const;
-  /// The draft's rows, with those of the study's other parts in `old`, in the order of their points. Those of other
-  /// sweeps follow.
+  /// Merges the draft's rows with the rows of the study's other parts in `old`, in the order of their points. Rows of
+  /// other sweeps come last.
   std::string merged(const Output& output, const std::string& old) const;
 
   const Study& study_;

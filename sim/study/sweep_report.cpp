@@ -17,7 +17,7 @@ constexpr size_t most_curves = 8;
 constexpr size_t most_points_a_line = 400;
 constexpr size_t most_lines_of_text = 200;
 
-/// At most `most` places among `count`, evenly spread, with the first and the last.
+/// At most `most` indices below `count`, evenly spread, including the first and the last.
 std::vector<size_t> sample(size_t count, size_t most) {
   std::vector<size_t> places(std::min(count, most));
   for (size_t index = 1; index < places.size(); ++index) places[index] = index * (count - 1) / (places.size() - 1);
@@ -37,7 +37,7 @@ class Charts {
       : study_(study), points_(points), axes_(axes_by_interest(study)) {
     const StudyAxis& main = *axes_.front();
     sizes_ = magnitudes_of(main).value_or(std::vector<double>{0});
-    // Values without a size, or with a zero among them, stand evenly apart.
+    // Values that have no size, or that include a zero, are spaced evenly.
     if (sizes_.front() <= 0) {
       sizes_.resize(main.values.size());
       for (size_t place = 0; place < sizes_.size(); ++place)
@@ -54,7 +54,7 @@ class Charts {
     }
   }
 
-  /// The fastest schedule of each curve.
+  /// Plots the fastest schedule of each curve.
   std::vector<std::string> overview(std::span<const Curve> curves) const {
     std::array plots{time_plot("Time of the fastest schedule"), speedup_plot("Its speed-up over serial")};
     for (size_t index = 0; index < curves.size(); ++index)
@@ -242,10 +242,10 @@ std::string sweep_report(const Study& study, std::span<const Point> points, cons
   page.table({{"Made by"}, {command}}, "$");
   std::vector<std::string> fixed;
   for (const auto& [name, value] : study.given_at(0)) {
-    const auto is_its = [&, &flag = name](const StudyAxis* axis) {
+    const auto sets_flag = [&, &flag = name](const StudyAxis* axis) {
       return std::ranges::any_of(axis->values, [&](const StudyAxis::Value& each) { return each.flags.contains(flag); });
     };
-    if (std::ranges::none_of(study.varied(), is_its)) fixed.push_back(fmt::format("{} {}", name, value));
+    if (std::ranges::none_of(study.varied(), sets_flag)) fixed.push_back(fmt::format("{} {}", name, value));
   }
   page.paragraph(fmt::format("{} points of {}{}{}.", points.size(), study.op->name, fixed.empty() ? "" : ", all with ",
                              join(fixed)));

@@ -11,14 +11,14 @@
 namespace fusesim {
 namespace {
 
-/// The values of one knob. The first leaves it to the schedule.
+/// The values to try for one knob. The first is empty, and leaves the choice to the schedule.
 using Choices = std::vector<Flags>;
 
 void offer(Choices& choices, const std::string& flag, std::initializer_list<const char*> values) {
   for (const char* value : values) choices.push_back({{flag, value}});
 }
 
-/// Each of `first` with each of `second`.
+/// Every combination of a choice from `first` with one from `second`.
 Choices crossed(const Choices& first, const Choices& second) {
   Choices all;
   for (const Flags& outer : second) {
@@ -39,13 +39,14 @@ Choices tiles_to_try(const Query& query, const ScheduleKind& kind) {
   if (const Device& device = query.system->device; device.ascend || device.is_amd())
     return offer_all(fused_tiles(device));
   offer(tiles, "tile", {"256x128", "128x256", "128x192", "128x128", "64x256", "64x128", "64x64"});
-  // Low tiles read the weights more often, so they pay only where higher ones would be partly empty.
+  // Tiles with few rows read the weights more often, so they pay only where taller tiles would be partly empty.
   if (divide_up(gemm->m, query.placement.ranks) < 128)
     offer(tiles, "tile", {"32x256", "32x128", "32x64", "16x256", "16x128"});
   return tiles;
 }
 
-/// A mode that holds no SMs goes only with the chunks. A flag that is given stays.
+/// The choices in the op's other modes. A mode that holds no SMs is combined only with the chunks. A mode is skipped if
+/// the user gave one of its flags.
 Choices in_other_modes(const std::vector<Mode>& modes, const Flags& given, const Choices& usual,
                        const Choices& chunks) {
   Choices all;
@@ -56,7 +57,8 @@ Choices in_other_modes(const std::vector<Mode>& modes, const Flags& given, const
   return all;
 }
 
-/// All combinations of the knobs that are open. Where there are chunks, another algorithm goes with one knob at a time.
+/// All combinations of the open knobs. If the schedule has chunks, each other algorithm is combined with only one knob
+/// at a time.
 Choices knobs_to_try(const Query& query, const ScheduleKind& kind, const Flags& given) {
   const auto has = [&](const char* knob) { return std::ranges::count(kind.knobs, knob) > 0; };
   const auto is_open = [&](const char* knob) { return has(knob) && !given.contains(knob); };
@@ -118,7 +120,7 @@ class Tuner {
       best = std::min(best, *trial.time);
       ++tuning.simulations;
     }
-    // Of trials that tie, the one that turns fewest knobs.
+    // A tie goes to the trial that sets the fewest knobs.
     std::ranges::stable_sort(tuning.trials, {}, [](const Trial& trial) {
       return std::pair(static_cast<float>(trial.time.value_or(Seconds(unlimited)).count()), trial.knobs.size());
     });
@@ -136,7 +138,7 @@ class Tuner {
 
   Query query_of(const Trial& trial) const {
     Query query = anchored(parsed(trial), factors_);
-    // What the op has settled holds for every trial that does not set an option itself.
+    // The options that the op has settled apply to every trial that sets no option itself.
     const auto is_option = [&](const auto& knob) { return query.op->has_option(knob.first); };
     if (std::ranges::none_of(trial.knobs, is_option)) query.options = untuned_.options;
     return query;

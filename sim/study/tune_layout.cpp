@@ -7,14 +7,15 @@ namespace {
 
 constexpr size_t finalists = 5;
 
-/// A runtime's context and its libraries' buffers take about a GiB of a large device, and the search fills what it may.
+/// Whether the query fits with room for the runtime's context and its libraries' buffers, which take about a GiB of a
+/// large device. The search would otherwise fill the memory.
 bool leaves_room(const Query& query) {
-  constexpr double of_a_runtime = 0x1p30;
+  constexpr double runtime_reserve_bytes = 0x1p30;
   const double size = query.system->device.memory_size;
-  return memory_needed(query) <= size - std::min(of_a_runtime, size / 16);
+  return memory_needed(query) <= size - std::min(runtime_reserve_bytes, size / 16);
 }
 
-/// The largest value from 1 to `most` that `holds` likes, to within a share of `precision`; 0 if there is none.
+/// The largest value from 1 to `most` for which `holds` is true, to a relative `precision`; 0 if there is none.
 template <typename Holds>
 int64_t largest_such(int64_t most, double precision, const Holds& holds) {
   if (most == 0 || holds(most)) return most;
@@ -70,7 +71,7 @@ class LayoutSearch {
     return time;
   }
 
-  /// Takes the largest size that fits and is in time.
+  /// Gives the layout the largest size that fits the memory and the step-time limit.
   std::optional<Layout> with_best_size(Flags layout, bool in_full) {
     try {
       const bool is_open = !space_.given.contains(space_.size_flag);
@@ -83,7 +84,7 @@ class LayoutSearch {
       const int64_t most = is_open ? space_.largest_size(first) : 1;
       int64_t size = largest_such(most, 0, [&](int64_t each) { return leaves_room(query_of(with(each), false)); });
       fitting_ += in_full || size == 0 ? 0 : 1;
-      // The usual fusions may be slower than the best, so the screening is lenient.
+      // The default fusions may be slower than the best, so the screening is lenient.
       const Seconds limit = longest_step_ * (in_full ? 1 : 1.15);
       if (space_.size_adds_time && longest_step_.count() != unlimited)
         size = largest_such(size, in_full ? 0.03 : 0.1,

@@ -5,18 +5,18 @@
 namespace fusesim {
 
 struct Layout {
-  Flags flags;  ///< Those that the search has set.
+  Flags flags;  ///< The flags that the search has set.
   Seconds time{};
-  double throughput = 0;  ///< Tokens a second a device.
+  double throughput = 0;  ///< The tokens per second per device.
   double memory = 0;
 };
 
 struct LayoutTuning {
-  std::vector<Layout> finalists;  ///< The best first.
+  std::vector<Layout> finalists;  ///< The finalists, the best first.
   std::vector<std::string> flag_order;
-  int layouts = 0;  ///< Only the valid ones count.
+  int layouts = 0;  ///< The number of valid layouts.
   int fitting = 0;
-  Prediction prediction;  ///< Of the best.
+  Prediction prediction;  ///< The prediction for the best layout.
 };
 
 /// Searches an op's `layouts` for the most throughput that fits the memory and the time. All are screened in a simpler

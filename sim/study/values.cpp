@@ -27,7 +27,7 @@ std::string value_text(double value, Quantity quantity, bool in_factors, bool is
   return quantity == Quantity::number ? fmt::format("{:.12g}", value) : format_quantity(value, quantity);
 }
 
-/// Ends with START:END or START:END:STEP. What stands before a full range is kept, as in zipf:0:1:0.25.
+/// Expands a range that ends in START:END or START:END:STEP. A prefix before a full range is kept, as in zipf:0:1:0.25.
 std::vector<std::string> expand_range(const std::string& name, std::vector<std::string> parts) {
   if (parts.size() == 2 && is_a_key(name) && !is_a_factor(parts[0]) && quantity_of(name) != Quantity::number)
     fail("give the range's step too, as in 1us:4us:1us");
@@ -72,7 +72,7 @@ std::optional<double> magnitude_of(const std::string& name, const std::string& v
 }
 
 std::vector<std::string> expand_values(const std::string& name, const std::string& text) {
-  // One value of this flag has commas of its own, and one of those a colon.
+  // A single value of --measured contains commas, and a single value of the three flags below contains a colon.
   if (name == "measured") return {text};
   const size_t least_parts = name == "straggler" || name == "group-limit" || name == "routing" ? 4 : 2;
   std::vector<std::string> values;

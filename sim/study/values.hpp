@@ -11,7 +11,7 @@ inline constexpr size_t most_points = 1'000'000;
 /// The values that a list ("2,4,8") or a range ("256:65536:x2", "0:96:8", "1:8") gives to a flag or a key.
 std::vector<std::string> expand_values(const std::string& name, const std::string& text);
 
-/// A value's size, if it has one: a factor's, or a quantity's in its plain unit.
+/// A value's numeric size, if it has one: a factor, or a quantity in its base unit.
 std::optional<double> magnitude_of(const std::string& name, const std::string& value);
 
 }  // namespace fusesim
