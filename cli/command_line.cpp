@@ -110,7 +110,7 @@ class CommandLine {
     });
   }
 
-  /// Names the first word that nothing took, with the nearest that would have been valid.
+  /// Fails on the first word that the parser left over, and suggests the nearest valid one.
   void refuse_leftovers() const {
     const auto leftovers = app_.remaining(true);
     if (leftovers.empty()) return;
@@ -140,7 +140,7 @@ class CommandLine {
 }  // namespace
 
 int run_command_line(const std::vector<Command>& commands, int count, char** words) {
-  // A write past the limit on a file's size then fails as one to a full disk does.
+  // With SIGXFSZ ignored, a write past the file-size limit fails like a write to a full disk.
   std::signal(SIGXFSZ, SIG_IGN);
   try {
     const std::vector<std::string> given(words + std::min(count, 1), words + count);

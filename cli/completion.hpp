@@ -4,10 +4,10 @@
 
 namespace fusesim::cli {
 
-/// Whether a shell asks what the last word may become, and nothing is to be run.
+/// Whether a shell is asking for completions of the last word, in which case no command runs.
 bool is_completing();
 
-/// A candidate a line. With none, the shell offers files.
+/// Prints one candidate per line. If there are none, the shell offers files.
 int print_completions(const std::vector<commands::Command>& commands, const std::vector<std::string>& words);
 
 commands::Command completion_command();

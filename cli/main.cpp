@@ -13,7 +13,7 @@
 
 namespace {
 
-/// The program that a command is left to, and what it needs to be built; none if this program has the command.
+/// The program that runs `command`, and a note on what its build needs; none if this program runs the command.
 std::optional<std::pair<const char*, const char*>> program_for(std::string_view command) {
   if (command == "run" || command == "bench") return {{"fusesim-bench", ""}};
   if (command == "view") return {{"fusesim-view", ". It is built only where Dear ImGui 1.86 and GLFW are installed"}};
@@ -21,7 +21,7 @@ std::optional<std::pair<const char*, const char*>> program_for(std::string_view 
     if (command == "sweep" && fusesim::launched_as())
       return {{"fusesim-mpi", ". It is built only where MPI is installed; --part does without"}};
   } catch (const fusesim::Error&) {
-    // Then no launcher has set those variables.
+    // The variables are malformed, so no MPI launcher has set them.
     return std::nullopt;
   }
   return std::nullopt;
@@ -34,7 +34,7 @@ int main(int count, char** words) {
   setenv("OPENBLAS_NUM_THREADS", "1", 1);  // NOLINT(concurrency-mt-unsafe): there is no other thread yet.
   using namespace fusesim::cli;
   if (const auto other = program_for(count > (is_completing() ? 2 : 1) ? words[1] : "")) {
-    // In this process's place, so that mpirun's ranks stay its children.
+    // The program replaces this process, so that the ranks stay mpirun's children.
     const std::string program = fusesim::sibling_program(other->first);
     execv(program.c_str(), words);
     std::fprintf(stderr, "fusesim: cannot start %s: %s; keep it beside fusesim%s\n", program.c_str(),

@@ -9,7 +9,7 @@
 
 namespace {
 
-/// MPI's own waits spin, and would take a core from the engine.
+/// Polls with short sleeps, since MPI's own waits spin and would take a core from the engine.
 template <typename Test>
 bool within_a_moment(const Test& has_happened) {
   constexpr int looks = 50;
@@ -40,7 +40,7 @@ std::optional<std::string> poll(int from) {
   MPI_Status status;
   const auto has_come = [&] {
     int found = 0;
-    // The first look may only fetch it.
+    // The first probe may only fetch the message, without reporting it.
     for (int look = 0; look < 2 && found == 0; ++look) MPI_Iprobe(from, 0, MPI_COMM_WORLD, &found, &status);
     return found != 0;
   };

@@ -7,7 +7,7 @@ namespace fusesim::commands {
 /// The commands of `fusesim`, in the order of its help.
 const std::vector<Command>& all_commands();
 
-// Each is defined in the file of its name.
+// Each command is defined in the file of the same name.
 Command predict_command();
 Command tune_command();
 Command shard_command();

@@ -20,7 +20,8 @@ struct CalibrateResult {
   std::string output;
 };
 
-/// A log in a folder may be set aside for want of a flag, and is still no file to write over.
+/// Refuses an output that holds measurements. A log in an input folder may be skipped because a flag is missing, but
+/// must still not be overwritten.
 void require_no_log(const Arguments& arguments) {
   for (const auto& [option, flag] : {std::pair{"output", "-o"}, {"report", "--report"}}) {
     const auto path = arguments.option(option);

@@ -3,7 +3,7 @@
 #include "fusesim/calibration/fit/validate.hpp"
 #include "fusesim/commands/common/command.hpp"
 
-// What `validate` and `calibrate` share.
+// The options and JSON output that `validate` and `calibrate` share.
 
 namespace fusesim::commands {
 

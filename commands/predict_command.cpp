@@ -20,7 +20,7 @@ namespace {
 
 using Shares = std::vector<std::pair<std::string, Seconds>>;
 
-/// The largest first, without those that take no time.
+/// Sorts the shares from largest to smallest, and drops those that take no time.
 Shares ranked(Shares shares) {
   std::erase_if(shares, [](const auto& share) { return json_microseconds(share.second) < 1e-3; });
   std::ranges::stable_sort(shares, std::greater<>(), [](const auto& share) { return json_microseconds(share.second); });
@@ -110,7 +110,7 @@ PredictResult run_predict(const Arguments& arguments, Catalog& catalog, engine::
   return result;
 }
 
-/// Several cases are one document, with a list of theirs.
+/// Several cases become one document that lists each case's document.
 Json to_json(const PredictResult& result) {
   if (result.entries.size() > 1) {
     Json list = json_document("predictions");

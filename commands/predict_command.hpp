@@ -14,7 +14,7 @@ struct PredictResult {
     std::optional<TestCase> test_case;
   };
 
-  std::vector<Entry> entries;      ///< There is one, unless the operand names several test cases.
+  std::vector<Entry> entries;      ///< One entry, unless the operand names several test cases.
   std::optional<Threshold> least;  ///< With --least, the prediction is at the value that was found.
   std::string least_sentence;
 };

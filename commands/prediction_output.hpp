@@ -7,7 +7,7 @@ namespace fusesim::commands {
 
 void print_shapes(const Query& query);
 void print_schedules(const Prediction& prediction);
-/// Those two, the losses, the timeline and the advice.
+/// Prints the shapes, the schedules, the losses, the timeline and the advice.
 void print_prediction(const Prediction& prediction);
 
 Json prediction_document(const Prediction& prediction);

@@ -20,8 +20,8 @@ using namespace sharding;
 struct ShardResult {
   Prediction prediction;
   std::string policy;
-  std::optional<Prediction> dtensor;  ///< The plan that the policy `fastest` is set against.
-  Json run;                           ///< What fusesim-bench answered to --run.
+  std::optional<Prediction> dtensor;  ///< The baseline that the policy `fastest` is compared with.
+  Json run;                           ///< The JSON that fusesim-bench printed for --run.
   bool ok = true;
 };
 
@@ -31,7 +31,7 @@ std::vector<std::string> texts_of(const std::vector<Placements>& all) {
   return texts;
 }
 
-/// The schedule of the product that it runs in; "" if it runs alone.
+/// The schedule of the GEMM that the exchange is fused with; "" if the exchange runs alone.
 std::string fusion_of(const Prediction& prediction, const Exchange& exchange) {
   for (const Fusion& fusion : plan_in(prediction.query).fusions()) {
     const Exchange& own = fusion.exchange;
@@ -156,7 +156,7 @@ void print_saving(const Prediction& prediction, const Prediction& baseline) {
                output(baseline));
 }
 
-/// The kernels are in another program, which has no SimGrid. Its status is 1 if the numbers are wrong.
+/// Runs the plan in fusesim-bench, which has the kernels and no SimGrid. It exits with 1 if the numbers are wrong.
 Json execute(const Arguments& arguments, const Query& query) {
   const std::string command = shell_word(sibling_program("fusesim-bench")) +
                               arguments.command.substr(arguments.command.find(' ')) +

@@ -56,7 +56,7 @@ SweepPaths paths_of(const Arguments& arguments) {
   return {path_of("csv"), path_of("jsonl"), path_of("report")};
 }
 
-/// Writes row by row, since a million of them would not fit as one value.
+/// Writes row by row, since a million rows would not fit in memory as one JSON value.
 void write_json(const SweepResult& result, const Write& write) {
   const auto& [study, points, paths, is_silent] = result;
   if (is_silent) return;

@@ -15,7 +15,8 @@ namespace fusesim::commands {
 namespace {
 
 struct SystemsResult {
-  std::vector<std::pair<std::string, std::shared_ptr<const System>>> systems;  ///< Each has the name that found it.
+  /// Each system, with the name that it was loaded by.
+  std::vector<std::pair<std::string, std::shared_ptr<const System>>> systems;
   bool is_one_by_name = false;
 };
 
@@ -28,7 +29,7 @@ std::string basis_of(const System& system, const Figure& figure) {
   return system.basis.contains(figure.key) ? name_of(system.basis.at(figure.key)) : "default";
 }
 
-/// The figures of a dtype that the device lacks would only be noise, and so would those of another topology.
+/// Whether a figure is worth listing. Those of a dtype that the device lacks, or of another topology, are only noise.
 bool applies(const System& system, const Figure& figure) {
   if (figure.key.starts_with("link.") && figure.key.find("socket") != std::string::npos)
     return system.link.topology == Topology::pcie;

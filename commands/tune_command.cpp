@@ -24,7 +24,7 @@ std::string flags_text(const Trial& trial) {
   return text;
 }
 
-/// The fastest that was simulated of each schedule.
+/// The fastest simulated trial of each schedule.
 std::vector<const Trial*> leaders_of(const Tuning& tuning) {
   std::vector<const Trial*> leaders;
   for (const Trial& trial : tuning.trials) {

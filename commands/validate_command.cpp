@@ -13,13 +13,13 @@ namespace fusesim::commands {
 namespace {
 
 struct ValidateResult {
-  std::vector<std::pair<std::string, Validation>> tables;  ///< Each has its file's path.
+  std::vector<std::pair<std::string, Validation>> tables;  ///< Each file's path and its validation.
   bool lists_rows = false;
   std::vector<std::string> warnings;
 };
 
 void note_doubts(MeasurementFile& file, const Arguments& arguments) {
-  // A sweep's table that is named can be set against another system, or a later release.
+  // A sweep's table is accepted if it is named directly, to compare it with another system or a later release.
   if (std::ranges::count(arguments.operands, file.path) == 0) file.require_measured();
   if (file.holds_predictions) file.notes.insert("its times are predictions, so these errors say nothing of accuracy");
   if (const auto device = system_of_device(file.hardware);

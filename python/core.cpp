@@ -28,8 +28,8 @@ std::string json_answer(const std::string& name, const std::vector<std::string>&
   return text;
 }
 
-/// Not py::gil_scoped_release: when Python exits, taking the lock back unwinds a daemon thread, and in a destructor
-/// that would abort the process.
+/// Waits briefly without the GIL, and returns whether the work is done. It avoids py::gil_scoped_release: when Python
+/// exits, retaking the GIL unwinds a daemon thread, and in a destructor that would abort the process.
 bool wait_unlocked(const std::future<std::string>& work) {
   constexpr std::chrono::milliseconds moment{50};
   PyThreadState* state = PyEval_SaveThread();
@@ -38,7 +38,7 @@ bool wait_unlocked(const std::future<std::string>& work) {
   return is_done;
 }
 
-/// Python runs its signal handlers only on the calling thread, so another does the work, and this one watches.
+/// Python runs its signal handlers only on the calling thread, so a second thread does the work while this one polls.
 py::bytes answer(const std::string& command, const std::vector<std::string>& operands, const Flags& flags) {
   std::packaged_task<std::string(std::stop_token)> task([&](std::stop_token end) {
     interruption = std::move(end);
@@ -49,7 +49,8 @@ py::bytes answer(const std::string& command, const std::vector<std::string>& ope
   const std::jthread thread([&](std::stop_token end) { task(std::move(end)); });
   for (bool is_done = false; !is_done;) {
     is_done = wait_unlocked(work);
-    // Also once it is done: a terminal's Ctrl-C ends the engine too, and that failure is not the cause.
+    // Signals are checked even when the work is done: a terminal's Ctrl-C also ends the engine, and that failure is not
+    // the cause.
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
   }
   return work.get();

@@ -17,24 +17,24 @@ class Session {
   explicit Session(NamePatterns patterns) : patterns_(std::move(patterns)) {}
 
   Browser browser;
-  std::optional<Question> question;  ///< While the first run is a simulated one.
+  std::optional<Question> question;  ///< Set while the first run is a simulated one.
   Outcome outcome;
-  std::string error;  ///< Of the last file that was dropped.
+  std::string error;  ///< The error from the last file that was dropped on the window.
 
-  /// It is called from other threads when `update` has something to do.
+  /// Sets the callback that other threads call when `update` has something to do.
   void set_wake(std::function<void()> wake);
 
-  /// With a second run, or without.
+  /// Shows `run`, and `other` as the second run unless it is null.
   void show(std::shared_ptr<const Run> run, std::shared_ptr<const Run> other);
   /// Simulates `question`. The second run is then `other`, or else serial.
   void ask(std::shared_ptr<const Run> other);
   void ask() { ask(other_); }
-  /// Reads files behind the window, in place of what is shown or as the second run.
+  /// Loads files in the background, to replace what is shown or, with `to_compare`, as the second run.
   void open(const std::vector<std::string>& paths, bool to_compare);
 
   bool is_busy() const { return loading_.valid() || what_if_.is_busy(); }
   void wait();
-  /// Takes what has been finished.
+  /// Applies the results of finished background work.
   void update();
 
  private:

@@ -13,7 +13,7 @@ namespace fusesim::viewer {
 namespace {
 
 constexpr int doublings_each_way = 3;
-/// Where a knob that was left to the schedule begins to be turned.
+/// The value that a knob is scaled from when the query leaves it to the schedule.
 constexpr double usual_chunks = 4;
 
 Outcome replay_trace(const Question& question, replay::Costs costs) {
@@ -33,7 +33,7 @@ Outcome simulate(const Question& question, Catalog& catalog, engine::Worker& wor
   const commands::PredictResult result =
       commands::run_predict({.operands = {question.op}, .query = question.all_flags()}, catalog, worker);
   const Prediction& prediction = result.entries.front().prediction;
-  // Even where serial wins, the best of the others is what one looks at.
+  // Even where serial wins, the best of the other schedules is the one worth showing.
   const ScheduleResult& shown =
       prediction.schedules[prediction.losses ? prediction.losses->schedule : prediction.chosen];
   Outcome outcome{.schedule = shown.kind->name, .verdict = prediction.advice};
@@ -46,7 +46,7 @@ Outcome simulate(const Question& question, Catalog& catalog, engine::Worker& wor
   return outcome;
 }
 
-/// Over serial at the same point; for an op that has only that schedule, over the question itself.
+/// The speed-up at `moved`, over serial at the same point. For an op that has only serial, the baseline is `question`.
 std::optional<CurvePoint> point_at(const Question& question, const Question& moved, const std::string& schedule,
                                    Catalog& catalog, engine::Worker& worker) {
   try {
@@ -110,7 +110,7 @@ Question Question::of_replay(const std::vector<std::string>& paths, const NamePa
       "link.bandwidth",
       std::move(workload),
       std::move(original)};
-  // An empty flag counts as none.
+  // `all_flags` drops empty flags, so a switch needs a value.
   for (auto& [name, value] : question.flags) {
     if (value.empty()) value.append("yes");
   }

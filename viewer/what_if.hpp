@@ -18,10 +18,10 @@ namespace fusesim::viewer {
 struct Question {
   std::string op;
   Flags flags;
-  std::map<std::string, double> factors;  ///< On bandwidths, by their key.
+  std::map<std::string, double> factors;  ///< The factors on bandwidths and FLOP/s, by --set key.
   std::string knob;                       ///< The flag or bandwidth that the speed-up is plotted against.
 
-  std::shared_ptr<const replay::Workload> workload;  ///< In place of an op: a trace, whose what-if the flags are.
+  std::shared_ptr<const replay::Workload> workload;  ///< A trace to replay in place of an op; `flags` is its what-if.
   std::shared_ptr<const Run> original;
 
   std::vector<std::string> schedules;
@@ -33,9 +33,9 @@ struct Question {
   /// Fills in the knobs' values. Fails if the query is not valid.
   static Question of(const std::string& op, const Flags& flags);
 
-  /// The flags and the bandwidths that this op has.
+  /// The names of the flags and bandwidths that can be varied for this question.
   std::vector<std::string> knobs() const;
-  /// This question with a knob at so many times its value; whole numbers are rounded.
+  /// A copy of this question with one knob multiplied by `factor`. Integer knobs are rounded.
   Question scaled(const std::string& name, double factor) const;
   double value_of(const std::string& name) const;
   Flags all_flags() const;
@@ -47,14 +47,14 @@ struct CurvePoint {
 };
 
 struct Outcome {
-  Runs runs;  ///< The schedule, then `serial` unless it is that.
+  Runs runs;  ///< The shown schedule's run, then `serial`'s unless that is the shown one.
   std::string schedule;
   std::string verdict;
   std::string error;
   std::vector<CurvePoint> curve;
 };
 
-/// Simulates questions on a thread of its own. Only the latest counts.
+/// Simulates questions on a thread of its own. A new question supersedes any earlier one.
 class WhatIf {
  public:
   /// `wake` is called on that thread when there is news.
@@ -67,7 +67,7 @@ class WhatIf {
   bool is_busy() const;
   void wait() const;
 
-  /// An outcome comes twice: first without its curve, then with the same runs and that.
+  /// An outcome arrives twice: first without its curve, then with the same runs and the curve.
   std::optional<Outcome> take_news();
 
  private:

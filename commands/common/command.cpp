@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::array<std::string_view, 5> read_options{"base", "from", "against", "table", "kernels"};
 
-/// Readers note their files too, but some run on other threads, and an output is to be refused before any work.
+/// Records the input files up front. The readers record them too, but some run on other threads, and a bad output must
+/// be refused before any work.
 void note_files(const Arguments& arguments) {
   for (const std::string& operand : arguments.operands) note_input(operand);
   for (const Flags* flags : {&arguments.query, &arguments.options}) {
@@ -20,7 +21,7 @@ void note_files(const Arguments& arguments) {
       const auto flag = std::ranges::find(query_flags(), name, &FlagInfo::name);
       const bool is_read =
           flag != query_flags().end() ? flag->value.ends_with("FILE") : std::ranges::count(read_options, name) > 0;
-      // A sweep takes a list.
+      // In a sweep, the value may be a list of files.
       std::error_code ignored;
       const auto paths = std::filesystem::exists(value, ignored) ? std::vector{value} : split(value, ",");
       for (const std::string& path : paths) is_read ? note_input(path) : note_path(path);

@@ -11,12 +11,12 @@
 
 namespace fusesim::commands {
 
-/// What a front asks of a command.
+/// A request to a command from a front end, such as the command line or Python.
 struct Arguments {
-  std::string command;  ///< The same request, as a shell would take it.
+  std::string command;  ///< The request as a shell command line.
   std::vector<std::string> operands;
-  Flags query;    ///< The flags of a query, with all of --set as one.
-  Flags options;  ///< The command's own flags. One that takes no value has an empty one.
+  Flags query;    ///< The query's flags, with every --set joined into one.
+  Flags options;  ///< The command's own flags. A flag that takes no value maps to "".
 
   bool has(const std::string& option) const { return options.contains(option); }
   std::optional<std::string> option(const std::string& name) const;
@@ -24,7 +24,7 @@ struct Arguments {
   std::string subject() const { return operands.empty() ? "" : operands.front(); }
 };
 
-/// Any command's result, as a front sees it.
+/// The result of any command, as a front end sees it.
 struct Answer {
   std::function<void(const Write&)> write_json;
   std::function<void()> print_text;  ///< The text goes to standard output, and the warnings to standard error.
@@ -37,7 +37,7 @@ struct Command {
 
   std::string name;
   std::string summary;
-  std::function<Answer(const Arguments&)> run;  ///< It is empty if another program has the command.
+  std::function<Answer(const Arguments&)> run;  ///< Empty if another program runs the command.
   std::vector<std::string> examples;
   Operands operands = Operands::none;
   FlagInfo operand;
@@ -46,8 +46,8 @@ struct Command {
   std::vector<std::string> required;
 };
 
-/// Makes a command's `run` of its function from arguments to a result. The result is a struct with `to_json` and
-/// `print_text` beside it, and a member `ok` if it can fail. One that is too large for `to_json` has `write_json`.
+/// Wraps a function from arguments to a result as a command's `run`. The result is a struct with `to_json` and
+/// `print_text` overloads, and a member `ok` if it can fail. A result too large for `to_json` has `write_json`.
 template <typename Function>
 std::function<Answer(const Arguments&)> answering(Function function) {
   return [function](const Arguments& arguments) {
@@ -68,8 +68,8 @@ std::function<Answer(const Arguments&)> answering(Function function) {
 /// The flags of a query that the command takes.
 std::vector<FlagInfo> query_flags_of(const Command& command);
 
-/// Sorts flags by name into a command's arguments, for a front that has no words to parse. A switch is "yes" or "no".
-/// Fails on a flag that is unknown or missing, and on too few or too many operands.
+/// Builds a command's arguments from named flags, for a front end with no command line. A switch is "yes" or "no".
+/// Fails on an unknown or missing flag, and on too few or too many operands.
 Arguments arguments_for(const Command& command, std::vector<std::string> operands, const Flags& flags);
 
 /// Runs the command. It first refuses an output that cannot be written, or that would replace an input.

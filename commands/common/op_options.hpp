@@ -3,7 +3,7 @@
 #include "fusesim/commands/common/command.hpp"
 #include "fusesim/models/cases/case_file.hpp"
 
-// What the commands that take an op share.
+// The options shared by the commands that take an op.
 
 namespace fusesim::commands {
 

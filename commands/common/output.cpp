@@ -54,7 +54,7 @@ std::string message_of(const std::exception& error) {
 }
 
 void print_warnings(const std::vector<std::string>& warnings) {
-  // They follow the answer, also where both streams go to one file.
+  // The warnings must follow the answer, even when both streams go to one file.
   std::fflush(stdout);
   for (const std::string& warning : warnings) fmt::print(stderr, "warning: {}\n", printable(warning));
 }

@@ -8,7 +8,7 @@
 
 namespace fusesim::commands {
 
-/// Tells of long work on standard error: in place on a terminal, and now and then in a log.
+/// Reports progress on standard error: on one updating line on a terminal, and as occasional lines in a log.
 class Progress {
  public:
   Progress();

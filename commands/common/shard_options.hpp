@@ -7,7 +7,7 @@
 
 namespace fusesim::commands {
 
-/// All but its `run`.
+/// The `shard` command, without its `run` function.
 Command shard_description();
 
 std::shared_ptr<const sharding::Graph> graph_of(const Arguments& arguments);

@@ -12,14 +12,14 @@ std::vector<FlagInfo> with_trace_options(std::vector<FlagInfo> options);
 
 std::vector<FlagInfo> with_name_options(std::vector<FlagInfo> options);
 
-/// Those of a replay's what-ifs that are no flags of a query.
+/// Adds the replay's what-if options that are not query flags.
 std::vector<FlagInfo> with_replay_options(std::vector<FlagInfo> options);
 
 Flags replay_what_if(const Arguments& arguments);
 
 NamePatterns name_patterns(const Arguments& arguments);
 
-/// By --step or --window; without them, the whole trace.
+/// The time windows that --step or --window selects; without either, the whole trace.
 Windows chosen_windows(const Arguments& arguments, const Trace& trace);
 
 }  // namespace fusesim::commands

@@ -19,12 +19,12 @@ namespace {
 using kernels::BenchRequest;
 using kernels::CaseResult;
 
-/// A rank may be this long in a benchmark's set-up, or starved, before the others take it for dead.
+/// How long a rank may be silent, in a benchmark's set-up or starved of CPU, before the others consider it dead.
 constexpr Seconds patience{60};
 
 std::atomic<bool> interrupted = false;
 
-/// The first signal ends the run in good order, and a second at once.
+/// The first signal ends the run cleanly; a second ends it at once.
 void note_interruption(int number) {
   interrupted = true;
   std::signal(number, SIG_DFL);
@@ -59,7 +59,7 @@ void add_shapes(BenchRequest& request, const std::string& list) {
 void add_table(BenchRequest& request, const std::string& path) {
   Catalog catalog;
   for (Measurement& row : read_queries(path)) {
-    // Only its shape matters, not the machine that it was meant for.
+    // Only the row's shape matters, not the machine that it was meant for.
     for (const char* flag : {"set", "sms", "ranks-per-node"}) row.flags.erase(flag);
     row.flags["system"] = "ideal";
     add_gemm(request, row.query(catalog));

@@ -8,7 +8,7 @@ namespace fusesim::commands {
 
 Command run_command();
 Command bench_command();
-/// `shard --run` calls this with its plan.
+/// The command that `fusesim shard --run` starts, passing its plan.
 Command shard_run_command();
 
 }  // namespace fusesim::commands

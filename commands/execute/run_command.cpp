@@ -28,7 +28,7 @@ int64_t integer_option(const Arguments& arguments, const std::string& name, int6
                   [&] { return parse_integer(arguments.option(name).value_or(std::to_string(usual)), least, most); });
 }
 
-/// With what `run` assumes where `predict` assumes a node of H100s.
+/// The query's flags with `run`'s default: on the CPU the system is `cpu`, where `predict` assumes a node of H100s.
 Flags completed_flags(const Arguments& arguments) {
   Flags flags = arguments.query;
   for (const char* name : {"measured", "launch", "straggler"}) {
@@ -38,7 +38,7 @@ Flags completed_flags(const Arguments& arguments) {
   return flags;
 }
 
-/// All that one command runs.
+/// Everything that one `run` command executes.
 struct Plan {
   Flags flags;
   std::vector<RunRequest> requests;
@@ -46,7 +46,7 @@ struct Plan {
   bool is_of_several_cases = false;
 };
 
-/// What one request gave. Its timelines are dropped, since there may be many requests.
+/// The result of one request. Its timelines are dropped, since there may be many requests.
 struct RequestResult {
   RunRequest request;
   std::vector<ScheduleRun> runs;
@@ -62,7 +62,7 @@ struct RequestResult {
 struct RunResult {
   /// Under mpirun the other processes wait for this one until its back end closes, so it can still print.
   std::shared_ptr<kernels::Backend> backend;
-  std::vector<RequestResult> requests;  ///< Only the first process has them.
+  std::vector<RequestResult> requests;  ///< Empty in all but the first process.
   bool is_of_several_cases = false;
   std::vector<std::string> written;  ///< The folders of golden files.
   bool ok = true;
@@ -71,7 +71,7 @@ struct RunResult {
 constexpr const char* rounding_advice =
     "Its check passed, so it may round more often than serial does; keep partial results in fp32.";
 
-/// A matrix of send counts has its own number of ranks.
+/// The request for an op or a schedule file. A matrix of send counts implies its own number of ranks.
 RunRequest op_request(const Arguments& arguments, Flags& flags, uint64_t seed, Catalog& catalog) {
   if (arguments.operands.empty()) fail("name an op, as in: fusesim run ag-gemm --m 512 --n 512 --k 512");
   if (names_schedule(arguments.subject())) {
@@ -134,7 +134,7 @@ Plan plan_of(const Arguments& arguments) {
   return plan;
 }
 
-/// The one that was asked for, or else the fastest.
+/// The run of the schedule that was asked for, or else the fastest run.
 const ScheduleRun& chosen_of(const RunRequest& request, const std::vector<ScheduleRun>& runs) {
   return request.query.schedule != nullptr ? runs.back() : *std::ranges::min_element(runs, {}, &ScheduleRun::time);
 }
@@ -190,7 +190,7 @@ Json json_of(const RequestResult& result, const kernels::Backend& backend) {
   return document;
 }
 
-/// Several cases are a list. The variants of a golden case follow the first, in its document.
+/// Several cases become a list. The further variants of a golden case go inside the first variant's document.
 Json json_of(const RunResult& result) {
   std::vector<Json> documents;
   documents.reserve(result.requests.size());

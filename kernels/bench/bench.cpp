@@ -47,7 +47,7 @@ std::vector<Case> choose_cases(const BenchRequest& request, Backend& backend, Ar
     cases = backend.own_cases(arena);
     std::ranges::move(other_kernel_cases(backend, arena), std::back_inserter(cases));
   }
-  // What is cut short should still span the sizes, but the first GEMMs must be small ones that tell the speed.
+  // A run that is cut short should still span the sizes, but small GEMMs must come first, to gauge the speed.
   std::shuffle(gemms.begin(), gemms.end(), std::mt19937(1));
   std::stable_partition(gemms.begin(), gemms.end(), [](const Case& gemm) { return gemm.flops < 1e9; });
   for (Case& gemm : gemms) {
@@ -109,7 +109,7 @@ class Session {
     Case benchmark;
     std::vector<Seconds> samples;
     Run run;
-    Seconds least_visit{};  ///< Readying it, and one sample.
+    Seconds least_visit{};  ///< The time to prepare the case and take one sample.
 
     Seconds median() {
       const auto middle = samples.begin() + std::ssize(samples) / 2;
@@ -137,12 +137,12 @@ class Session {
     return own;
   }
 
-  /// What is left, less what the remaining visits need at least, in equal parts.
+  /// The time allowed for one visit: an equal part of the budget that is left beyond the remaining visits' minimum.
   Seconds time_for_each(size_t step) const {
     const size_t total = visits * entries_.size();
     Seconds needed{};
     for (size_t later = step; later < total; ++later) needed += entries_[later % entries_.size()].least_visit;
-    // Before all have been visited once, their needs are not known.
+    // A case's minimum time is not known until it has been visited once.
     const double spare_share = step < entries_.size() ? 0.4 : 0.9;
     return std::max(time_left() - needed, Seconds{}) * spare_share / static_cast<double>(total - step);
   }
@@ -172,7 +172,7 @@ class Session {
     const Case& each = entry.benchmark;
     const Clock::time_point begun = Clock::now();
     const auto sample = each.prepare();
-    // The first call of all touches memory and loads code.
+    // The very first call touches memory and loads code, so it is not counted.
     if (entry.samples.empty()) sample();
     const Clock::time_point ready = Clock::now();
     const Seconds first = sample();
@@ -229,7 +229,7 @@ class Session {
     reporter.ReportContext({});
     reporter.ReportRuns(runs);
     reporter.Finalize();
-    // The file is passed on, and the library has no way to leave the host's name out.
+    // Users share the file, and Google Benchmark has no option to leave out the host's name.
     write_file(path, std::regex_replace(text.str(), std::regex(R"("host_name": ".*")"), R"("host_name": "")"));
     has_partial_ |= path == partial_;
   }
@@ -242,14 +242,14 @@ class Session {
   bool has_partial_ = false;
   Arena arena_;
   std::vector<Entry> entries_;
-  std::map<std::string, double> best_rate_;  ///< Work a second, by family.
+  std::map<std::string, double> best_rate_;  ///< The best FLOP/s or bytes/s seen in each family of cases.
 };
 
 }  // namespace
 
 std::optional<double> share_of_yardstick(const CaseResult& each, const BenchResult& all) {
   for (const CaseResult& yardstick : all.cases) {
-    // Smaller sums are there for their start-up.
+    // Smaller sums are timed for their start-up cost, so they get no yardstick.
     const bool is_streamed = each.name.find("/rows:") != std::string::npos && each.bytes > yardstick.bytes / 4;
     if (yardstick.name == "memcpy" && is_streamed) return each.bytes / yardstick.bytes * (yardstick.time / each.time);
     const bool is_rival = yardstick.name.starts_with("sgemm/") && each.name.starts_with("gemm/") &&

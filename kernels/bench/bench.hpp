@@ -9,9 +9,9 @@ namespace fusesim::kernels {
 struct BenchRequest {
   std::string output;
   Seconds budget{60};
-  std::vector<std::pair<GemmShape, DType>> gemms;  ///< If there are any, only these are timed.
-  std::vector<DType> dtypes;                       ///< Of the usual GEMMs; by default the backend's.
-  std::vector<std::string> only;                   ///< If there are any, only cases whose name begins with one.
+  std::vector<std::pair<GemmShape, DType>> gemms;  ///< If not empty, only these GEMMs are timed.
+  std::vector<DType> dtypes;                       ///< The dtypes of the default GEMMs; if empty, the backend's.
+  std::vector<std::string> only;                   ///< If not empty, only cases with one of these name prefixes run.
   const std::atomic<bool>* interrupted = nullptr;
   std::function<void(size_t done, size_t total)> progress;
 };
@@ -25,9 +25,9 @@ struct CaseResult {
 
 struct BenchResult {
   std::vector<CaseResult> cases;
-  std::vector<std::string> skipped;  ///< They would not have fitted the budget or the memory.
+  std::vector<std::string> skipped;  ///< The cases that did not fit the budget or the memory.
   bool interrupted = false;
-  std::string file;  ///< That holds it.
+  std::string file;  ///< The file that the results were written to.
 };
 
 /// A memory-bound kernel's bandwidth over memcpy's, or a GEMM's rate over that of the BLAS's sgemm on the same shape.

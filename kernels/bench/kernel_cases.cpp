@@ -164,7 +164,7 @@ Case gemm_case(Backend& backend, Arena& arena, GemmShape shape, DType dtype) {
   const auto work = [&backend, &arena, shape, dtype] {
     Kernels& kernels = backend.kernels();
     Operand input{arena.input(shape.m, shape.k, dtype)};
-    // As in the public tables, the time of an 8-bit GEMM holds quantising its input.
+    // As in the public tables, the time of an 8-bit GEMM includes quantising its input.
     if (size_of(dtype) == 1) {
       input = {arena.output(shape.m, shape.k, dtype),
                {reinterpret_cast<float*>(arena.output(1, 1, DType::fp32).data), shape.m, shape.k}};

@@ -9,7 +9,7 @@ namespace fusesim::kernels {
 std::string gemm_flags(GemmShape shape, DType dtype);
 Case gemm_case(Backend& backend, Arena& arena, GemmShape shape, DType dtype);
 
-/// A grid that settles the figures of the GEMM model and its correction.
+/// A grid of shapes from which the GEMM model's parameters and its correction can be fitted.
 std::vector<GemmShape> shapes_for_a_fit(const Backend& backend);
 
 /// Memory-bound kernels, and batched and grouped GEMM and attention.

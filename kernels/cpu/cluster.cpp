@@ -16,22 +16,22 @@ using namespace std::chrono_literals;
 constexpr int64_t segment_bytes = 256 << 10;
 constexpr size_t segments_in_flight = 3;
 
-/// After a message the thread looks again soon, and ever later while none comes.
+/// The thread polls again soon after a message, and backs off while none comes.
 constexpr Seconds shortest_sleep = 20us;
 constexpr Seconds longest_sleep = 500us;
 constexpr double sleep_share_of_quiet = 0.125;
 constexpr Seconds heartbeat = 200ms;
 
-/// No thread can be unwound while it waits inside MPI or for a peer. The launcher ends the others once this one is
-/// gone.
+/// Exits at once, since no thread can be unwound while it waits inside MPI or for a peer. The launcher then ends the
+/// other processes.
 [[noreturn]] void give_up(const std::string& message) {
   fmt::print(stderr, "fusesim: {}\n", message);
   std::_Exit(1);
 }
 
-/// For MPI's own calls, which wait for all processes and have no time limit.
+/// Runs `call`, and exits with `message` on a timeout. MPI's own calls wait for all processes with no time limit.
 void within(Seconds timeout, const std::string& message, const std::function<void()>& call) {
-  // Starting a large job takes its time, however short the limit on a running one.
+  // A large job is slow to start, however short the timeout for a running job is.
   constexpr Seconds least = 30s;
   std::promise<void> done;
   const std::jthread watch([&, ended = done.get_future()] {
@@ -274,7 +274,7 @@ void Cluster::move_messages() {
 
     const Clock::time_point before = last_heartbeat_;
     keep_in_touch(Clock::now());
-    // A goodbye is a process's last message, so none is under way once all have been heard.
+    // A goodbye is a process's last message, so nothing is in flight once every peer's has arrived.
     const bool all_left = std::ranges::count(peers_, true, &Peer::has_left) == size_ - 1;
     if (said_goodbye && all_left && had_nothing_to_send && !postbox_->is_sending()) return;
     if (said_goodbye) continue;

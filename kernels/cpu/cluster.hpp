@@ -13,19 +13,19 @@
 
 namespace fusesim::kernels {
 
-/// This process among those that `mpirun` started, one for each rank. It lets them write, read and signal each other's
-/// memory. A thread of its own moves the messages, and sleeps between its looks, so transfers go on beside a GEMM
+/// This process's link to the others that `mpirun` started, one per rank. It lets them write, read and signal each
+/// other's memory. A progress thread moves the messages and sleeps between polls, so transfers go on beside a GEMM
 /// without taking its core. A peer that falls silent ends the process with a message that names it.
 class Cluster {
  public:
-  /// The rank's side of what its peers do to it. It is called on the cluster's thread.
+  /// The callbacks that serve peers' reads, writes and signals on this rank. They run on the progress thread.
   struct Host {
     std::function<Matrix(const Region&)> view;
     std::function<void(const Region&, const Matrix& values, bool accumulate)> store;
     std::function<void(Flag)> raise;
   };
 
-  /// Null unless a launcher started several processes.
+  /// Joins the MPI job. Returns null unless a launcher started several processes.
   static std::unique_ptr<Cluster> join(Seconds timeout);
 
   Cluster(int rank, int size, Seconds timeout);
@@ -36,16 +36,16 @@ class Cluster {
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  /// Null between runs.
+  /// Sets the callbacks that serve the peers; `host` is null between runs.
   void serve(const Host* host);
 
-  /// Returns when all the data has arrived, or for a pipelined transfer when it has been handed over. Nothing that
-  /// tells another process of it can overtake it.
+  /// Returns when all the data has arrived or, for a pipelined transfer, has been handed over. No later message that
+  /// announces the data can overtake it.
   void put(int to, const Matrix& values, const Transfer& transfer);
   void get(int from, const Region& source, const Matrix& into, DType wire);
   void signal(int to, Flag flag);
 
-  /// Every process gives its bytes and gets those of all, so it is also a barrier.
+  /// All-gathers each process's bytes, and so is also a barrier.
   std::vector<std::string> exchange(const std::string& own);
 
   /// A number that grows while data moves or any process calls `note_progress`.
@@ -87,7 +87,7 @@ class Cluster {
   std::condition_variable posted_;
   std::condition_variable answered_;
   std::vector<Postbox::Letter> outbox_;
-  std::map<uint64_t, Matrix> open_tickets_;  ///< With where the answer's data goes.
+  std::map<uint64_t, Matrix> open_tickets_;  ///< The unanswered tickets, and where each answer's data goes.
   std::deque<uint64_t> unanswered_;          ///< Tickets of pipelined puts that have returned.
   uint64_t next_ticket_ = 0;
   std::vector<Peer> peers_;

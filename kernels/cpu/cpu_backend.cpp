@@ -28,7 +28,7 @@ class CpuBackend final : public Backend {
   Kernels& kernels() override { return kernels_; }
 
   size_t cache_bytes() const override {
-    // A server's last level is shared by far more cores than one rank has.
+    // The size is capped, since a server's last-level cache is shared by far more cores than one rank has.
     constexpr int least = 8 << 20;
     constexpr int most = 128 << 20;
     int largest = least;

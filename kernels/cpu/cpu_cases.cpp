@@ -44,7 +44,7 @@ std::function<Seconds()> sampler(Backend& backend, const Programs& programs,
   return [executor, read] { return read(executor->run(true)); };
 }
 
-/// A schedule that does one thing `times` over.
+/// A case whose schedule does one thing `times` times. A sample is the time of one repetition.
 Case repeated(Backend& backend, const std::string& name, double bytes, int times,
               const std::function<void(Builder&)>& write) {
   return {name, 0, bytes, [&backend, times, write] {
@@ -108,7 +108,7 @@ void add_transfers(std::vector<Case>& cases, Backend& backend) {
   }
 }
 
-/// Every rank multiplies, alone or while it pulls from its neighbour for longer than that takes.
+/// Every rank runs a GEMM, either alone or beside copies from its neighbour that outlast the GEMM.
 Case gemm_beside_copy(Backend& backend, bool copying) {
   const auto write = [](Builder& b, int copies) {
     const Region operand = b.input("operand", probe_gemm.m, probe_gemm.k, DType::fp32);
@@ -166,7 +166,7 @@ void add_yardsticks(std::vector<Case>& cases, Backend& backend, Arena& arena) {
     const GemmShape cube{size, size, size};
     cases.push_back({"sgemm/" + gemm_flags(cube, DType::fp32), cube.flops(), 0,
                      [&backend, multiply] { return backend.timer(multiply); }});
-    // Its rival follows at once, and so meets the machine in the same state.
+    // Our GEMM of the same shape is timed next, and so meets the machine in the same state.
     cases.push_back(gemm_case(backend, arena, cube, DType::bf16));
   }
 }

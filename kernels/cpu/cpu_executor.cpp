@@ -48,7 +48,7 @@ class CpuExecutor final : public Executor {
   }
 
  private:
-  /// The second meeting starts with all already there, so that they leave it closer together.
+  /// Runs two barriers. All processes enter the second at about the same time, so they leave it closer together.
   void meet() {
     for (int round = 0; ranks_.cluster() != nullptr && round < 2; ++round) ranks_.cluster()->exchange("");
   }
@@ -95,7 +95,7 @@ class CpuExecutor final : public Executor {
     return fmt::format("nothing has moved for {:g} s (--timeout): {}", timeout_.count(), join(lines, "; "));
   }
 
-  /// Also keeps the buffers alive until no peer uses them.
+  /// Collects the spans of all ranks. The exchange also keeps the buffers alive until no peer uses them.
   Execution gather(std::vector<std::vector<TaskSpan>> spans) {
     if (Cluster* cluster = ranks_.cluster()) {
       const auto own = std::as_bytes(std::span(spans[cluster->rank()]));
@@ -105,8 +105,8 @@ class CpuExecutor final : public Executor {
       }
     }
     Execution execution;
-    for (const auto& of_rank : spans) {
-      for (const TaskSpan& span : of_rank)
+    for (const auto& rank_spans : spans) {
+      for (const TaskSpan& span : rank_spans)
         execution.time = std::max<Seconds>(execution.time, std::chrono::nanoseconds(span.end_ns));
     }
     execution.spans = std::move(spans);

@@ -38,7 +38,7 @@ void integer_gemm(const Matrix& input, const Operand& weight, const Matrix& out)
   }
 }
 
-/// For the dtypes that only test cases use.
+/// A scalar sum, for the dtypes that only test cases use.
 void plain_integer_sum(std::span<const Matrix> terms, const Matrix& out) {
   for (int64_t row = 0; row < out.rows; ++row) {
     for (int64_t column = 0; column < out.columns; ++column) {
@@ -55,7 +55,7 @@ CpuKernels::CpuKernels() {
   static std::once_flag first;
   std::call_once(first, [] {
     set_gemm_threads(1);
-    // Highway picks its instruction set at the first call, which must not be two threads' at once.
+    // Highway picks its instruction set at the first call, which two threads must not make at once.
     vectorised::instruction_set();
   });
 }

@@ -22,10 +22,10 @@ class CpuKernels final : public Kernels {
   void gather(const Matrix& input, const RowList& list, const Matrix& out) override;
   void dequantise(const Operand& operand, const Matrix& out) override;
 
-  /// For the whole process. It is 1 unless set, since a rank is a core.
+  /// Sets OpenBLAS's thread count for the whole process. The default is 1, since a rank is one core.
   static void set_gemm_threads(int threads);
 
-  /// "OpenBLAS 0.3.21 ... Haswell, AVX2"
+  /// The BLAS build and the instruction set, such as "OpenBLAS 0.3.21 ... Haswell, AVX2".
   static std::string describe();
 
  private:

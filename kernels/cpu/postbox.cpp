@@ -52,7 +52,7 @@ void Postbox::send(Letter letter) {
 }
 
 std::vector<Postbox::Letter> Postbox::poll() {
-  // A probe that finds nothing moves messages on, so only a second miss means that there are none.
+  // A probe that finds nothing still makes MPI progress, so only a second miss means that there are no messages.
   for (int misses = 0; misses < 2;) {
     int found = 0;
     int size = 0;

@@ -6,8 +6,8 @@
 
 namespace fusesim::kernels {
 
-/// Messages between the processes that `mpirun` started: the only code of the executors that includes MPI. Messages
-/// from one process arrive in order. Nothing moves but within `poll`. Not for several threads at once.
+/// Carries messages between the processes that `mpirun` started; no other executor code includes MPI. Messages from one
+/// process arrive in order, and progress only within `poll`. The class is not thread-safe.
 class Postbox {
  public:
   struct Letter {
@@ -21,11 +21,11 @@ class Postbox {
   ~Postbox();
 
   void send(Letter letter);
-  /// Moves messages on, and returns those that have arrived whole.
+  /// Makes progress on pending messages, and returns those that have fully arrived.
   std::vector<Letter> poll();
   bool is_sending() const;
 
-  /// Leaves in good order. All processes must call it; without it, the launcher ends the others when this one exits.
+  /// Finalises MPI. All processes must call it; without it, the launcher ends the others when this one exits.
   static void close();
 
  private:

@@ -5,10 +5,10 @@
 
 namespace fusesim::kernels {
 
-/// What the threads of a run on the CPU share: the buffers, flags and engines of this process's ranks.
+/// The state that the threads of a CPU run share: the buffers, flags and engines of this process's ranks.
 class Ranks {
  public:
-  /// A rank has one of each, which its streams get in the order in which they ask.
+  /// A rank has one engine of each kind, which serves its streams first come, first served.
   enum class Engine : uint8_t { core, copier };
 
   /// Thrown in a thread that was waiting when the run was abandoned.
@@ -31,17 +31,17 @@ class Ranks {
   }
   void store(int rank, const Region& target, const Matrix& values, bool accumulate);
 
-  // For the thread that leads the run.
+  // The thread that leads the run calls these.
   void reset();
   void start();
-  /// Whether all streams have ended, or the run was abandoned.
+  /// Waits up to `at_most`, and returns whether all streams have ended or the run was abandoned.
   bool wait_for_end(Seconds at_most);
-  /// A number that grows while the run gets anywhere. A kernel that is running counts, since it will end.
+  /// A counter that grows while the run makes progress. A running kernel counts as progress, since it will end.
   uint64_t pulse();
   void abandon(std::exception_ptr failure);
   void rethrow_failure();
 
-  // For the streams.
+  // The streams' threads call these.
   void wait_for_start(int rank);
   int64_t now_ns() const;
   void raise(int rank, Flag flag);
@@ -75,7 +75,7 @@ class Ranks {
   std::vector<State> states_;
   std::atomic<uint64_t> tasks_done_ = 0;
 
-  std::mutex mutex_;  ///< Over all below, and the ranks' flags and engines.
+  std::mutex mutex_;  ///< Guards the members below, and the ranks' flags and engines.
   std::condition_variable ended_;
   std::optional<std::chrono::steady_clock::time_point> started_;
   int streams_running_ = 0;

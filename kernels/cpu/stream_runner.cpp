@@ -34,7 +34,7 @@ void StreamRunner::on_engine(Ranks::Engine engine, const std::function<void()>& 
 }
 
 void StreamRunner::execute(const Opaque& opaque) {
-  // The others stand for what a barrier or a collective's start costs, and here that cost is real.
+  // The other roles model the cost of a barrier or of a collective's start-up, which a real run already pays.
   if (opaque.role == Opaque::Role::compute) ranks_.sleep(rank_, opaque.duration);
 }
 
@@ -98,7 +98,7 @@ void StreamRunner::move(const Transfer& transfer) {
   std::vector<Matrix> terms;
   const Group sources = ranks_in(transfer.from, transfer.group, ranks);
   terms.resize(sources.size);
-  // Peers are asked from the next one on, so that not all ask the same; the sum is in rank order all the same.
+  // Each rank starts at a different peer, so that not all read from the same one. The sum is still in rank order.
   for (int step = 0; step < sources.size; ++step) {
     const int index = (rank_ + step) % sources.size;
     terms[index] = fetch(sources[index], transfer);

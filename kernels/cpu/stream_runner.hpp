@@ -11,7 +11,7 @@ class StreamRunner {
   StreamRunner(Ranks& ranks, int rank, Stream stream) : ranks_(ranks), rank_(rank), stream_(stream) {}
 
   int rank() const { return rank_; }
-  /// For another thread to ask; -1 outside a task.
+  /// The index of the running task, or -1 outside a task. Any thread may call this.
   int current_task() const { return current_task_; }
 
   /// Fills in the spans of its own tasks. A failure abandons the run.
@@ -40,7 +40,7 @@ class StreamRunner {
   LocalWork local_{kernels_, [this](const Region& region) { return ranks_.view(rank_, region); }};
   std::atomic<int> current_task_ = -1;
   TaskSpan span_;
-  std::vector<std::pair<Memory, size_t>> temporaries_;  ///< Kept, since fresh pages would be timed too.
+  std::vector<std::pair<Memory, size_t>> temporaries_;  ///< Reused, since page faults would otherwise be timed.
   size_t temporaries_in_use_ = 0;
 };
 

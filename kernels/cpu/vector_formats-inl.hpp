@@ -26,10 +26,10 @@ using HalfTag = hn::Rebind<hwy::float16_t, FloatTag>;
 using Floats = hn::Vec<FloatTag>;
 using Ints = hn::Vec<IntTag>;
 
-/// Elsewhere Highway's conversions of fp16 do not round, and know no infinity.
+/// On other targets, Highway's fp16 conversions do not round and do not handle infinity.
 inline constexpr bool has_half_instructions = HWY_ARCH_X86 != 0 && HWY_TARGET <= HWY_AVX2;
 
-/// A loop with much arithmetic does not run far enough ahead of itself to keep memory busy.
+/// The prefetch distance. A loop with much arithmetic does not run far enough ahead by itself to keep memory busy.
 inline constexpr int64_t bytes_ahead = 2048;
 
 HWY_INLINE int64_t lanes() { return static_cast<int64_t>(hn::Lanes(FloatTag())); }
@@ -70,7 +70,7 @@ HWY_INLINE Ints encode_small(Floats value) {
   constexpr int sign_shift = 31 - format.exponent_bits - format.mantissa_bits;
   constexpr uint32_t rebias = (127U - format.bias) << 23U;
   const Ints size = as_ints(Abs(value));
-  // Just under half a step, and the step's last bit, round to even. A carry runs into the exponent, as it should.
+  // Adding just under half a step plus the last kept bit rounds to even. A carry rightly runs into the exponent.
   const Ints is_odd = And(shift_down<dropped>(size), ints(1));
   Ints code = shift_down<dropped>(Add(Add(size, ints((1U << (dropped - 1)) - 1 - rebias)), is_odd));
   // Adding a number whose last bit is worth the least step makes the hardware round a subnormal.
@@ -89,7 +89,7 @@ HWY_INLINE Ints encode_small(Floats value) {
   return IfThenElse(is_nan, ints(format.sign()), IfThenZeroElse(Eq(code, ints(0)), with_sign));
 }
 
-/// 3 up to an exponent of +-3, 2 up to +-7, 1 up to +-15, and then 0.
+/// The mantissa's width: 3 bits up to an exponent of +-3, 2 up to +-7, 1 up to +-15, and then 0.
 HWY_INLINE Ints hif8_mantissa_bits(Ints exponent_size) {
   const Ints logarithm = shift_down<23>(as_ints(ConvertTo(FloatTag(), Or(exponent_size, ints(2)))));
   return Sub(ints(127 + 4), logarithm);
@@ -116,13 +116,13 @@ HWY_INLINE Floats decode_hif8(Ints code) {
 HWY_INLINE Ints encode_hif8(Floats value) {
   const auto exponent_of = [](Ints bits) HWY_ATTR { return Sub(shift_down<23>(bits), ints(127)); };
   const Ints size = as_ints(Abs(value));
-  // From 2^-23 up all becomes at least the least code, and from 40960 up the code of 49152, which means infinity.
+  // Magnitudes from 2^-23 up get at least the smallest code; those from 40960 up get that of 49152, which is infinity.
   const Ints inside = Min(Max(size, ints((127U - 22) << 23U)), ints(0x47400000));
   const Ints rounded = Add(inside, Shr(ints(1U << 22U), hif8_mantissa_bits(Abs(exponent_of(inside)))));
   const Ints exponent = exponent_of(rounded);
   const Ints exponent_size = Abs(exponent);
   const Ints mantissa_bits = hif8_mantissa_bits(exponent_size);
-  // A carry leaves a mantissa of zero, but for what rounding left below the old step.
+  // After a carry the mantissa must be zero, though rounding may have left bits below the old step.
   const Ints fraction = IfThenElseZero(Eq(exponent, exponent_of(inside)), And(rounded, ints(0x7fffff)));
   const Ints tail = And(Shr(Or(hn::ShiftLeft<23>(exponent_size), fraction), Sub(ints(23), mantissa_bits)), ints(0x0f));
   const Ints below_one = And(exponent, ints(0x20));
@@ -151,7 +151,7 @@ struct Format {
     }
   }
 
-  /// Keeps the low bits of each.
+  /// Stores the low bits of each lane.
   static HWY_INLINE void store_codes(Ints codes, std::byte* to) {
     if constexpr (bytes == 4) {
       StoreU(codes, IntTag(), reinterpret_cast<Code*>(to));
@@ -198,7 +198,7 @@ struct Format {
     }
   }
 
-  /// Elements `first` to `first` + `count` of a row. Lanes past `count` load as zero, and are not stored.
+  /// These load and store `count` elements of a row from `first`. Lanes past `count` load as zero and are not stored.
   static HWY_INLINE Ints codes_at(const std::byte* row, int64_t first, int64_t count) {
     __builtin_prefetch(row + first * bytes + bytes_ahead);
     if (count == lanes()) return load_codes(row + first * bytes);
@@ -215,7 +215,7 @@ struct Format {
     std::memcpy(row + first * bytes, padded.data(), count * bytes);
   }
 
-  /// Asks for the same elements of a row that will be read later.
+  /// Prefetches the same elements of a row that will be read later.
   static HWY_INLINE void prefetch(const std::byte* row, int64_t first) { __builtin_prefetch(row + first * bytes); }
 
   static HWY_INLINE Floats load(const std::byte* row, int64_t first, int64_t count) {

@@ -20,7 +20,7 @@ namespace fusesim::kernels::HWY_NAMESPACE {
 
 using Fp32 = Format<DType::fp32>;
 
-/// Terms of one dtype, in a single pass.
+/// Sums one row of terms that share a dtype, in a single pass.
 template <typename In, typename Out>
 HWY_NOINLINE void add_row(std::span<const Matrix> terms, int64_t row, const Matrix& out) {
   std::byte* const to = out.at(row);
@@ -45,7 +45,7 @@ HWY_NOINLINE void add_row(std::span<const Matrix> terms, int64_t row, const Matr
   }
 }
 
-/// Terms of any dtypes, through a stretch of floats that stays in the cache.
+/// Sums one row of terms of any dtypes, through an fp32 buffer that stays in the cache.
 void add_mixed_row(std::span<const Matrix> terms, int64_t row, const Matrix& out) {
   constexpr int64_t stretch = 1024;
   std::array<float, stretch> totals{};
@@ -141,15 +141,14 @@ void permute(const Matrix& input, const int32_t* sources, const Matrix& out) {
   }
 }
 
-/// To a few units in the last place, from e^-87 to e^88. Highway's own takes twice the instructions, for the range
-/// beyond.
+/// Computes e^x to a few ULPs for x from -87 to 88. Highway's exp covers a wider range with twice the instructions.
 HWY_INLINE Floats exponential(Floats power) {
   // Adding this rounds to a whole number, which then stands in the low bits.
   const Floats rounder = floats(0x1.8p23F);
   const Floats inside = Clamp(power, floats(-87), floats(88));
   const Floats shifted = MulAdd(inside, floats(1.44269504F), rounder);
   const Floats doublings = Sub(shifted, rounder);
-  // ln 2 in two parts, of which the first multiplies exactly.
+  // ln 2 is split into two parts, of which the first multiplies exactly.
   const Floats rest = MulAdd(doublings, floats(2.12194440e-4F), MulAdd(doublings, floats(-0.693359375F), inside));
   Floats series = MulAdd(rest, floats(1.0F / 720), floats(1.0F / 120));
   series = MulAdd(MulAdd(MulAdd(series, rest, floats(1.0F / 24)), rest, floats(1.0F / 6)), rest, floats(0.5F));
@@ -169,7 +168,7 @@ void swiglu(const Matrix& gate, const Matrix& up, const Matrix& out) {
   });
 }
 
-/// The bits of floats without their signs are ordered as their sizes are, so a row is searched as it lies.
+/// The largest magnitude. Floats without their sign bit order like integers, so the search needs no conversion.
 template <typename In>
 HWY_INLINE float largest_size(const std::byte* from, int64_t elements) {
   using Bits = std::conditional_t<In::bytes == 2, int16_t, int32_t>;
@@ -185,7 +184,7 @@ HWY_INLINE float largest_size(const std::byte* from, int64_t elements) {
   return GetLane(In::decode(ints(code)));
 }
 
-/// A band of rows that is one block high. Scales come first, so that the divisions of several blocks overlap.
+/// Quantises a band of rows one block high. All scales are computed first, so that the blocks' divisions overlap.
 template <typename In, typename Out>
 HWY_NOINLINE void quantise_band(const Matrix& input, const Matrix& out, int64_t width, std::span<float> scales,
                                 int64_t next_band) {

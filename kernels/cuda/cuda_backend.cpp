@@ -31,7 +31,7 @@ class CudaBackend final : public Backend {
   size_t cache_bytes() const override { return cuda::attribute(cudaDevAttrL2CacheSize, 0); }
 
   std::function<Seconds()> timer(const std::function<void()>& work) override {
-    // Outside a graph first, where memory can be allocated.
+    // The work runs once outside a graph, where it can allocate memory.
     work();
     kernels_.queue().finish();
     const cuda::Graph once(kernels_.queue(), {}, work);

@@ -82,7 +82,7 @@ class CudaExecutor final : public Executor {
     for (const Queue* queue : queues()) queue->finish();
   }
 
-  /// With events round every task. Times can be compared only within a GPU, so each rank counts from its own start.
+  /// Runs with events around every task. Event times compare only within a GPU, so each rank counts from its own start.
   Execution run_eagerly() {
     constexpr Seconds to_queue_a_task{40e-6};
     has_run_ = true;

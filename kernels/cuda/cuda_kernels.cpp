@@ -9,7 +9,7 @@
 namespace fusesim::kernels::cuda {
 namespace {
 
-/// What NVIDIA advises for Hopper.
+/// The cuBLASLt workspace size that NVIDIA advises for Hopper.
 constexpr size_t library_workspace_bytes = size_t{32} << 20U;
 
 void require_library(cublasStatus_t status) {
@@ -35,7 +35,7 @@ std::optional<cudaDataType_t> library_type(DType dtype) {
   }
 }
 
-/// The library counts by columns, so it sees each of our matrices transposed.
+/// cuBLASLt is column-major, so it sees each of our matrices transposed.
 Described<cublasLtMatrixLayout_t> layout_of(const Matrix& matrix) {
   cublasLtMatrixLayout_t layout = nullptr;
   require_library(cublasLtMatrixLayoutCreate(&layout, library_type(matrix.dtype).value(), matrix.columns, matrix.rows,
@@ -43,7 +43,7 @@ Described<cublasLtMatrixLayout_t> layout_of(const Matrix& matrix) {
   return {layout, cublasLtMatrixLayoutDestroy};
 }
 
-/// Of its first element, up to the 256 bytes that the library assumes unless told.
+/// The alignment of the matrix's first element, capped at the 256 bytes that cuBLASLt assumes by default.
 uint32_t alignment_of(const Matrix& matrix) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(matrix.data) | 256U;
   return static_cast<uint32_t>(address & (~address + 1));
@@ -108,7 +108,7 @@ bool CudaKernels::library_gemm(const Operand& input, const Operand& weight, cons
     library_workspace_ = allocate(library_workspace_bytes);
   }
 
-  // By columns, out^T = weight x input^T: the weight is the library's A, and transposed unless it is so already.
+  // In column-major terms, out^T = weight x input^T: the weight is cuBLASLt's A, transposed unless it already is.
   cublasLtMatmulDesc_t raw_operation = nullptr;
   require_library(cublasLtMatmulDescCreate(&raw_operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
   const Described<cublasLtMatmulDesc_t> operation(raw_operation, cublasLtMatmulDescDestroy);

@@ -7,9 +7,9 @@ struct cublasLtContext;
 
 namespace fusesim::kernels::cuda {
 
-/// Kernels on one stream. A GEMM is cuBLASLt's in the operands' own dtype where that has one (bf16, fp16, fp32, and
-/// e4m3 with at most a scale for the tensor), and otherwise its fp32 one on converted operands. Workspaces grow on
-/// first use, so run any work once before capturing it in a graph.
+/// Kernels on one stream. A GEMM calls cuBLASLt in the operands' own dtype where that is supported (bf16, fp16, fp32,
+/// and e4m3 with at most a per-tensor scale), and otherwise in fp32 on converted operands. Workspaces grow on first
+/// use, so run any work once before capturing it in a graph.
 class CudaKernels final : public Kernels {
  public:
   explicit CudaKernels(int gpu);
@@ -31,7 +31,7 @@ class CudaKernels final : public Kernels {
   void gather(const Matrix& input, const RowList& list, const Matrix& out) override;
   void dequantise(const Operand& operand, const Matrix& out) override;
 
-  /// By a copy engine, between matrices of one dtype and shape on any GPUs or in pinned memory.
+  /// Copies with a copy engine, between matrices of one dtype and shape on any GPUs or in pinned memory.
   void copy(const Matrix& from, const Matrix& to) const;
 
   Launch launch() const;
@@ -40,7 +40,7 @@ class CudaKernels final : public Kernels {
   void softmax(const Matrix& scores, float factor, int64_t visible, int64_t more_a_row, const Matrix& out) override;
   DType working_dtype(DType dtype) const override { return bytes_of(dtype) == 2 ? dtype : DType::fp32; }
 
-  /// False if the library has no kernel for these operands.
+  /// Runs the GEMM with cuBLASLt. Returns false if that has no kernel for these operands.
   bool library_gemm(const Operand& input, const Operand& weight, const Matrix& out);
   Operand in_fp32(const Operand& operand, Slot slot);
 

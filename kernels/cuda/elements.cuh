@@ -64,7 +64,7 @@ __device__ inline void store_words(const Codes& codes, std::byte* to, int64_t co
   }
 }
 
-/// Elements from `column` on. Those past the row's end load as zero, and are not stored.
+/// These load and store eight elements from `column` on. Elements past the row's end load as zero, and are not stored.
 __device__ inline Codes load_codes(const Matrix& matrix, int64_t row, int64_t column) {
   const std::byte* from = matrix.at(row, column);
   const int64_t count = matrix.columns - column;
@@ -144,7 +144,7 @@ __device__ inline void for_each_group(int64_t rows, int64_t columns, Body body) 
   }
 }
 
-/// Enough blocks for `pieces` of work at `each` a block, within the launch's limit.
+/// The number of blocks for `pieces` of work at `each` per block, capped at the launch's limit.
 inline unsigned grid_for(Launch launch, int64_t pieces, int64_t each) {
   return static_cast<unsigned>(std::clamp<int64_t>(divide_up(pieces, each), 1, launch.blocks));
 }

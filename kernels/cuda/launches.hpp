@@ -8,7 +8,7 @@
 
 namespace fusesim::kernels::cuda {
 
-/// Where a kernel runs: on at most `blocks` thread blocks.
+/// The stream that a kernel runs on, and the most thread blocks that it may use.
 struct Launch {
   cudaStream_t stream = nullptr;
   int blocks = 1;
@@ -28,24 +28,24 @@ void launch_softmax(Launch launch, const Matrix& scores, float factor, int64_t v
                     const Matrix& out);
 void launch_integer_gemm(Launch launch, const Matrix& input, const Operand& weight, const Matrix& out);
 
-/// Keeps `launch.blocks` SMs from all other work that needs shared memory, for that many nanoseconds.
+/// Occupies `launch.blocks` SMs for `nanoseconds`, which keeps out all other work that needs shared memory.
 void launch_occupier(Launch launch, int64_t nanoseconds);
 
 inline constexpr int most_peers = 8;
 inline constexpr int most_all_reduce_blocks = 32;
 
-/// An all-reduce within one kernel on each rank. Rows are single, and a multiple of 8 x `ranks` elements long.
+/// An all-reduce in one kernel per rank. Each matrix is one row, whose length is a multiple of 8 x `ranks`.
 struct AllReduce {
   int ranks = 0;
   Matrix inputs[most_peers];   // NOLINT(modernize-avoid-c-arrays): device code cannot call std::array's members.
   Matrix outputs[most_peers];  // NOLINT(modernize-avoid-c-arrays)
-  /// Each rank's `flags_a_rank` words, zero at first and then the kernels' own.
+  /// Each rank's `flags_a_rank` words. They start at zero, and after that only the kernels write them.
   uint32_t* flags[most_peers];  // NOLINT(modernize-avoid-c-arrays)
 };
 
 inline constexpr int flags_a_rank = most_all_reduce_blocks * (most_peers + 1);
 
-/// All ranks' kernels must run at once, with the same number of blocks. One that waits for seconds traps.
+/// All ranks' kernels must run at once, with the same number of blocks. A kernel that waits for seconds traps.
 void launch_all_reduce(Launch launch, const AllReduce& problem, int rank, bool two_shot);
 
 }  // namespace fusesim::kernels::cuda

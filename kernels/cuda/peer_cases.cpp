@@ -11,7 +11,7 @@ namespace {
 constexpr DType dtype = DType::bf16;
 constexpr int64_t most_bytes = 256 << 20;
 
-/// Makes the group when the first case needs it.
+/// A list of cases that share one PeerGroup, which is made when the first case needs it.
 class Cases {
  public:
   explicit Cases(int ranks) : ranks_(ranks), group_(std::make_shared<std::optional<PeerGroup>>()) {}

@@ -49,7 +49,7 @@ Seconds PeerGroup::time(const std::function<void()>& enqueue) {
   for (const CudaKernels& stream : streams_)
     marks.emplace_back(stream.queue().new_event(true), stream.queue().new_event(true));
   for (const CudaKernels& stream : streams_) stream.queue().hold(to_queue_a_call_on_a_rank * calls * ranks());
-  // The ranks are let go one after another; a call that is not timed brings them into step.
+  // The ranks' stalls end one after another, so an untimed call first synchronises them.
   enqueue();
   for (int rank = 0; rank < ranks(); ++rank) streams_[rank].queue().record(marks[rank].first);
   for (int call = 0; call < calls; ++call) enqueue();

@@ -23,8 +23,8 @@ class PeerGroup {
 
   void finish();
 
-  /// Of one call of `enqueue`, which queues on all ranks. NCCL advises against a graph where one thread drives several
-  /// GPUs, so the calls are queued behind a stall instead.
+  /// The time of one call of `enqueue`, which queues work on all ranks. NCCL advises against a graph where one thread
+  /// drives several GPUs, so the calls are queued behind a stall instead.
   Seconds time(const std::function<void()>& enqueue);
 
  private:

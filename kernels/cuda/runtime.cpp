@@ -46,7 +46,7 @@ Graph::Graph(const Queue& lead, const std::vector<const Queue*>& others, const s
   joins.reserve(others.size());
   for (const Queue* other : others) joins.push_back(other->new_event());
 
-  // Libraries may call what a stricter mode forbids.
+  // The capture mode is relaxed, since libraries may make calls that a stricter mode forbids.
   require(cudaStreamBeginCapture(lead.use(), cudaStreamCaptureModeRelaxed), "begin a graph");
   lead.record(fork);
   for (const Queue* other : others) other->wait(fork);

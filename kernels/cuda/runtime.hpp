@@ -12,7 +12,7 @@
 
 namespace fusesim::kernels::cuda {
 
-/// Fails with what was being done, unless `status` is success.
+/// Fails with a message that quotes `doing`, unless `status` is success.
 void require(cudaError_t status, const char* doing);
 
 template <typename Handle>
@@ -20,13 +20,13 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Han
 
 using Event = Owned<cudaEvent_t>;
 
-/// A stream, which does not wait for the default one.
+/// A CUDA stream that does not synchronise with the default stream.
 class Queue {
  public:
   explicit Queue(int gpu);
 
   int gpu() const { return gpu_; }
-  /// Makes its GPU the current one, as every call that takes the stream needs.
+  /// Returns the stream, and makes its GPU current, as every call that takes the stream needs.
   cudaStream_t use() const;
 
   Event new_event(bool timed = false) const;
@@ -47,7 +47,7 @@ class Graph {
   /// `enqueue` may use `lead` and `others`, and must not allocate.
   Graph(const Queue& lead, const std::vector<const Queue*>& others, const std::function<void()>& enqueue);
 
-  /// Replays it between two events.
+  /// Replays the graph between two events, and returns the time between them.
   Seconds replay() const;
 
  private:
@@ -61,10 +61,10 @@ Seconds elapsed(const Event& from, const Event& to);
 
 int attribute(cudaDeviceAttr which, int gpu);
 
-/// Fails with the reason if there is none.
+/// Fails with the reason if there is no GPU.
 int count_gpus();
 
-/// Lets the first `gpus` read and write each other's memory. False if some cannot.
+/// Enables peer access among the first `gpus` GPUs. Returns false if some pair does not support it.
 bool connect_gpus(int gpus);
 
 }  // namespace fusesim::kernels::cuda

@@ -4,7 +4,7 @@
 namespace fusesim::kernels::cuda {
 namespace {
 
-/// Many waves, so that the last one's emptiness does not show.
+/// This GEMM has many waves, so that a partial last wave hardly shows.
 constexpr GemmShape probe_gemm{8192, 8192, 4096};
 
 /// Times a GEMM between events while a second stream does something else. The side work is queued first, and lasts
@@ -60,7 +60,7 @@ Case gemm_on_sms(CudaKernels& kernels, Arena& arena, int held) {
           prepare};
 }
 
-/// A copy engine's work: from a second GPU, or else from pinned host memory.
+/// A copy that keeps a copy engine busy. It reads from a second GPU, or else from pinned host memory.
 class SideCopy {
  public:
   static constexpr int64_t bytes = 64 << 20;

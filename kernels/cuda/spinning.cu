@@ -17,7 +17,7 @@ __device__ uint64_t now_ns() {
   return time;
 }
 
-/// This block meets the block of the same number on every rank. Flags only count up, so a graph can be replayed.
+/// A barrier among the blocks with the same index on all ranks. Flags only count up, so a graph can be replayed.
 __device__ void meet(const AllReduce& problem, int rank) {
   const auto slots_of = [&](int owner) { return problem.flags[owner] + blockIdx.x * (most_peers + 1); };
   uint32_t& meetings = slots_of(rank)[most_peers];
@@ -34,7 +34,7 @@ __device__ void meet(const AllReduce& problem, int rank) {
   __syncthreads();
 }
 
-/// In rank order, so that every rank gets the same bits.
+/// Sums the inputs in rank order, so that every rank gets the same bits.
 __device__ Values sum_of_all(const AllReduce& problem, int64_t column) {
   // All loads go out before the first is used, or each peer would cost a round trip.
   Codes codes[most_peers];
@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(threads)
   for_each_group(1, columns,
                  [&](int64_t, int64_t column) { store(sum_of_all(problem, first + column), out, 0, first + column); });
   if (two_shot) {
-    // Each thread fetches what the same thread of a peer has summed, so a meeting of these blocks is enough.
+    // Each thread fetches what the same thread of a peer has summed, so a barrier among these blocks is enough.
     meet(problem, rank);
     for_each_group(1, columns, [&](int64_t, int64_t column) {
       for (int step = 1; step < problem.ranks; ++step) {

@@ -12,7 +12,7 @@ struct Terms {
   int count;
 };
 
-/// Every thread of the block gets the result.
+/// Reduces over the thread block. Every thread gets the result.
 template <typename Operation>
 __device__ float over_block(float own, Operation operation) {
   using Reduce = cub::BlockReduce<float, threads>;
@@ -34,7 +34,7 @@ __device__ float max_over_block(float own) {
   return over_block(own, [](float a, float b) { return fmaxf(a, b); });
 }
 
-/// `in_codes`: a copy, a clear or a sum of integers, which all work on the bits.
+/// `in_codes` is set for a copy, a clear or a sum of integers, which all work on the raw bits.
 __global__ void __launch_bounds__(threads) sum_kernel(const __grid_constant__ Terms terms, Matrix out, bool in_codes) {
   for_each_group(out.rows, out.columns, [&](int64_t row, int64_t column) {
     if (in_codes) {
@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(threads) sum_kernel(const __grid_constant__ Te
   });
 }
 
-/// A peer's memory is microseconds away, so few SMs fill a link only with many loads under way.
+/// A peer's memory is microseconds away, so a few SMs saturate a link only with many loads in flight.
 __global__ void __launch_bounds__(threads) copy_kernel(const uint4* from, uint4* to, int64_t count) {
   constexpr int at_once = 8;
   const int64_t step = static_cast<int64_t>(gridDim.x) * threads;
@@ -120,7 +120,7 @@ __device__ void for_each_group_of_blocks(const Matrix& matrix, const Scales& sca
   });
 }
 
-/// The bits of sizes are ordered as the sizes are, so an integer maximum finds the largest.
+/// Non-negative floats order like their bits, so an integer atomicMax finds the largest magnitude.
 __global__ void __launch_bounds__(threads) largest_kernel(Matrix input, Scales scales, bool has_one_scale) {
   const auto offer = [](float* scale, float size) { atomicMax(reinterpret_cast<int*>(scale), __float_as_int(size)); };
   float largest = 0;
@@ -131,7 +131,7 @@ __global__ void __launch_bounds__(threads) largest_kernel(Matrix input, Scales s
     for (int i = 0; i < width; ++i) largest = fmaxf(largest, fabsf(values.of[i]));
     if (!has_one_scale) offer(scale, largest);
   });
-  // All threads would queue for the same word.
+  // With one scale, the block reduces first, or all its threads would contend for the same word.
   if (!has_one_scale) return;
   largest = max_over_block(largest);
   if (threadIdx.x == 0) offer(scales.values, largest);
@@ -202,7 +202,7 @@ __device__ uint32_t word_at(const Matrix& matrix, int64_t row, int64_t column) {
   return matrix.dtype == DType::int8 ? *reinterpret_cast<const int8_t*>(at) : *reinterpret_cast<const int32_t*>(at);
 }
 
-/// For exact results, not for speed.
+/// A naive integer GEMM, written for exact results and not for speed.
 __global__ void __launch_bounds__(threads)
     integer_gemm_kernel(Matrix input, Matrix weight, bool transposed, Matrix out) {
   for_each_group(out.rows, out.columns, [&](int64_t row, int64_t first) {

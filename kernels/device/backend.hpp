@@ -25,7 +25,7 @@ class Backend {
   /// Under `mpirun` there is a process for each rank, and otherwise one for all.
   virtual int processes() const { return 1; }
   virtual int process() const { return 0; }
-  /// Every process gives its text, and gets that of all.
+  /// All-gathers each process's text.
   virtual std::vector<std::string> exchange(const std::string& own) { return {own}; }
 
   virtual std::unique_ptr<Executor> executor(Programs programs) = 0;
@@ -33,7 +33,7 @@ class Backend {
   virtual Kernels& kernels() = 0;
   virtual size_t cache_bytes() const = 0;
 
-  /// Readies `work`, which calls `kernels()`. Each call of the result runs it, and returns the time that it takes.
+  /// Prepares `work`, which calls `kernels()`, for timing. Each call of the result runs it and returns its time.
   virtual std::function<Seconds()> timer(const std::function<void()>& work) = 0;
 
   /// The benchmarks that cannot be written with `kernels()` alone: transfers, signals, launches, fewer cores.

@@ -10,11 +10,11 @@ namespace fusesim::kernels {
 
 /// One benchmark.
 struct Case {
-  /// "gemm/dtype:bf16/m:64/n:1024/k:1024": an op or a probe, and its flags. docs/formats.md lists them.
+  /// The op or probe and its flags, as in "gemm/dtype:bf16/m:64/n:1024/k:1024". docs/formats.md lists them.
   std::string name;
   double flops = 0;
-  double bytes = 0;  ///< Read and written, or sent.
-  /// Each call of the result is one sample. All processes call both together.
+  double bytes = 0;  ///< The bytes read and written, or sent.
+  /// Returns a function that takes one sample per call. All processes call both functions together.
   std::function<std::function<Seconds()>()> prepare;
 
   std::string family() const { return name.substr(0, name.find('/')); }
@@ -25,7 +25,7 @@ class Arena {
  public:
   Arena(Kernels& kernels, size_t cache_bytes) : kernels_(kernels), cache_bytes_(cache_bytes) {}
 
-  /// Holds random numbers.
+  /// An operand filled with random numbers.
   Matrix input(int64_t rows, int64_t columns, DType dtype);
   Matrix output(int64_t rows, int64_t columns, DType dtype);
 
@@ -42,7 +42,7 @@ class Arena {
   size_t cache_bytes_;
   std::map<DType, Pool> inputs_;
   Pool outputs_;
-  std::vector<Memory> outgrown_;  ///< Queued work may still use it.
+  std::vector<Memory> outgrown_;  ///< The memory of replaced pools, which queued work may still use.
 };
 
 }  // namespace fusesim::kernels

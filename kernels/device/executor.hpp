@@ -6,19 +6,19 @@
 
 namespace fusesim::kernels {
 
-/// From the start of the run.
+/// A task's start and end, measured from the start of the run.
 struct TaskSpan {
   int64_t start_ns = 0;
   int64_t end_ns = 0;
 };
 
 struct Execution {
-  Seconds time{};                            ///< Of the slowest rank.
-  std::vector<std::vector<TaskSpan>> spans;  ///< By rank and task. It may be empty unless they were asked for.
+  Seconds time{};                            ///< The time of the slowest rank.
+  std::vector<std::vector<TaskSpan>> spans;  ///< The spans by rank and task; may be empty unless requested.
 };
 
-/// Holds the buffers of a schedule's ranks, and interprets their tasks. It knows no op.
-/// Buffers that are no input start out with every bit set, which most dtypes read as NaN.
+/// Holds the buffers of a schedule's ranks, and interprets their tasks. It knows nothing of ops. Buffers other than
+/// inputs start with every bit set, which most dtypes read as NaN.
 class Executor {
  public:
   Executor() = default;
@@ -29,7 +29,7 @@ class Executor {
   /// The ranks whose buffers this process holds.
   virtual Range own_ranks() const = 0;
 
-  /// Between a buffer and a packed matrix in the host's memory.
+  /// These copy between a buffer and a packed matrix in host memory.
   virtual void write(int rank, int buffer, const Matrix& values) = 0;
   virtual Tensor read(int rank, int buffer) = 0;
 

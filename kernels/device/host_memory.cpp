@@ -11,7 +11,7 @@
 namespace fusesim::kernels {
 
 void require_address_space(double bytes, int threads) {
-  // A thread's stack, its heap, and the buffer for which OpenBLAS would otherwise wait forever.
+  // Each thread needs a stack, a heap and OpenBLAS's buffer, without which OpenBLAS would wait forever.
   constexpr double bytes_a_thread = 270 << 20;
   rlimit space{};
   if (getrlimit(RLIMIT_AS, &space) != 0 || space.rlim_cur == RLIM_INFINITY) return;
@@ -29,7 +29,7 @@ double available_host_bytes() {
   for (std::string word; file >> word;) {
     if (word == "MemAvailable:" && file >> available) available *= 1024;
   }
-  // A container's limit does not show there.
+  // A container's limit does not show in /proc/meminfo.
   double limit = 0;
   return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(available, limit) : available;
 }

@@ -42,12 +42,12 @@ void Kernels::grouped_gemm(const Operand& input, const Operand& weights, std::sp
     fail("grouped GEMM: {} groups of {} rows in all do not fit {} rows of input and {} of weights", group_rows.size(),
          rows, input.values.rows, weights.values.rows);
   }
-  Range of_input;
-  Range of_weights{0, out.columns};
+  Range input_rows;
+  Range weight_rows{0, out.columns};
   for (const int64_t size : group_rows) {
-    of_input = {of_input.end, of_input.end + size};
-    gemm(input.with_rows(of_input), weights.with_rows(of_weights), out.with_rows(of_input));
-    of_weights = of_weights.shifted(out.columns);
+    input_rows = {input_rows.end, input_rows.end + size};
+    gemm(input.with_rows(input_rows), weights.with_rows(weight_rows), out.with_rows(input_rows));
+    weight_rows = weight_rows.shifted(out.columns);
   }
 }
 
@@ -67,7 +67,7 @@ void Kernels::attention(const HeadsProblem& problem) {
   if (causal && positions > key_positions)
     fail("attention: {} causal queries need as many keys, not {}", positions, key_positions);
 
-  // Small enough for the scores to stay in the cache, and for causal attention to skip most hidden keys.
+  // A block is small enough for its scores to stay in the cache, and for causal attention to skip most masked keys.
   constexpr int64_t block = 256;
   const DType dtype = working_dtype(queries.dtype);
   const float factor = 1 / std::sqrt(static_cast<float>(queries.columns));

@@ -8,10 +8,10 @@
 
 namespace fusesim::kernels {
 
-/// One float for each block of a matrix, row by row. A block as large as the matrix is a tensor's scale, and one of a
-/// single row a row's.
+/// One fp32 scale per block of a matrix, in row-major order. A block as large as the matrix gives a per-tensor scale,
+/// and a block of one row gives per-row scales.
 struct Scales {
-  float* values = nullptr;  ///< None: the matrix is not scaled.
+  float* values = nullptr;  ///< Null if the matrix is not scaled.
   int64_t block_rows = 1;
   int64_t block_columns = 1;
 
@@ -25,20 +25,20 @@ struct Scales {
 struct Operand {
   Matrix values;
   Scales scales;
-  int64_t first_row = 0;    ///< Of `values`, in the matrix that the scales belong to.
-  bool transposed = false;  ///< A weight that is K x N, not N x K.
+  int64_t first_row = 0;    ///< The row at which `values` starts in the matrix that the scales belong to.
+  bool transposed = false;  ///< Whether a weight is K x N, not N x K.
 
   Operand with_rows(Range some) const { return {values.with_rows(some), scales, first_row + some.begin, transposed}; }
 };
 
-/// Rows are head after head, and within a head position after position.
+/// The operands of multi-head attention. Rows are ordered by head, and within a head by position.
 struct HeadsProblem {
   Matrix queries;
   Matrix keys;
   Matrix values;
   Matrix out;
   int heads = 1;
-  int key_heads = 1;    ///< Each serves heads / key_heads heads in a row.
+  int key_heads = 1;    ///< Each KV head serves heads / key_heads consecutive query heads.
   bool causal = false;  ///< The last query sees all keys, and each before it one fewer.
 };
 
@@ -51,15 +51,15 @@ struct Norm {
   Matrix out;
 };
 
-/// For each row of an output, `width` rows of an input, or -1 for none.
+/// The input rows of a gather: `width` indices per output row, with -1 for none.
 struct RowList {
   const int32_t* rows = nullptr;
-  const float* factors = nullptr;  ///< None: all are 1.
+  const float* factors = nullptr;  ///< Null if all factors are 1.
   int width = 1;
 };
 
-/// The kernels of one device, on one in-order queue; not for several threads at once. All matrices and scales lie in
-/// that device's memory. Arithmetic is in fp32, and rounds once into the output.
+/// The kernels of one device, on one in-order queue. The class is not thread-safe. All matrices and scales lie in that
+/// device's memory. Arithmetic is in fp32, and rounds once into the output.
 class Kernels {
  public:
   Kernels() = default;
@@ -68,7 +68,7 @@ class Kernels {
   virtual ~Kernels() = default;
 
   virtual Memory allocate(size_t bytes) = 0;
-  /// Between the host's memory and the device's, either way. It follows what was queued, and returns when it is done.
+  /// Copies between host and device memory, either way. The copy follows all queued work, and the call waits for it.
   virtual void copy_and_wait(const void* from, void* to, size_t bytes) = 0;
 
   Tensor tensor(int64_t rows, int64_t columns, DType dtype);
@@ -86,8 +86,8 @@ class Kernels {
   /// softmax(Q K^T / sqrt(width)) V, in blocks of queries.
   void attention(const HeadsProblem& problem);
 
-  /// out = the terms added in order; `out` may be one of them. One term converts, and none clears. Integers of one
-  /// dtype wrap.
+  /// out = the terms added in order; `out` may be one of them. A single term is converted, and no terms clear `out`.
+  /// Integers of one dtype wrap.
   virtual void sum(std::span<const Matrix> terms, const Matrix& out) = 0;
   void convert(const Matrix& from, const Matrix& to) { sum({&from, 1}, to); }
 
@@ -95,11 +95,11 @@ class Kernels {
   /// fp32, fp16 or bf16.
   virtual void residual_norm(const Norm& problem) = 0;
 
-  /// out = gate x sigmoid(gate) x up, in one of those dtypes.
+  /// out = gate x sigmoid(gate) x up, in fp32, fp16 or bf16.
   virtual void swiglu(const Matrix& gate, const Matrix& up, const Matrix& out) = 0;
 
-  /// From one of those dtypes to one of 8 bits. A block's scale is its largest magnitude over the dtype's, or 1 if it
-  /// is all zeros. Values are multiplied by its inverse.
+  /// Quantises fp32, fp16 or bf16 to an 8-bit dtype. A block's scale is its largest magnitude divided by the dtype's
+  /// largest value, or 1 if the block is all zeros. Values are multiplied by the scale's inverse.
   virtual void quantise(const Matrix& input, const Matrix& out, const Scales& scales) = 0;
 
   /// Row r of `out` is row `sources[r]` of `input`.
@@ -108,7 +108,7 @@ class Kernels {
   /// Each row of `out` is the sum of its listed rows times their factors. Single rows of one dtype keep their bits.
   virtual void gather(const Matrix& input, const RowList& list, const Matrix& out) = 0;
 
-  /// Values times their scales, into fp32.
+  /// out = the values times their scales, in fp32.
   virtual void dequantise(const Operand& operand, const Matrix& out) = 0;
 
   /// Row r of `out` is the softmax of the first `visible` + r x `more_a_row` of its fp32 `scores` times `factor`, and
@@ -130,7 +130,7 @@ class Kernels {
 /// Whether a GEMM takes unscaled integers into int32.
 bool is_exact_in_integers(const Operand& input, const Operand& weight, const Matrix& out);
 
-/// These fail unless the matrices are as the kernels say. Every device's kernels call them first.
+/// These fail unless the matrices have the shapes and dtypes described above. Every device's kernels call them first.
 void require_valid(const Operand& input, const Operand& weight, const Matrix& out);
 void require_valid(const Norm& problem);
 void require_same_shape(std::span<const Matrix> inputs, const Matrix& out);

@@ -18,11 +18,11 @@ void LocalWork::run(const Attention& attention) {
   const int64_t group = shape.heads / shape.key_heads;
   for (int64_t sequence = 0; sequence < shape.batch; ++sequence) {
     for (int64_t head = 0; head < shape.heads; ++head) {
-      const auto part = [&](const Region& region, bool is_of_keys) {
+      const auto part = [&](const Region& region, bool is_kv) {
         const Matrix whole = view_(region);
         return whole.box(
             Range{0, whole.rows}.part(sequence, shape.batch),
-            Range{0, whole.columns}.part(is_of_keys ? head / group : head, is_of_keys ? shape.key_heads : shape.heads));
+            Range{0, whole.columns}.part(is_kv ? head / group : head, is_kv ? shape.key_heads : shape.heads));
       };
       const Head own{part(attention.queries, false), part(attention.keys, true), part(attention.values, true),
                      part(attention.out, false)};
@@ -36,7 +36,7 @@ void LocalWork::run(const Attention& attention) {
 }
 
 void LocalWork::attend(const AttentionShape& shape, const Head& head) {
-  // The kernel has no window, so queries that outgrow theirs go one by one.
+  // The kernel has no sliding window, so if the window hides any key, the queries run one by one.
   const int64_t step = shape.keys_seen_by(shape.queries - 1).begin > 0 ? 1 : shape.queries;
   for (int64_t first = 0; first < shape.queries; first += step) {
     const Range rows{first, first + step};
@@ -85,7 +85,7 @@ void LocalWork::add_gradients(const Attention& attention, const Head& head, cons
     return result;
   };
 
-  const auto [queries, keys, values, of_out] =
+  const auto [queries, keys, values, out_gradient] =
       Head{widened(head.queries), widened(head.keys), widened(head.values), widened(head.out)};
   const float factor = 1 / std::sqrt(static_cast<float>(shape.width));
   const Matrix scores = product(queries, keys, true);
@@ -96,12 +96,12 @@ void LocalWork::add_gradients(const Attention& attention, const Head& head, cons
     kernels_.softmax(scores.box({query, query + 1}, seen), factor, seen.size(), 0,
                      probabilities.box({query, query + 1}, seen));
   }
-  const Matrix weighted = times(probabilities, product(of_out, values, true));
+  const Matrix weighted = times(probabilities, product(out_gradient, values, true));
   kernels_.sum(std::array{weighted, times(probabilities, product(weighted, constant(shape.keys, -1), true))}, scores);
-  const Matrix of_scores = times(scores, constant(1, factor));
-  kernels_.convert(product(of_scores, keys, false), gradients[0]);
-  const std::array parts{product(transposed(of_scores), queries, false),
-                         product(transposed(probabilities), of_out, false)};
+  const Matrix score_gradient = times(scores, constant(1, factor));
+  kernels_.convert(product(score_gradient, keys, false), gradients[0]);
+  const std::array parts{product(transposed(score_gradient), queries, false),
+                         product(transposed(probabilities), out_gradient, false)};
   for (size_t index = 0; index < parts.size(); ++index) {
     const Matrix& part = parts.at(index);
     const Matrix so_far = floats(part.rows, part.columns);

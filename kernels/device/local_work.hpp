@@ -25,7 +25,7 @@ class LocalWork {
   void run(const Transpose& transpose) { transpose_into(view_(transpose.input), view_(transpose.out)); }
   void run(const Rescale& rescale);
 
-  /// `values` as they come out of a transfer with scales, in their own dtype.
+  /// Returns `values` after a scaled transfer has quantised and dequantised them, in their own dtype.
   Matrix after_scaling(const Transfer& transfer, const Matrix& values);
 
  private:
@@ -36,7 +36,8 @@ class LocalWork {
   void add_gradients(const Attention& attention, const Head& head, const std::array<Matrix, 3>& gradients,
                      bool is_first_of_its_keys);
 
-  /// `number` tells apart the tensors of one `owner`, a part of a task.
+  /// A tensor that is allocated on first use and kept. `owner` is a part of a task, and `number` tells its tensors
+  /// apart.
   Matrix kept(const void* owner, int number, int64_t rows, int64_t columns, DType dtype);
   template <typename Word>
   Word* uploaded(std::span<const Word> words);

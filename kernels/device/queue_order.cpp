@@ -14,7 +14,7 @@ class Walk {
   }
 
   std::vector<QueuedTask> run() && {
-    // A task of each stream in turn, so that the order follows the schedule's own pace.
+    // The streams take turns, one task each, so that the order follows the schedule's own pace.
     for (bool moved = true; moved;) {
       moved = false;
       for (StreamCursor& cursor : cursors_) moved |= advance(cursor);
@@ -33,7 +33,7 @@ class Walk {
     int rank = 0;
     Stream stream{};
     int next = 0;
-    std::map<Flag, int> awaited;  // How many signals of each flag it already follows.
+    std::map<Flag, int> awaited;  // How many signals of each flag the stream has already waited for.
   };
 
   bool advance(StreamCursor& cursor) {

@@ -9,12 +9,12 @@ struct QueuedTask {
   int rank = 0;
   int task = 0;
   std::vector<size_t> after;
-  bool is_awaited = false;  ///< Some later step lists it.
+  bool is_awaited = false;  ///< Whether a later step lists this one in `after`.
 };
 
-/// All tasks in an order in which one host thread can queue them on in-order streams. Flags become edges, so nothing
-/// spins, and ranks can share a device. Additions into one buffer are chained, so that they need no atomics.
-/// Throws CheckFailed if the schedule deadlocks.
+/// Orders all tasks so that one host thread can queue them on in-order streams. Flags become edges, so nothing spins,
+/// and ranks can share a device. Additions into one buffer are chained, so that they need no atomics. Throws
+/// CheckFailed if the schedule deadlocks.
 std::vector<QueuedTask> queue_order(const Programs& programs);
 
 }  // namespace fusesim::kernels

@@ -157,7 +157,7 @@ FUSESIM_ANYWHERE inline float decode(DType dtype, uint32_t code) {
   return dtype == DType::hif8 ? decode_hif8(code) : decode_small(small_float(dtype), code);
 }
 
-/// The largest float that an int32 holds.
+/// The largest float that fits in an int32.
 inline constexpr float largest_int32 = 2147483520.0F;
 
 /// Integers round to even and saturate, and take NaN as 0.
@@ -171,7 +171,7 @@ FUSESIM_ANYWHERE inline uint32_t encode(DType dtype, float value) {
   return static_cast<uint32_t>(static_cast<int32_t>(rintf(inside))) & (is_byte ? 0xffU : 0xffffffffU);
 }
 
-/// What quantising maps the largest magnitude to.
+/// The value that quantising maps the largest magnitude to.
 FUSESIM_ANYWHERE inline float largest_value(DType dtype) {
   if (dtype == DType::int8) return 127;
   if (dtype == DType::hif8) return 32768;

@@ -20,7 +20,7 @@ constexpr size_t huge_page = size_t{2} << 20U;
 Memory host_memory(size_t bytes) {
   const std::align_val_t alignment{bytes >= huge_page ? huge_page : 128};
   auto* const data = static_cast<std::byte*>(::operator new(bytes, alignment));
-  // Fewer faults and TLB misses, where the kernel grants it.
+  // Huge pages, where the kernel grants them, mean fewer page faults and TLB misses.
   if (bytes >= huge_page) madvise(data, bytes, MADV_HUGEPAGE);
   return {data, [alignment](std::byte* own) { ::operator delete(own, alignment); }};
 }

@@ -9,7 +9,7 @@
 
 namespace fusesim::kernels {
 
-/// Rows of elements in some device's memory, which it does not own.
+/// A non-owning view of a row-major matrix in some device's memory.
 struct Matrix {
   std::byte* data = nullptr;
   int64_t rows = 0;
@@ -21,7 +21,7 @@ struct Matrix {
     return data + (row * stride + column) * bytes_of(dtype);
   }
   bool empty() const { return rows == 0 || columns == 0; }
-  /// Without the gaps between rows.
+  /// The size of the elements alone, without the gaps between rows.
   size_t bytes() const { return rows * columns * bytes_of(dtype); }
   Matrix box(Range some_rows, Range some_columns) const {
     return {at(some_rows.begin, some_columns.begin), some_rows.size(), some_columns.size(), stride, dtype};
@@ -43,20 +43,20 @@ struct Tensor {
   Matrix view;
 };
 
-/// In the host's memory, aligned for any vector, and not initialised.
+/// Allocates uninitialised host memory, aligned for any vector.
 Memory host_memory(size_t bytes);
 Tensor host_tensor(int64_t rows, int64_t columns, DType dtype);
 
-// One element of a matrix in the host's memory. A double holds every dtype but int64 exactly.
+// These read and write one element of a matrix in host memory. A double holds every dtype but int64 exactly.
 uint32_t code_at(const Matrix& matrix, int64_t row, int64_t column);
 double value_at(const Matrix& matrix, int64_t row, int64_t column);
 void set_code(const Matrix& matrix, int64_t row, int64_t column, uint32_t code);
 void set_value(const Matrix& matrix, int64_t row, int64_t column, double value);
 
-/// Of an integer dtype.
+/// These need a matrix of an integer dtype.
 int64_t integer_at(const Matrix& matrix, int64_t row, int64_t column);
 void set_integer(const Matrix& matrix, int64_t row, int64_t column, uint64_t value);
-/// What is left of a sum in an integer dtype: it wraps, and for bool is whether it is not zero.
+/// Reduces a sum to an integer dtype: integers wrap, and a bool is 1 unless the sum is zero.
 int64_t wrapped(DType dtype, uint64_t value);
 
 /// Floats are about normal, times `magnitude`, and integers uniform in their range. The same seed gives the same values

@@ -53,7 +53,7 @@ Header parse_header(std::string_view file) {
   return header;
 }
 
-/// Sizes of 1 do not count, so that a vector fits a matrix of one row.
+/// Dimensions of size 1 are ignored, so that a vector fits a matrix of one row.
 bool fits(std::vector<int64_t> shape, const Matrix& matrix) {
   std::vector<int64_t> wanted{matrix.rows, matrix.columns};
   std::erase(shape, 1);
@@ -109,7 +109,7 @@ char kind_of(DType dtype) {
 }  // namespace
 
 void read_npy(const std::string& path, const Matrix& into) {
-  // Room for the widest elements, and for a file of another shape to be told so.
+  // The size limit allows for the widest elements, and lets a file of another shape get an error about its shape.
   constexpr size_t slack = size_t{256} << 20U;
   const std::string file = read_file(path, into.rows * into.columns * sizeof(double) + slack);
   at_place(path, [&] { read_elements(file, into); });

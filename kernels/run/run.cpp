@@ -11,7 +11,7 @@
 namespace fusesim::kernels {
 namespace {
 
-/// About a second of plain loops, for all ranks of a process.
+/// The reference's budget for all ranks of a process: about a second of plain loops.
 constexpr double multiplications_to_check = 1e9;
 
 std::string file_name(const std::string& folder, const Buffer& buffer, int rank) {
@@ -76,7 +76,7 @@ class Inputs {
   std::map<std::pair<int, std::string>, Tensor> made_;
 };
 
-Verdict of_all_processes(const Verdict& own, Backend& backend) {
+Verdict merged_verdict(const Verdict& own, Backend& backend) {
   Verdict all;
   for (const std::string& text : backend.exchange(
            fmt::format("{} {} {} {} {}", own.elements, own.compared, own.wrong, own.worst, own.first_wrong))) {
@@ -116,7 +116,7 @@ RankTimeline timeline_of(const Program& program, int rank, const std::vector<Tas
   return timeline;
 }
 
-/// One schedule, from its buffers to its timeline.
+/// Runs one schedule: fills its buffers, checks its numbers, times it and builds its timeline.
 class Trial {
  public:
   Trial(const RunRequest& request, const ScheduleKind& kind, Backend& backend, Inputs& inputs)
@@ -133,7 +133,7 @@ class Trial {
     });
   }
 
-  /// Only in the first run do stale values of an earlier one not hide a read that comes too soon.
+  /// Checks the first run, since in later runs the values left by an earlier one would hide a read that comes too soon.
   void check() {
     executor_->run(false);
     const InputOf input_of = [&](int rank, int number) { return inputs_.get(programs_, rank, number); };
@@ -141,9 +141,9 @@ class Trial {
     Verdict verdict = compare_with_reference(programs_, *executor_, input_of, expectations,
                                              request_.check_all ? unlimited : multiplications_to_check);
     for_each_own_buffer([&](int rank, int number, const Buffer& buffer) {
-      const auto is_of_it = [&](const Promise& promise) { return promise.region.buffer == number; };
+      const auto is_in_buffer = [&](const Promise& promise) { return promise.region.buffer == number; };
       if (!request_.check_output || buffer.role == Buffer::Role::input) return;
-      if (buffer.role == Buffer::Role::scratch && std::ranges::none_of(programs_[rank].promises, is_of_it)) return;
+      if (buffer.role == Buffer::Role::scratch && std::ranges::none_of(programs_[rank].promises, is_in_buffer)) return;
       const Tensor values = executor_->read(rank, number);
       const auto for_each = [&](const auto& visit) {
         for (const Promise& promise : programs_[rank].promises) {
@@ -159,14 +159,14 @@ class Trial {
       other.compared = 0;
       verdict.add(other);
     });
-    result_.verdict = of_all_processes(verdict, backend_);
+    result_.verdict = merged_verdict(verdict, backend_);
   }
 
   void save(const std::string& folder) {
     std::vector<NewFile> files;
     for_each_own_buffer([&](int rank, int number, const Buffer& buffer) {
       const std::string path = file_name(folder, buffer, rank);
-      // An input that was read from there may be of another dtype, and stays as it is.
+      // An input file that was read from this folder may have another dtype, and is not overwritten.
       if (buffer.role == Buffer::Role::scratch || (buffer.role == Buffer::Role::input && is_input(path))) return;
       files.push_back({path, [=, this] { return to_npy(executor_->read(rank, number).view); }});
     });
@@ -183,7 +183,7 @@ class Trial {
     result_.fastest = runs.front().time;
     result_.slowest = runs.back().time;
 
-    // Where timing each task would slow the run, its timeline comes from one more.
+    // Where timing each task would slow the run, the timeline comes from one extra run.
     if (median.spans.empty()) median.spans = executor_->run(true).spans;
     result_.timeline.is_own = true;
     result_.timeline.title =
@@ -195,7 +195,7 @@ class Trial {
   }
 
  private:
-  /// Processes trust each other's sizes, and their flags or system files may differ.
+  /// Fails unless all processes have the same sizes. They rely on that, but their flags or system files may differ.
   void require_same_everywhere() const {
     std::string outline = fmt::format("{} {} {}", result_.kind->name, request_.schedules.size(), request_.repeats);
     for (const Program& program : programs_) {

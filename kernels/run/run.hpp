@@ -21,11 +21,11 @@ struct Output {
   std::function<void(const std::function<void(int64_t row, int64_t column, const Expected&)>&)> for_each;
 };
 
-/// Compares an output with what it should be from another source than the reference.
+/// Checks an output against a source other than the reference, such as a golden file.
 using CheckOutput = std::function<Verdict(const Output& output)>;
 
 FillInput random_inputs(uint64_t seed, Range integers = {-8, 8});
-/// From NAME_rank_R.npy in `folder`, or else NAME.npy.
+/// Reads each input from NAME_rank_R.npy in `folder`, or else from NAME.npy.
 FillInput npy_inputs(const std::string& folder);
 
 struct RunRequest {
@@ -34,14 +34,14 @@ struct RunRequest {
   FillInput fill_input;
   CheckOutput check_output;                ///< Optional.
   int repeats = 3;                         ///< Timed runs, after one whose numbers are checked.
-  bool check_all = false;                  ///< Otherwise large products are projected.
-  std::optional<std::string> save_folder;  ///< For the inputs, and the last schedule's outputs.
-  std::string variant;                     ///< What tells it from other runs of one command.
+  bool check_all = false;                  ///< If false, large products are checked by random projection.
+  std::optional<std::string> save_folder;  ///< The folder for the inputs and the last schedule's outputs.
+  std::string variant;                     ///< A label that tells this run from the command's others.
 };
 
 struct ScheduleRun {
   const ScheduleKind* kind = nullptr;
-  Verdict verdict;  ///< Over all ranks.
+  Verdict verdict;  ///< The verdict over all ranks.
   Seconds time{};   ///< The median.
   Seconds fastest{};
   Seconds slowest{};

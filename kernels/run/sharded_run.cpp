@@ -29,7 +29,8 @@ int number_along(const Mesh& mesh, const Placements& placements, int placement, 
   return number;
 }
 
-/// Quarters from -1 to 1, which every dtype holds. A Partial tensor's addends cancel in pairs, so its sum is exact too.
+/// Fills inputs with multiples of 1/4 from -1 to 1, which every dtype holds. A Partial tensor's addends cancel in
+/// pairs, so its sum is exact too.
 FillInput shards_of_inputs(const ShardedPlan& plan) {
   return [&plan](int rank, const Buffer& buffer, const Matrix& into) {
     const Graph& graph = *plan.graph;
@@ -59,10 +60,10 @@ struct Element {
   double tolerance = 0;
 };
 
-/// By result, and by copy of it.
+/// The whole tensors, keyed by the result's index and by replica.
 using Results = std::map<std::pair<size_t, int>, std::vector<Element>>;
 
-/// Takes what the kernels gave, or else what the reference says.
+/// Runs a schedule, and assembles `results` from the kernels' outputs if `takes_kernels`, or else from the reference.
 ScheduleRun run_and_collect(const Query& query, const ScheduleKind& kind, Backend& backend, bool takes_kernels,
                             Results& results) {
   const ShardedPlan& plan = sharding::plan_in(query);

@@ -4,8 +4,8 @@
 
 namespace fusesim::kernels {
 
-/// Runs a sharded plan's schedules on threads. Each verdict holds every step against its promises, and also the
-/// results, put together again, against the chain worked out on one rank in double precision.
+/// Runs a sharded plan's schedules on threads. Each verdict checks every step against its promises, and also the
+/// reassembled results against the chain computed on one rank in double precision.
 std::vector<ScheduleRun> run_sharded(const Query& query, Backend& backend);
 
 }  // namespace fusesim::kernels

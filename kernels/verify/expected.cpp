@@ -7,7 +7,7 @@
 namespace fusesim::kernels {
 namespace {
 
-/// Of a few operations in fp32, with a fast exponential or inverse root among them.
+/// The relative error of a few fp32 operations, with a fast exponential or inverse square root among them.
 constexpr double arithmetic_error = 0x1p-18;
 /// Scaled terms are rounded before they are scaled, and again at each rank that sums some of them.
 constexpr int roundings_of_scaled_terms = 4;
@@ -181,7 +181,7 @@ Expectations::Part Expectations::product(const Contribution& part, int64_t row, 
   if (const DType dtype = programs_[part.rank].buffers[input.buffer].dtype;
       dtype == DType::fp8 || dtype == DType::fp8_block)
     slack += sizes * 0x1p-11 / std::sqrt(std::max(1.0, static_cast<double>(depth) / 128));
-  // Errors of fp32 additions grow as the root of their number. Tensor cores cut them off, hence the margin.
+  // Errors of fp32 additions grow as the square root of their number. Tensor cores truncate, hence the margin.
   slack += 16 * std::sqrt(static_cast<double>(depth)) * rounding_error(DType::fp32, sizes);
   for (int64_t step = 0; operand.largest_worst > 0 && step < depth; ++step) {
     result.worst += operand.worst[input.columns.begin + step] * std::abs(right[step]);
@@ -195,14 +195,14 @@ Expectations::Part Expectations::product(const Contribution& part, int64_t row, 
   return {result.value, result.integer, result.worst + slack, std::sqrt(result.likely) + slack};
 }
 
-/// Functions are of whole rows of their stage.
+/// Evaluates a function's contribution. A function takes whole rows of its stage.
 Expectations::Part Expectations::function(const Contribution& part, int64_t row, int64_t column) {
   if (part.function == &transposed_function) return element(part.rank, part.input, column, row);
   if (part.function == &rescaled_function) return rescaled(part, row, column);
   if (part.formula) return evaluated(part, row, column);
   const Row& input = row_of(part.rank, part.input.buffer, part.input.rows.begin + row);
   const double own = input.values[column];
-  // An error of the element itself counts `slope` times; `besides` is what those of the others can add.
+  // The element's own error is multiplied by `slope`; `besides` is what the errors of other elements can add.
   const auto result = [&](double value, double slope, double besides) {
     besides += arithmetic_error * std::abs(value);
     return Part{value, 0, slope * at(input.worst, column) + besides, slope * at(input.likely, column) + besides};
@@ -212,7 +212,7 @@ Expectations::Part Expectations::function(const Contribution& part, int64_t row,
     const int64_t other = column + part.input.columns.size() / 2;
     const double gate = own / (1 + std::exp(-own));
     const double up = input.values[other];
-    // It is rounded to its input's dtype first.
+    // The result is first rounded to the input's dtype.
     const DType wide = programs_[part.rank].buffers[part.input.buffer].dtype;
     return result(gate * up, steepest * (std::abs(up) + at(input.worst, other)),
                   std::abs(gate) * at(input.worst, other) + rounding_error(wide, gate * up));
@@ -235,7 +235,8 @@ double Expectations::usual_share_of_error(const Promise& promise, DType dtype) c
   const Contribution& part = promise.contributions.front();
   const bool is_copy =
       terms == 1 && !part.weight && part.factor == 1 && programs_[part.rank].buffers[part.input.buffer].dtype == dtype;
-  // A rounding is spread evenly up to its bound, and the bound is of the smallest number with its exponent.
+  // A rounding error is uniform up to its bound, and the relative bound is that of the smallest number with its
+  // exponent.
   constexpr double usual_over_bound = 0.5;
   double squares = is_copy ? 0 : terms * std::pow(rounding_error(dtype, 1), 2);
   if (part.weight)

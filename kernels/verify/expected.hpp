@@ -16,9 +16,9 @@ double rounding_error(DType dtype, double size);
 /// What one element should be.
 struct Expected {
   double value = 0;
-  int64_t integer = 0;   ///< The same, exactly, for an integer dtype.
-  double tolerance = 0;  ///< The worst that rounding can do.
-  double likely = 0;     ///< What independent roundings do.
+  int64_t integer = 0;   ///< The exact value, for an integer dtype.
+  double tolerance = 0;  ///< The worst-case rounding error.
+  double likely = 0;     ///< The likely error if the roundings are independent.
   bool is_moved = false;
   bool overflows = false;
 };
@@ -30,10 +30,10 @@ class Expectations {
  public:
   Expectations(const Programs& programs, const InputOf& input_of);
 
-  /// Of an element of the promise's box, counted from its corner.
+  /// The expected value of an element, whose row and column count from the corner of the promise's box.
   Expected of(const Promise& promise, DType dtype, int64_t row, int64_t column);
 
-  /// What rounding usually puts an element of a linear promise off by, over its size.
+  /// The typical relative rounding error of an element of a linear promise.
   double usual_share_of_error(const Promise& promise, DType dtype) const;
 
  private:
@@ -45,10 +45,10 @@ class Expectations {
     double mean_square = 0;
     double largest = 0;
     double largest_worst = 0;
-    double mean_worst = 0;  ///< The root of their mean square.
+    double mean_worst = 0;  ///< The root mean square of `worst`.
   };
 
-  /// One contribution to an element, and how far its operands and arithmetic can put it off.
+  /// One contribution to an element, with the error that its operands and arithmetic can cause.
   struct Part {
     double value = 0;
     uint64_t integer = 0;
@@ -65,7 +65,7 @@ class Expectations {
   Part product(const Contribution& part, int64_t row, int64_t column, bool in_integers);
   Part function(const Contribution& part, int64_t row, int64_t column);
 
-  /// What a formula gives for one region, and how far its operands' errors move that.
+  /// A formula's values for one region, with the error that its operands' errors cause.
   struct Evaluated {
     std::vector<double> values;
     double worst = 0;
@@ -81,7 +81,7 @@ class Expectations {
   std::set<DType> wires_of_operands_;
   std::set<DType> wires_of_sums_;
   std::map<std::pair<int, int>, std::vector<Row>> rows_;
-  /// By rank and buffer, then by row.
+  /// The promises that cover each row, keyed by rank and buffer.
   std::map<std::pair<int, int>, std::vector<std::vector<const Promise*>>> promises_;
 };
 

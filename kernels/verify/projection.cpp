@@ -7,7 +7,7 @@
 namespace fusesim::kernels {
 namespace {
 
-/// Between 1 and 2 in size, so that no element is hidden, and no two errors cancel.
+/// Random weights with magnitudes between 1 and 2, so that no element is hidden and no two errors cancel.
 std::vector<double> column_weights(int64_t columns) {
   Random random(1);
   std::vector<double> weights(columns);

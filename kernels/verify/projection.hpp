@@ -28,7 +28,7 @@ class Projection {
   const Programs& programs_;
   const InputOf& input_of_;
   int64_t block_;
-  /// Ranks are often promised the same.
+  /// A cache of projections, since ranks are often promised the same contributions.
   std::map<std::vector<int64_t>, Doubles> known_;
 };
 

@@ -5,7 +5,7 @@
 namespace fusesim::kernels {
 namespace {
 
-/// The multiplications of working out all of a rank's promises.
+/// The number of multiplications needed to compute all of a rank's promises.
 double work_of(const Program& program) {
   // Decoding one element of a plain input takes about as long as this many multiplications.
   constexpr double cost_of_an_element = 30;
@@ -62,8 +62,8 @@ class Comparer {
     }
   }
 
-  /// With few bits, the worst case that each element is allowed is as large as the element. Together they must do
-  /// better.
+  /// Checks the RMS error of each buffer. With few bits, one element's worst-case tolerance is as large as the element,
+  /// so the elements together must meet a tighter bound.
   Verdict judge_together() && {
     constexpr int enough_elements = 64;
     constexpr double most_ratio = 1.5;
@@ -118,7 +118,7 @@ Verdict compare_with_reference(const Programs& programs, Executor& executor, con
   const Range own = executor.own_ranks();
   double work = 0;
   for (int64_t rank = own.begin; rank < own.end; ++rank) work += work_of(programs[rank]);
-  // An odd step does not keep to the same place in every tile.
+  // An odd stride does not sample the same position in every tile.
   const int64_t every = static_cast<int64_t>(work / most_multiplications) | 1;
   // Short blocks show smaller errors, and a projection is some four times as fast as working elements out.
   constexpr int64_t least_block = 32;

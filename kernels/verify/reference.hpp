@@ -9,7 +9,7 @@ struct Verdict {
   int64_t compared = 0;
   int64_t wrong = 0;
   double worst = 0;         ///< The largest error, as a share of its tolerance.
-  std::string first_wrong;  ///< Its place and values.
+  std::string first_wrong;  ///< The position and values of the first wrong element.
 
   void add(const Verdict& other);
   /// Counts one comparison. NaN matches only NaN.

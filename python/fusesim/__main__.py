@@ -8,7 +8,7 @@ from ._commands import PROGRAMS
 
 
 def main() -> None:
-    # The program would inherit that Python ignores this, and then complain of a reader such as `head`.
+    # Python ignores SIGPIPE. The program would inherit that, and report an error when piped into `head`.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execv(PROGRAMS / "fusesim", ["fusesim", *sys.argv[1:]])
 

@@ -8,7 +8,7 @@ from numbers import Integral
 
 from ._errors import Error
 
-# What joins a sequence that is one value. Any other is a list of values.
+# The separator of each flag whose one value is a sequence. For any other flag, a sequence is a list of values.
 JOINERS = {"tile": "x", "mesh": "x", "shape": "x", "valid": "x", "shapes": "x", "size": "x", "shared-weight": "x"}
 JOINERS |= {"wave-groups": "+", "straggler": ":", "group-limit": "/", "window": ":", "part": "/"}
 

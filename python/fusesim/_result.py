@@ -47,7 +47,7 @@ class Result:
         return key in self.document
 
     def __getattr__(self, key: str) -> Any:
-        # While it is unpickled, it has no document yet.
+        # During unpickling, the result has no document yet.
         document = self.__dict__.get("document", {})
         if key not in document:
             raise AttributeError(f"this result has no '{key}'; it has {', '.join(document)}")

@@ -12,7 +12,7 @@
 namespace fusesim::test {
 namespace {
 
-/// These hold the models to the figures of docs/accuracy.md.
+/// These tests hold the models to the figures of docs/accuracy.md.
 class Accuracy : public testing::Test {
  protected:
   void SetUp() override {
@@ -46,7 +46,7 @@ class Accuracy : public testing::Test {
     EXPECT_LE(100 * errors.p90, 1.05 * p90);
   }
 
-  /// Copies the rows of a table that `keeps` likes. It gets their cells.
+  /// Copies the rows of a table for which `keeps`, given the row's cells, returns true.
   std::string part_of(const std::string& table, const std::string& name,
                       const std::function<bool(const std::vector<std::string>&)>& keeps) const {
     std::vector<std::string> lines = split(read_text_file(measurement_path(table), largest_measurement_file), "\n");
@@ -54,7 +54,7 @@ class Accuracy : public testing::Test {
     return scratch.write(name, join(lines, "\n"));
   }
 
-  /// The rings and trees of 20 and 80 ranks, as "fitted" predicts them.
+  /// The errors of the system "fitted" on the rings and trees of 20 and 80 ranks.
   Errors errors_on_ten_nodes() {
     std::vector<Comparison> pooled;
     for (const std::string log : {"n10_g2.log", "n10_g8.log"}) {
@@ -132,7 +132,8 @@ TEST_F(Accuracy, OnAKernelsOtherRowsFromItsShortestAndLongest) {
   expect_within(others.speedup.value(), 2.8, 15.5);
 }
 
-/// A device's rows are predicted without their source, or where it has only one, without their rank count or shape.
+/// A device's rows are predicted by a fit that leaves out their source or, if the device has only one source, their
+/// rank count or shape.
 class MeshAccuracy : public Accuracy {
  protected:
   using Cells = std::vector<std::string>;
@@ -150,7 +151,7 @@ class MeshAccuracy : public Accuracy {
     pooled.insert(pooled.end(), result.comparisons.begin(), result.comparisons.end());
   }
 
-  /// Leaves out each of `folds`, which `has` finds in a row.
+  /// Cross-validates, leaving out each of `folds` in turn. `has` says whether a row belongs to a fold.
   void leave_out(const std::string& table, const std::string& system, const std::string& base, const Cells& folds,
                  bool (*has)(const Cells&, const std::string&)) {
     for (const std::string& fold : folds) {
@@ -188,7 +189,7 @@ TEST_F(MeshAccuracy, OnCollectives) {
 
 TEST_F(MeshAccuracy, OnDispatchAndCombine) {
   const std::string table = "meshes/dispatch.csv";
-  // The two have one mesh and one library, so each is predicted from the other's rows.
+  // The MI300X and MI308X have the same mesh and library, so each is predicted from the other's rows.
   const auto with_device_of = [&](System system, const std::string& name) {
     system.device = catalog.load(name)->device;
     return system;
@@ -204,7 +205,7 @@ TEST_F(MeshAccuracy, OnDispatchAndCombine) {
   expect_within(summary(40).time, 5.0, 15.7);
 }
 
-/// Only the eager chunks fit anything, and each of their shapes is left out.
+/// Only the rows of eager chunks are used for fitting, and each of their shapes is left out in turn.
 TEST_F(MeshAccuracy, OnFusedOps) {
   const std::string table = "meshes/fused.csv";
   predict(table, std::nullopt, [](const Cells& cells) { return !has_cell(cells, "chunked"); });
@@ -266,7 +267,7 @@ TEST_F(Accuracy, OnTenNodesFromTwoSmallRunsWhateverTheBasesNetwork) {
   }
 }
 
-/// The built-in H100 was fitted on that cluster. So this is the true test.
+/// The built-in H100 was fitted on the ten-node cluster, so only a base that never saw it is a true test.
 TEST_F(Accuracy, OnTenNodesFromABaseThatNeverSawThem) {
   catalog.define("one node",
                  calibrated({measurement_path("collectives/h100-sxm/nccl.csv")}, datasheet("h100-sxm")).system);
@@ -286,7 +287,8 @@ TEST_F(Accuracy, EveryLogIsReadWithAllItsRows) {
   const auto errors = read_inputs({measurement_path("collectives")}, {}, [&](const MeasurementFile& file) {
     ++files;
     if (file.path.ends_with(".txt")) return;
-    // Counted apart from the readers: a table's lines but the header, and a log's lines that have a type or a check.
+    // Rows are counted independently of the readers: a table's lines except the header, and a log's lines that have a
+    // type or a check.
     const auto lines = split(read_text_file(file.path, largest_measurement_file), "\n");
     const auto is_row = [](const std::string& line) {
       return std::ranges::any_of(std::array{" float ", " double ", "| success"},

@@ -91,7 +91,7 @@ TEST(Calibrate, ReadsBenchmarksOfVersionOne) {
               HasSubstr("no benchmark here is of a kernel that fusesim fits (it has fib_10)"));
 }
 
-/// A table of what `queries` take on the base with `settings`, each times a factor from `noise` in turn.
+/// A table of the times of `queries` on `system`, each multiplied by the next factor from `noise`.
 std::string simulated_table(const std::vector<std::string>& queries, const std::string& system,
                             const std::vector<double>& noise = {1}) {
   std::string table = "op,ranks,ranks_per_node,bytes,m,n,k,time_us\n";

@@ -10,7 +10,7 @@ namespace {
 
 class Earned : public testing::Test {
  protected:
-  /// An all-reduce that takes 20 us and its bytes at `bus` bytes a second.
+  /// Writes the log of an all-reduce that takes 20 us plus its bytes at a bus bandwidth of `bus` bytes per second.
   std::string log_of(const std::string& name, const std::string& device, int ranks, int on_node, double bus) const {
     std::string text;
     for (int rank = 0; on_node > 0 && rank < ranks; ++rank)

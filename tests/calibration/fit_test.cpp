@@ -10,7 +10,7 @@ namespace fusesim::test {
 namespace {
 
 TEST(Fitting, RecoversALineDespiteOutliersAndLeavesTheRestAlone) {
-  // Times of 5 us + bytes / 80 GB/s, with every tenth at three times that.
+  // The times are 5 us + bytes / 80 GB/s, and every tenth is an outlier at three times that.
   const Residuals residuals = [](const System& system) {
     std::vector<double> errors;
     for (int row = 0; row < 40; ++row) {

@@ -194,7 +194,7 @@ TEST(AiconfiguratorTables, AreInElementsAndMilliseconds) {
       ElementsAre(HasSubstr("algorithm=one-shot bytes=262144"), HasSubstr("algorithm=two-shot bytes=524288")));
 }
 
-/// The H100 with what a matrix of four GPUs says, whose cells are all `cell`.
+/// The H100 system after reading a matrix of four GPUs whose cells are all `cell`.
 System h100_after(const std::string& header, const std::string& label, const std::string& cell) {
   std::string text = header + fmt::format("{0}0 {0}1 {0}2 {0}3\n", label);
   for (int row = 0; row < 4; ++row) {

@@ -34,7 +34,7 @@ TEST_P(OnMpiRanks, EveryScheduleGivesTheReferencesNumbers) {
   const int ranks = GetParam();
   const std::string ragged = " --m 61 --n 47 --k 29 --tile 8x8 --set device.sms=5 --set device.ascend=yes";
   std::vector<std::string> queries{"ag-gemm" + ragged, "gemm-rs" + ragged, "gemm-ar" + ragged};
-  // Messages of several segments, and each collective on a rank count of its own.
+  // The messages span several segments, and each rank count tests a different collective.
   queries.push_back(std::array{"all-reduce", "all-reduce --algorithm one-shot", "all-gather --algorithm two-shot",
                                "reduce-scatter", "all-to-all", "broadcast", "reduce", "send-recv"}
                         .at(ranks - 1) +
@@ -115,7 +115,7 @@ TEST(RunCommand, RefusesWhatCannotRun) {
 TEST(RunCommand, NamesTheElementOfAGoldenFileThatWasChanged) {
   if (measurement_path("").empty()) GTEST_SKIP() << "the public measurements are not here";
   const Scratch scratch;
-  // The high byte of element 3 of row 1, in rows of 40.
+  // Byte 87 is the high byte of element 3 of row 1, in rows of 40 elements.
   const auto changed = scratch.run(fmt::format(
       "cp -r --no-preserve=mode '{}' case\nprintf '\\x50' | dd of=case/out_rank_1.bin bs=1 seek=87 conv=notrunc\n"
       "fusesim run --golden case",

@@ -64,7 +64,7 @@ TEST(Sweep, GoesOnAfterAKillWithNoRowLostOrDoubled) {
       " --csv cut.csv & until [ $(cat cut.csv.partial | wc -l) -gt 60 ]; do sleep 0.01; done; kill -9 $!; wait");
   EXPECT_NE(scratch.run("test -e cut.csv").status, 0);
   ASSERT_LT(scratch.read("cut.csv.partial").size(), scratch.read("whole.csv").size());
-  // As if the kill had come in the middle of a line.
+  // The files are truncated as if the kill had come in the middle of a line.
   scratch.run("truncate -s -30 cut.csv.progress; truncate -s -7 cut.csv.partial");
   EXPECT_THAT(scratch.run(sweep + " --csv cut.csv --dtype fp8").err, HasSubstr("--restart"));
   EXPECT_THAT(scratch.run(sweep + " --csv cut.csv").err, HasSubstr("Going on after"));

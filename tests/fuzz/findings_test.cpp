@@ -15,7 +15,7 @@ TEST(Seeds, AreValid) {
   for (const std::string& file : files_below(source_path("tests/fuzz/seeds"))) EXPECT_EQ(outcome_of(file), "no error");
 }
 
-/// Each once crashed, hung or met undefined behaviour. Its name says whether it is to be read or refused.
+/// Each file once caused a crash, a hang or undefined behaviour. Its name says whether it must be read or refused.
 TEST(Findings, AreReadOrRefused) {
   for (const std::string& file : files_below(source_path("tests/fuzz/findings"))) {
     const std::string outcome = outcome_of(file);

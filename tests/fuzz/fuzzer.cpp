@@ -14,7 +14,7 @@
 // NOLINTBEGIN(readability-identifier-naming): libFuzzer's.
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);
 
-/// Every other time, a number becomes one at an edge. That keeps the syntax, which mutating bytes seldom does.
+/// Half of the mutations replace a number by an edge value. That keeps the syntax, which mutating bytes seldom does.
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
   static const std::vector<std::string> edges = fusesim::split(
       "0 1 2 3 7 -1 0.5 64 1000 65536 131072 2147483647 2147483648 4294967296 9007199254740993 9223372036854775807 "

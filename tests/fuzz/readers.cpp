@@ -38,7 +38,7 @@ void lower_all(const Query& query) {
 void fuzz_measurements(const std::string& path) {
   const MeasurementFile file = read_measurements(path);
   file.warnings();
-  // Routing many tokens takes its time, rightly.
+  // The MoE and model ops are skipped, since routing many tokens is slow for good reason.
   if (!file.rows.empty() && !file.rows.back().op.starts_with("mo")) file.rows.back().query(built_in_systems());
 }
 
@@ -64,7 +64,7 @@ void fuzz_trace(const std::string& path) {
 void fuzz_chakra(const std::string& path) {
   static engine::Worker worker;
   replay::Costs costs(built_in_systems(), worker);
-  // Two ranks, which their names tell apart.
+  // The input is linked twice, as two ranks that the file names tell apart.
   namespace fs = std::filesystem;
   const std::string stem = fs::temp_directory_path() / fmt::format("fusesim-fuzz-p{}", getpid());
   std::vector<std::string> links{stem + ".0.et", stem + ".1.et"};
@@ -106,7 +106,7 @@ void fuzz_cases(const std::string& path) {
   }
 }
 
-/// An op, then a flag and its value on each line.
+/// The file holds an op, and then a flag and its value on each line.
 void fuzz_flags(const std::string& path) {
   const std::vector<std::string> lines = split(read_text_file(path, 1000), "\n");
   if (lines.empty() || lines.front().starts_with("mo")) return;

@@ -2,7 +2,7 @@
 #include "fusesim/kernels/verify/reference.hpp"
 #include "fusesim/tests/kernels/devices.hpp"
 
-// Every kernel against its formula in doubles. Sizes are no multiple of any vector.
+// These tests compare every kernel with its formula in doubles. The sizes are not multiples of any vector width.
 
 namespace fusesim::test {
 namespace {
@@ -25,7 +25,7 @@ class Kernel : public OnDevice {
 
   Kernels& device() { return backend->kernels(); }
 
-  /// On the CPU, once for each instruction set.
+  /// Runs `test`; on the CPU, once for each instruction set.
   static void in_all_ways(const std::function<void()>& test) {
     GetParam() == "cpu" ? vectorised::with_each_instruction_set(test) : test();
   }
@@ -38,7 +38,7 @@ class Kernel : public OnDevice {
     return {std::move(host), std::move(uploaded)};
   }
 
-  /// Within one rounding to its dtype, and `slack` for the arithmetic before that.
+  /// Expects `result` to match `formula` within one rounding to its dtype, plus `slack` for the arithmetic before that.
   void expect_values(const Matrix& result, double slack, const std::function<double(int64_t, int64_t)>& formula) {
     const Tensor got = device().download(result);
     for (int64_t row = 0; row < result.rows; ++row) {
@@ -125,7 +125,7 @@ TEST_P(Kernel, GroupedAndBatchedGemm) {
 }
 
 TEST_P(Kernel, Attention) {
-  // More queries than one block, fewer than keys, and two heads to a key head.
+  // The queries fill more than one block and are fewer than the keys. Two query heads share each KV head.
   constexpr int64_t queries = 261;
   constexpr int64_t keys = 270;
   constexpr int64_t width = 9;

@@ -75,7 +75,7 @@ Doubles mlp(std::span<const Doubles> up, std::span<const Doubles> down, const Do
   return times(down, wide);
 }
 
-/// The ranks' heads side by side, as one device would have them.
+/// Computes attention with the ranks' heads side by side, as one device would have them.
 Rows attend_unsharded(const Ran& ran, std::span<const Doubles> tokens) {
   const ModelStep& step = step_in(ran.query);
   const int64_t own = step.heads() * 8;
@@ -105,14 +105,15 @@ void add_feed_forward(const Ran& ran, int rank, int64_t own_row, const Doubles& 
     add(sum, mlp(ran.of("mlp-up weight", each), ran.of("mlp-down weight", each), token));
   for (int pick = 0; routing != nullptr && pick < routing->picks(); ++pick) {
     const Slot slot = routing->slot(rank, own_row, pick);
-    const auto of_slot = [&](const char* name) {
+    const auto slot_weights = [&](const char* name) {
       return std::span(ran.of(name, slot.rank)).subspan(64 * static_cast<size_t>(slot.index), 64);
     };
-    add(sum, mlp(of_slot("experts w_gate_up"), of_slot("experts w_down"), token), routing->gate(rank, own_row, pick));
+    add(sum, mlp(slot_weights("experts w_gate_up"), slot_weights("experts w_down"), token),
+        routing->gate(rank, own_row, pick));
   }
 }
 
-/// With tensor parallelism within one replica, or one rank a replica.
+/// `flags` must give either tensor parallelism within one replica, or one rank per replica.
 void expect_unsharded_numbers(const std::string& model, const std::string& flags) {
   const Ran ran(fmt::format("model --config {} --dtype fp32 --batch 2 --seq 8 {}",
                             source_path("examples/tiny-" + model + ".json"), flags));

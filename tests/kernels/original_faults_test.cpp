@@ -6,7 +6,8 @@
 #include "fusesim/models/routing/routing.hpp"
 #include "fusesim/tests/support/support.hpp"
 
-// Faults that the libraries whose operators these are have had. Values are worked out here, apart from the promises.
+// These tests cover bugs that the ops' original libraries have had. Expected values are derived here, independently of
+// the promises.
 
 namespace fusesim::test {
 namespace {

@@ -11,7 +11,7 @@ namespace {
 
 using namespace kernels;
 
-/// What is wrong with the numbers of any of the op's schedules.
+/// A description of the wrong numbers in any of the op's schedules; empty if all are right.
 std::string faults_of(const std::string& line, Backend& backend) {
   RunRequest request{.query = query_of(line), .fill_input = random_inputs(7), .repeats = 1, .check_all = true};
   for (const ScheduleKind& kind : request.query.op->schedules) request.schedules.push_back(&kind);
@@ -31,7 +31,7 @@ ON_EACH_DEVICE(Running);
 TEST_P(Running, EveryScheduleGivesTheReferencesNumbersOnOneToEightRanks) {
   for (int ranks = 1; ranks <= 8; ++ranks) {
     for (const char* op : {"ag-gemm", "gemm-rs", "gemm-ar"}) {
-      // Even, ragged, and with ranks that have nothing. Small tiles on few SMs make many waves.
+      // The shapes are even, ragged, and so small that some ranks get nothing. Small tiles on few SMs make many waves.
       for (const std::string& shape : {fmt::format("--m {} --n {} --k {}", 16 * ranks, 8 * ranks, 4 * ranks),
                                        std::string("--m 61 --n 47 --k 29"), std::string("--m 3 --n 2 --k 5")}) {
         EXPECT_EQ(faults_of(fmt::format("{} --ranks {} {} --tile 8x8 --set device.sms=5", op, ranks, shape), *backend),
@@ -112,7 +112,7 @@ TEST_P(Running, EveryDtypeDoes) {
       EXPECT_EQ(faults_of(fmt::format("{} --ranks 3 --m 20 --n 17 --k 31 --dtype {}", op, dtypes), *backend), "");
     }
   }
-  // Sums in 8 bits, and products that saturate.
+  // These cases have sums in 8 bits, and products that saturate.
   for (const char* line :
        {"all-reduce --bytes 4096 --dtype e5m2", "all-reduce --bytes 4096 --dtype hif8",
         "gemm-rs --m 64 --n 64 --k 512 --comm-dtype fp8", "gemm --m 64 --n 64 --k 256 --dtype int8 --out-dtype fp8"}) {
@@ -149,7 +149,7 @@ Verdict verdict_of(const Programs& programs, Executor& executor, int runs) {
 }
 
 TEST_P(Running, LaterRunsGiveTheNumbersOfTheirOwnInputs) {
-  // On a GPU these are replays of a graph. The shape suits its FP8 kernels.
+  // On a GPU the later runs replay a graph. The shape suits the GPU's FP8 kernels.
   for (const char* line :
        {"ag-gemm --schedule ring --dtype fp8", "gemm-rs --schedule epilogue", "gemm-ar --schedule chunked"}) {
     const Query query = query_of(line + std::string(" --ranks 2 --m 64 --n 96 --k 64"));
@@ -169,7 +169,7 @@ TEST(Reference, NoticesALostContributionAndAnUnwrittenRow) {
   const Verdict lost = verdict_after("gemm-rs --ranks 8 --m 64 --n 64 --k 4096 --schedule ring", [](Program& program) {
     std::get<Sum>(program.tasks.back().work).terms.pop_back();
   });
-  // Only rank 0 has lost one.
+  // Only rank 0 has lost a contribution.
   EXPECT_GT(lost.wrong, lost.compared / 8 / 2);
   const Verdict coarse =
       verdict_after("gemm-rs --ranks 8 --m 64 --n 64 --k 512 --comm-dtype fp8 --schedule ring",

@@ -184,8 +184,8 @@ Schedule without_pacing(const Schedule& schedule) {
           }};
 }
 
-/// Where nothing reads what a collective's last waits are for, those of the next on the stream can stand in for them.
-/// A quantised norm's scales are such a next one.
+/// If nothing reads the data that a collective's last waits guard, the waits of the next collective on the stream can
+/// stand in for them. The transfer of a quantised norm's scales counts as such a collective.
 bool is_followed_by_a_collective(const Query& query, std::span<const Task> from_wait) {
   const auto next = std::ranges::find_if(from_wait, [&](const Task& later) {
     return later.stream == from_wait.front().stream && !std::holds_alternative<Wait>(later.work);
@@ -202,7 +202,7 @@ bool is_followed_by_a_collective(const Query& query, std::span<const Task> from_
          });
 }
 
-/// Kernels that read from all peers meet for each part, though an input is ready from the first meeting on.
+/// Kernels that read from all peers synchronise for each part, though an input is ready from the first barrier on.
 bool meets_again(const Query& query) {
   return query.op->name == "ar-add-ar" || (query.schedule->name == "comm-warps" && query.placement.nodes() > 1);
 }
@@ -212,7 +212,7 @@ TEST(CheckProperty, EveryBuiltInScheduleFailsWithoutANeededWait) {
   for_all([&] {
     const std::string line = draw_query({.ample = true});
     const Query query = query_of(line);
-    // Waits that only pace can stand in for a needed one by chance, so they go first. That must change nothing.
+    // A pacing wait can stand in for a needed one by chance, so those are removed first. The check must still pass.
     const Schedule schedule = without_pacing(make_schedule(query, *query.schedule));
     expect(check(schedule).findings.empty(), line + " needs a wait that claims only to pace");
     const auto rank = static_cast<int>(draw(0, query.placement.ranks - 1));
@@ -227,7 +227,7 @@ TEST(CheckProperty, EveryBuiltInScheduleFailsWithoutANeededWait) {
       if (meets_again(query) && task != tasks.begin() && (task - 1)->label == "input ready") continue;
       // A GEMM that needs several of a twin's chunks at once waits only for the last.
       if (task->label == "wait for twin" && query.chunks > 1 && (task + 1)->label == "event") continue;
-      // Where a rank sends on down a tree, those streams see the sum arrive too.
+      // Where a rank forwards the sum down a tree, the forwarding streams also wait for it to arrive.
       if (task->stream <= Stream::side && std::ranges::count(tasks, "down the tree", &Task::label) > 0) continue;
       expect(!check(without_wait(schedule, rank, position)).findings.empty(),
              line + ": rank " + std::to_string(rank) + " does without wait " + std::to_string(position));

@@ -24,7 +24,7 @@ class Checkpoint {
     return query_of(fmt::format("model --tp 1 --batch 1 --seq 8 --config {} {}", scratch.path(""), flags));
   }
 
-  /// Against 16 bits, in bytes over the elements of one matrix.
+  /// The bytes saved against 16-bit weights, divided by the elements of one matrix.
   double saved() const {
     return (memory_of(step_in(query("--dtype bf16"))).weights - memory_of(step_in(query())).weights) / matrix_weights;
   }
@@ -43,7 +43,7 @@ constexpr const char* eight_bit_floats = R"({"num_bits": 8, "type": "float"})";
 TEST(Checkpoints, HaveTheBytesAndTheMathOfTheirScheme) {
   struct Case {
     std::string quantisation;
-    double bytes;  ///< Of a weight, with its share of a group's scale and zero point.
+    double bytes;  ///< The bytes per weight, with its share of a group's scale and zero point.
     DType math;
   };
   const std::string nvfp4 = R"({"num_bits": 4, "type": "float", "group_size": 16})";

@@ -36,7 +36,7 @@ std::string collectives_of(const ShardedPlan& plan, bool backward) {
 
 size_t main_node(const Graph& graph) { return std::ranges::find(graph.nodes, 0, &Node::call) - graph.nodes.begin(); }
 
-/// In the columns of the recorded cases.
+/// The plan, written in the columns of the recorded cases.
 Words record_of(const ShardedPlan& plan) {
   const Graph& graph = *plan.graph;
   Words inputs;
@@ -92,7 +92,7 @@ void expect_redistribution(const Json& group, const Json& row) {
       << row;
 }
 
-/// Returns whether it differs by a tie.
+/// Checks one recorded case. Returns whether our plan differs from it only by a tie in cost.
 bool expect_op(const Json& group, const Json& row) {
   if (row[1].get<std::string>().starts_with("ERR")) {
     EXPECT_THAT(error_of([&] { planned(chain_for(group, row)); }), HasSubstr("input 0: its dimension 1")) << row;

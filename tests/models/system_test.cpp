@@ -54,7 +54,7 @@ TEST(SystemFiles, WithFaultsAreRefusedWithTheCause) {
 TEST(Corrections, FadeAwayFromTheirKnots) {
   const Correction correction{{{16, 64}}, {0, 300}};
   EXPECT_NEAR(correction.factor_at(std::array{64.}), std::exp(0.3), 1e-12);
-  // Three doublings past the last knot, 1/e of it is left.
+  // Three doublings past the last knot, 1/e of the correction is left.
   EXPECT_NEAR(correction.factor_at(std::array{512.}), std::exp(0.3 / std::exp(1)), 1e-12);
   EXPECT_NEAR(correction.factor_at(std::array{1e9}), 1, 1e-12);
 }

@@ -90,7 +90,7 @@ TEST_F(Replays, OfChakraTakeGroupsFromTheirFile) {
   scratch.write("run.1.et", chakra_file({all_reduce_node(1, "sum", 1, 1)}));
   scratch.write("run.2.et", chakra_file({all_reduce_node(1, "sum", 2, 2)}));
   EXPECT_NEAR(span_us(read(scratch.path(""), on_ideal())), 20, 1e-6);
-  // Three of the second group's four ranks have no file: 2 x 3/4 x 2 MB.
+  // Three of the second group's four ranks have no file. Its all-reduce still sends 2 x 3/4 x 2 MB.
   scratch.write("run.json", R"({"1": [0, 1], "2": [2, 3, 4, 5]})");
   EXPECT_NEAR(span_us(read(scratch.path(""), on_ideal())), 60, 1e-6);
   EXPECT_EQ(scratch.run("fusesim replay run.* run.0.et").status, 0);

@@ -5,7 +5,7 @@
 #include "fusesim/tests/support/support.hpp"
 #include "fusesim/tests/support/worker.hpp"
 
-// Each kind of contention on its own, on `ideal` (50 GB/s, 100 TFLOP/s) with one more cost.
+// Each test isolates one kind of contention, on `ideal` (50 GB/s, 100 TFLOP/s) with one more cost.
 
 namespace fusesim::test {
 namespace {
@@ -48,7 +48,7 @@ TEST(Engine, SharesALinkAmongItsFlows) {
     if (b.rank() > 0) b.then(Stream::main, "send", megabytes(b, 10, 0));
   };
   EXPECT_THAT(simulated_us("", {8, 8}, write), is_about(1400));
-  // On a mesh each has a link of its own, with a seventh of the bandwidth.
+  // On a mesh each flow has a link of its own, with a seventh of the bandwidth.
   EXPECT_THAT(simulated_us("link.topology=mesh", {8, 8}, write), is_about(1400));
 }
 
@@ -84,7 +84,7 @@ TEST(Engine, SlowsAKernelByTheSmsThatATransferHolds) {
     b.then(Stream::side, "send", megabytes(b, 10, b.peer(1), Mover::tma, 1));
   };
   EXPECT_THAT(simulated_us("device.sms=4", {2, 2}, write), is_about(1050));
-  // If the rest gain from the power that is freed, it runs at the root of 3/4.
+  // If the other SMs gain from the power that is freed, the kernel runs at sqrt(3/4) of its speed.
   EXPECT_THAT(simulated_us("device.sms=4 overlap.sm_scaling=0.5", {2, 2}, write),
               is_about(1200 - 200 * std::sqrt(0.75)));
 }

@@ -66,7 +66,7 @@ TEST(MoeLayers, SayWhatTheirRoutingCosts) {
   EXPECT_EQ(prediction.routing->imbalance.busiest_rank, 0);
   EXPECT_NEAR(in_microseconds(prediction.schedules[0].time), 1800, 0.01);
   EXPECT_NEAR(in_microseconds(prediction.routing->if_balanced.value()), 1200, 0.01);
-  // Three copies of 1000 rows, and the other expert's 1000.
+  // The hot expert's three replicas get 1000 rows each, and the other expert has 1000.
   EXPECT_NEAR(in_microseconds(prediction.routing->with_copies.value()), 1200, 0.01);
 }
 
@@ -126,7 +126,7 @@ TEST(FusedNorms, SaveTheNormsPassesOverMemory) {
 }
 
 TEST(FusedNorms, TakeAsLongWhetherOrNotTheirAlgorithmIsNamed) {
-  // Two barriers of 3 us, whoever chose the algorithm.
+  // Two barriers of 3 us are paid, whether or not the algorithm is named.
   const std::string small = "ar-norm --ranks 4 --tokens 1 --hidden 1000 --schedule fused";
   const std::string barriers = " --set overlap.barrier=3us";
   EXPECT_NEAR(time_of(small + barriers), time_of(small + " --algorithm one-shot") + 6, 1e-6);
@@ -171,7 +171,7 @@ TEST(MoeLayers, TimeEachLoggedStepWithItsOwnImbalance) {
         scratch.write("steps.json", R"({"logical_count": [)" + steps + "]}"));
   };
   EXPECT_NEAR(time_with("[[8000, 0]], [[0, 0]], [[0, 8000]]"), 1200, 0.5);
-  // One such step in twenty, and the others even but for chance.
+  // One step in twenty is that skewed, and the others are balanced up to chance.
   std::string steps = "[[0, 8000]]";
   for (int step = 1; step < 20; ++step) steps += ", [[4000, 4000]]";
   EXPECT_NEAR(time_with(steps), 0.05 * 1200 + 0.95 * time_with("[[4, 4]]"), 0.5);
@@ -199,7 +199,7 @@ TEST(MoeLayers, TakeTheFasterDispatchInEachSchedule) {
 }
 
 TEST(GroupedMatmuls, InHiFloat8AreWidenedWhereTheDeviceLacksIt) {
-  // 1000 x 2 x 5000 x 1000 FLOP at bf16's 100 TFLOP/s, and not at the rate of another 8-bit dtype.
+  // The 1000 x 2 x 5000 x 1000 FLOP run at bf16's 100 TFLOP/s, and not at the rate of another 8-bit dtype.
   const Scratch scratch;
   const std::string system =
       scratch.write("system.json", R"({"format": "fusesim-system", "version": 1, "name": "narrow", "base": "ideal",

@@ -20,15 +20,15 @@ class Meshes : public testing::TestWithParam<int> {
     EXPECT_NEAR(time_of(fmt::format("{} --ranks {}{}", line, ranks, mesh)) / wanted, 1, 0.003) << line;
   }
 
-  /// Of two stages that work on equal pieces.
+  /// The time of a pipeline of two stages that work on equal pieces.
   static double pipeline(double first, double second, int pieces) {
     return std::max(first, second) + std::min(first, second) / pieces;
   }
 
   int ranks = GetParam();
-  /// Of 80 MB, each link carries one rank's share, and all do so at once.
+  /// The transfer time in us. Each link carries one rank's share of 80 MB, and all do so at once.
   double links = 8000.0 / ranks;
-  /// 8000 x 5000 x 4000 on each rank.
+  /// The time in us of each rank's 8000 x 5000 x 4000 GEMM.
   double gemm = 3200;
   double of_other_ranks = gemm * (ranks - 1) / ranks;
 };
@@ -49,7 +49,8 @@ TEST_P(Meshes, ScatterOverAllLinks) {
   expect_time(line + "chunked", pipeline(gemm, links, 4));
   expect_time(line + "wave-group --chunks 4", pipeline(gemm, links, 4));
   expect_time(line + "comm-warps", pipeline(gemm, links, 16));
-  // The last peer's rows take their link when they are done. So it is with any schedule on the one link of two ranks.
+  // The last peer's rows cross their link only once they are computed. With two ranks and so one link, that holds for
+  // any schedule.
   const double by_owner = of_other_ranks + links;
   expect_time(line + "ring", by_owner);
   expect_time(line + "tile-signal", ranks == 2 ? by_owner : pipeline(gemm, links, 8));
@@ -233,7 +234,7 @@ TEST(Aiter, LosesWithATwoStageFusedNorm) {
         .schedules.back()
         .speedup;
   };
-  // On 4 ranks it has one stage up to 32 such tokens.
+  // On 4 ranks, AITER uses its one-stage kernel for up to 32 tokens of this size.
   EXPECT_GT(speedup(8), 1);
   for (const int tokens : {33, 256, 2048}) EXPECT_LT(speedup(tokens), 1) << tokens;
 }

@@ -97,7 +97,7 @@ TEST(Steps, TakeTheAlgorithmUnderSequenceParallelism) {
 }
 
 TEST(Steps, SendToTheNextStageOverTheWireBetweenTheirNodes) {
-  // 100 tokens x 64 x 2 bytes, at 5 GB/s or on the link's 50.
+  // A stage sends 100 tokens x 64 x 2 bytes, at the network's 5 GB/s or the link's 50.
   const auto send = [](int ranks_per_node) {
     const Query query = step_of(
         "tiny-dense", fmt::format("--tp 1 --pp 3 --batch 1 --seq 100 --set network.bandwidth=5GB/s --ranks-per-node {}",
@@ -119,7 +119,7 @@ TEST(Steps, PayOnlyForTheSequencesThatTheyHave) {
     return sum;
   };
   const Seconds a_layer = time_of_layers("--batch 1") / 3;
-  // Four single sequences and a bubble of two; or 2 + 1 + 1, and a bubble of twice the largest.
+  // The micro-batches are four single sequences with a bubble of two, or 2 + 1 + 1 with a bubble of twice the largest.
   EXPECT_NEAR(time_of_layers("--pp 3 --batch 4") / a_layer, 4 + 2, 1e-6);
   EXPECT_NEAR(time_of_layers("--pp 3 --batch 4 --micro-batches 3") / a_layer, 4 + 2 * 2, 1e-6);
   EXPECT_NEAR(time_of_layers("--batch 5 --micro-batches 4 --phase train") / time_of_layers("--batch 1 --phase train"),
@@ -183,7 +183,7 @@ TEST(Steps, OfTrainingHoldSixteenBytesAParameterAndPayTheirBubble) {
   EXPECT_EQ(4 * memory_of(step_in(step_of("tiny-dense", "--tp 1 --dp 4 --phase train --batch 4 --seq 8 --fsdp yes")))
                     .optimiser,
             memory.optimiser);
-  // One layer a stage, and 4 + 2 turns.
+  // Each stage has one layer, and the pipeline takes 4 + 2 turns.
   const Query staged = step_of("tiny-dense", "--tp 1 --pp 3 --phase train --batch 4 --micro-batches 4 --seq 8");
   EXPECT_NEAR(make_schedule(staged, staged.op->schedules.front()).program(0, false).sections[1].repeats, 6, 1e-9);
 }

@@ -34,7 +34,7 @@ TEST(AcrossNodes, AlgorithmsTakeWhatTheirStepsAddUpTo) {
                    {"all-gather --algorithm hierarchical", 3 * 20 + 3 * 20},
                    // 8 and 4 MB in the node, then 2 and 1 MB over a NIC.
                    {"all-reduce --algorithm halving-doubling", 2 * (12 * 5 + 3 * 20)},
-                   // Its blocks have their owners, so here the large halves cross the network.
+                   // Each block of a reduce-scatter has a fixed owner, so here the large halves cross the network.
                    {"reduce-scatter --algorithm halving-doubling", 12 * 20 + 3 * 5},
                    // The busiest link, and the busiest node's four NICs, carry all bytes up and down.
                    {"all-reduce --algorithm tree", 32 * 5},
@@ -67,13 +67,13 @@ TEST(AcrossNodes, OversubscriptionCostsOnlyWhatPassesTheSpine) {
   // 4 nodes of 2. A leaf of 2 ports holds one node of a fat tree, or one rail of two nodes.
   expect_times("--ranks 8 --ranks-per-node 2 --bytes 8MB --set network.leaf_ports=2 --set network.oversubscription=4",
                {
-                   // Each rank's 6 MB at a quarter of the rate.
+                   // Each rank's 6 MB move at a quarter of the rate.
                    {"all-to-all --set network.topology=fat-tree", 6 * 80},
                    // 7 steps of 1 MB, at a quarter of two NICs.
                    {"all-gather --set network.topology=fat-tree", 7 * 40},
                    // The ring leaves a pod of two nodes once, and there has a quarter of four NICs.
                    {"all-gather --set network.topology=rail", 7 * 20},
-                   // One leaf holds them all.
+                   // One leaf holds all the nodes.
                    {"all-to-all --set network.topology=fat-tree --set network.leaf_ports=8", 6 * 20},
                });
 }
@@ -101,7 +101,8 @@ TEST(Placements, FollowStridesAndDomains) {
 }
 
 TEST(Placements, AStridedGroupSharesTheSpineWithTheOthers) {
-  // One rank on each of 2 nodes of 4, each node a leaf. Alone, it has the whole uplink, of one NIC's rate.
+  // The group has one rank on each of 2 nodes of 4, and each node is a leaf. Alone, the group has the whole uplink,
+  // which has one NIC's rate.
   expect_times(
       "--ranks 2 --bytes 2MB --set link.ranks=4 --set network.topology=fat-tree --set network.leaf_ports=4 --set "
       "network.oversubscription=4",

@@ -9,7 +9,7 @@ namespace {
 
 class OwnSchedules : public testing::Test {
  protected:
-  /// Two ranks. Each fetches the other's rows while it multiplies its own.
+  /// A schedule in which each of two ranks fetches the other's rows while it multiplies its own.
   static OwnSchedule fetch_beside(bool waits) {
     OwnSchedule schedule("fetch", "ag-gemm", {{"ranks", "2"}, {"m", "10000"}, {"n", "10000"}, {"k", "10000"}});
     const own::Box fetched = schedule.scratch("fetched", 5000, 10000);
@@ -38,7 +38,7 @@ class OwnSchedules : public testing::Test {
 TEST_F(OwnSchedules, TakeTheirHandDerivedTimes) {
   // Each GEMM is 2 x 5000 x 5000 x 10,000 FLOP at 100 TFLOP/s: 5000 us. The 100 MB take 2000 us at 50 GB/s, and hide.
   EXPECT_NEAR(time_us(fetch_beside(true).query({{"system", "ideal"}}, catalog)), 10000, 1e-3);
-  // At a tenth of that they take 20,000 us, and the second GEMM follows.
+  // At a tenth of that bandwidth the transfer takes 20,000 us, and the second GEMM follows.
   EXPECT_NEAR(time_us(fetch_beside(true).query({{"system", "ideal"}, {"set", "link.bandwidth=0.1x"}}, catalog)), 25000,
               1e-3);
 }

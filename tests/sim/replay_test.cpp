@@ -12,7 +12,7 @@ using namespace replay;
 
 Workload late_rank() { return workload_of(read_texts(late_rank_files()).trace); }
 
-/// The rank's first kernel takes 40 us more.
+/// The `late_rank` workload, with 40 us added to the first kernel of `rank`.
 Workload with_longer_gemm(int rank) {
   Workload workload = late_rank();
   const auto item = std::ranges::find(workload.graph.items, rank, [](const Item& each) { return each.slice.rank; });

@@ -51,7 +51,7 @@ TEST(Studies, FindWhereASpeedUpPassesOne) {
     points.push_back({points.size(), {}, {{.schedule = "ring", .speedup = speedup, .speedup_low = speedup - 0.3}}});
   const std::vector<BreakEven> found = find_break_evens(study, points);
   ASSERT_EQ(found.size(), 1);
-  // Half way from 100 to 400, on a log scale.
+  // 200 lies halfway from 100 to 400 on a log scale.
   EXPECT_EQ(found[0].text(), "ring starts to pay between m 100 and 400, at about 200; surely from 1600");
 }
 

@@ -53,7 +53,7 @@ ReadTrace read_texts(const std::vector<std::string>& texts, const NamePatterns& 
 }
 
 std::vector<std::string> late_rank_files() {
-  const auto of_rank = [](int rank, double arrival, double end) {
+  const auto rank_trace = [](int rank, double arrival, double end) {
     return trace_of_rank(
         rank,
         {host_event("ProfilerStep#3", 0, 9),
@@ -64,7 +64,7 @@ std::vector<std::string> late_rank_files() {
          kernel_event("first_gemm", 7, 10, arrival, 1), kernel_event("ncclKernel_SendRecv_RING", 20, arrival, 260, 2),
          kernel_event("second_gemm", 7, 260, end, 3)});
   };
-  return {of_rank(0, 110, 300), of_rank(1, 210, 310)};
+  return {rank_trace(0, 110, 300), rank_trace(1, 210, 310)};
 }
 
 }  // namespace fusesim::test

@@ -15,13 +15,13 @@ std::string kernel_event(const std::string& name, int stream, double start, doub
 std::string host_event(const std::string& name, double start, double end, const std::string& args = "");
 std::string launch_event(double start, int correlation);
 
-/// An all-reduce of 64 MiB on stream 20, among `size` ranks that are listed so.
+/// An all-reduce of 64 MiB on stream 20, in a group of `size` ranks whose list is the text `ranks`.
 std::string all_reduce_event(double start, double end, int size, const std::string& ranks);
 
-/// `header` is further members, each with its comma.
+/// `header` holds further JSON members, each followed by a comma.
 std::string trace_of_rank(int rank, const std::vector<std::string>& events, int world_size = 2,
                           const std::string& header = "");
-/// Such a member, for so many visible devices.
+/// A `header` for `trace_of_rank` that lists `count` visible devices.
 std::string devices_header(const std::string& name, int count = 1, double bytes = 85e9);
 
 struct ReadTrace {
@@ -29,7 +29,7 @@ struct ReadTrace {
   std::vector<std::string> warnings;
 };
 
-/// Each text is a file.
+/// Reads each text as one trace file.
 ReadTrace read_texts(const std::vector<std::string>& texts, const NamePatterns& patterns = {});
 
 /// Two ranks multiply, all-reduce 1 MB and multiply again. Rank 1's first GEMM takes 100 us longer.

@@ -4,7 +4,7 @@
 
 namespace fusesim::test {
 
-/// One op on a random mesh, with random shapes and placements, and what it is in words.
+/// Draws one op on a random mesh, with random shapes and placements. Returns its graph and a description.
 std::pair<std::shared_ptr<const sharding::Graph>, std::string> draw_sharded_op();
 
 }  // namespace fusesim::test

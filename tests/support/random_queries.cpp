@@ -81,7 +81,7 @@ std::string draw_tensor(const Op& op, int64_t ranks, const Drawing& drawing) {
   return flags + draw_one({"", " --tile 5x16"});
 }
 
-/// For an op that is more than a GEMM and a collective.
+/// Draws the flags of an op that is more than a GEMM and a collective.
 std::string draw_composite(const Op& op, int64_t ranks, const Drawing& drawing) {
   if (std::ranges::count(flags_of(op), "routing") > 0) return draw_routing(op, ranks, drawing);
   if (op.name == "pointwise")
@@ -167,7 +167,7 @@ std::string draw_query(const Drawing& drawing) {
   std::string with_algorithm = line + " --algorithm " + draw_one(algorithm_names());
   if (with_algorithm.ends_with("aiter")) with_algorithm += draw_aiter(op);
   const Query query = query_of(with_algorithm);
-  // Groups may differ in what they can take.
+  // The groups may differ in which algorithms they support.
   if (tensor_options(query).groups > 1 &&
       (query.algorithm == Algorithm::hierarchical || query.algorithm == Algorithm::multimem))
     return line;

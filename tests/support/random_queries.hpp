@@ -8,7 +8,7 @@
 
 namespace fusesim::test {
 
-/// Runs `property` on seeded random draws. If it expects something in vain, the draws are shrunk and the test fails.
+/// Runs `property` on seeded random draws. If an expectation fails, the draws are shrunk and the test fails.
 void for_all(const std::function<void()>& property);
 
 // These may be called only within a property.
@@ -19,7 +19,7 @@ std::string draw_one(const std::vector<std::string>& choices);
 struct Drawing {
   bool even = false;   ///< Sizes divide evenly among the ranks.
   bool ample = false;  ///< No rank, chunk or wave is left without data.
-  std::string op{};    ///< Empty: any. A collective is then on a small tensor.
+  std::string op{};    ///< The op to draw, or empty for any. If it is set, a collective gets a small tensor.
 };
 
 /// A built-in system with random rates and wiring, as flags.

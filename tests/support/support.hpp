@@ -22,12 +22,12 @@ Query query_of(const std::string& line);
 /// `ideal` with these KEY=VALUE words applied.
 System ideal_with(const std::string& settings);
 
-/// A file of the repository.
+/// The path of a file in the repository.
 std::string source_path(const std::string& relative);
-/// A file of the public measurements, or "" if they are not here.
+/// The path of a file of the public measurements, or "" if they are not here.
 std::string measurement_path(const std::string& relative);
 
-/// A folder that is removed with all in it.
+/// A temporary folder, which the destructor removes with its contents.
 class Scratch {
  public:
   Scratch();

@@ -5,7 +5,7 @@
 
 namespace fusesim::test {
 
-/// One for all tests of a process.
+/// The engine worker that all tests of a process share.
 inline engine::Worker& worker() {
   static engine::Worker shared;
   return shared;

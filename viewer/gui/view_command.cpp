@@ -34,7 +34,7 @@ viewer::DisplayOptions display_options(const Arguments& arguments) {
   return options;
 }
 
-/// An op comes with flags, or else is no file or a schedule.
+/// Whether the operand is to be simulated: it has query flags, is a schedule file, or names an op and no existing file.
 bool names_an_op(const Arguments& arguments) {
   std::error_code ignored;
   const std::string subject = arguments.subject();
@@ -84,7 +84,7 @@ Answer run_view(const Arguments& arguments) {
   const auto screenshot = arguments.option("screenshot");
   const std::string state =
       screenshot ? write_screenshot(session, options, *screenshot) : show_window(session, options);
-  // The window or the picture is the answer, and its state the JSON.
+  // The window or the screenshot replaces the text output; the JSON output is the viewer's state.
   return {[state](const Write& write) { write(state); }, [] {}};
 }
 

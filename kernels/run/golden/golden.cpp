@@ -22,7 +22,7 @@ Query dispatch_before(const TestCase& combine, Flags flags, Catalog& catalog) {
   return dispatch.query(std::move(flags), catalog);
 }
 
-/// Ids are offset by the shared ranks.
+/// The query with the routing in the folder's files, whose expert ids are offset by the number of shared ranks.
 Query with_listed_routing(const Query& query, const std::string& folder) {
   RoutingRequest request = query.routing->request();
   request.kind = RoutingRequest::Kind::listed;
@@ -45,7 +45,7 @@ Query with_listed_routing(const Query& query, const std::string& folder) {
   return rerouted(query, std::move(request));
 }
 
-/// Each rank's, of the input times the weight.
+/// Each rank's input scale times its weight scale.
 std::vector<float> read_scales(const std::string& folder, const char* product, int ranks) {
   std::vector<float> scales(ranks, 1);
   for (int rank = 0; rank < ranks; ++rank) {
@@ -76,12 +76,12 @@ const GoldenFile& file_of(const GoldenLayout& layout, const Buffer& buffer, int 
   return *file;
 }
 
-RunRequest checking_request(const TestCase& test, const Query& of_case, const std::string& folder,
+RunRequest checking_request(const TestCase& test, const Query& case_query, const std::string& folder,
                             std::string variant) {
   RunRequest request{
-      .query = completed_from_files(of_case, test, folder), .check_all = true, .variant = std::move(variant)};
-  for (const ScheduleKind& kind : of_case.op->schedules) {
-    if (of_case.schedule == nullptr || of_case.schedule == &kind) request.schedules.push_back(&kind);
+      .query = completed_from_files(case_query, test, folder), .check_all = true, .variant = std::move(variant)};
+  for (const ScheduleKind& kind : case_query.op->schedules) {
+    if (case_query.schedule == nullptr || case_query.schedule == &kind) request.schedules.push_back(&kind);
   }
   const auto layout = std::make_shared<const GoldenLayout>(golden_layout(test, request.query));
   request.fill_input = [=](int rank, const Buffer& buffer, const Matrix& into) {
@@ -105,7 +105,7 @@ RunRequest checking_request(const TestCase& test, const Query& of_case, const st
   return request;
 }
 
-/// Each is a flag and its value; the first is none.
+/// The variants to run. The first adds no flag, and each other adds one flag with its value.
 std::vector<Flags> variants_of(const TestCase& test, const Flags& flags) {
   if (test.op == "ar-norm" && !flags.contains("quant")) return {{}, {{"quant", "e4m3fn"}}, {{"quant", "e4m3fnuz"}}};
   if (test.op.starts_with("moe") && !flags.contains("dispatch") && !flags.contains("combine-version"))
@@ -113,7 +113,7 @@ std::vector<Flags> variants_of(const TestCase& test, const Flags& flags) {
   return {{}};
 }
 
-/// Users' text as one name of a folder.
+/// Turns a user's text into a safe name for one folder.
 std::string as_folder_name(std::string name) {
   constexpr size_t longest = 200;
   std::ranges::replace_if(

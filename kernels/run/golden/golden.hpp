@@ -5,12 +5,12 @@
 
 namespace fusesim::kernels {
 
-/// A case on random inputs, or on the fill that it names.
+/// The request that runs a case on random inputs, or on the fill value that the case names.
 RunRequest case_request(const TestCase& test, const Flags& flags, uint64_t seed, Catalog& catalog);
 
-/// The runs that check every file of a golden folder: their op and shape from case.json, and their inputs from its
-/// files. `flags` may add a system, a schedule and knobs. Those that it leaves open are all run: every schedule, every
-/// way to dispatch, and every quantisation.
+/// The runs that check every file of a golden folder. The op and shape come from case.json, and the inputs from the
+/// files. `flags` may add a system, a schedule and knobs. Whatever it leaves open is run in every variant: each
+/// schedule, dispatch mode and quantisation.
 std::vector<RunRequest> golden_requests(const std::string& folder, const Flags& flags, Catalog& catalog);
 
 /// Keeps the inputs and outputs of a case's runs, to write them as a golden folder.
@@ -19,9 +19,9 @@ class GoldenWriter {
   /// Fails unless the case is one of PyPTO's.
   GoldenWriter(TestCase test, const Flags& flags, uint64_t seed, Catalog& catalog);
 
-  /// To be run in this order.
+  /// The requests, which must run in this order.
   const std::vector<RunRequest>& requests() const { return requests_; }
-  /// Below `root`: OPERATION/FILE/INDEX_NAME.
+  /// The case's folder: `root`/OPERATION/FILE/INDEX_NAME.
   std::string folder(const std::string& root) const;
   void write(const std::string& root) const;
 

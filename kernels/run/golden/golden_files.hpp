@@ -3,7 +3,7 @@
 #include "fusesim/kernels/run/golden/golden_layout.hpp"
 #include "fusesim/kernels/run/run.hpp"
 
-// Between the bytes of golden files and matrices.
+// Conversions and comparisons between golden files and matrices.
 
 namespace fusesim::kernels {
 
@@ -15,7 +15,7 @@ void from_file_layout(const GoldenFile& file, const Matrix& stored, const Matrix
 Tensor to_file_layout(const GoldenFile& file, const Matrix& buffer);
 Tensor tensor_of(const GoldenTable& table);
 
-/// Moved data must have the file's bits, and arithmetic its value within the reference's tolerance and a last place.
+/// Moved data must match the file bit for bit, and computed values within the reference's tolerance plus one ULP.
 Verdict compare_with_file(const std::string& folder, const GoldenFile& file, const Output& output);
 Verdict compare_with_file(const std::string& folder, const GoldenTable& table);
 

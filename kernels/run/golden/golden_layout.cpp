@@ -11,7 +11,7 @@
 namespace fusesim::kernels {
 namespace {
 
-std::string of_rank(std::string_view name, int rank) { return fmt::format("{}_rank_{}.bin", name, rank); }
+std::string rank_file_name(std::string_view name, int rank) { return fmt::format("{}_rank_{}.bin", name, rank); }
 
 GoldenTable params(const std::vector<int64_t>& values, const std::string& folder = "") {
   return {folder + "params.bin", {std::ssize(values)}, DType::int64, {values.begin(), values.end()}};
@@ -20,7 +20,7 @@ GoldenTable params(const std::vector<int64_t>& values, const std::string& folder
 int64_t code_of(const Query& query) { return pypto_code(query.dtype).value_or(0); }
 
 /// The parameters are the case's, whatever tile and algorithm this run takes.
-GoldenLayout of_collective(const TestCase& test, const Query& query) {
+GoldenLayout collective_layout(const TestCase& test, const Query& query) {
   const auto& shape = tensor_options(query).shape;
   const Tile valid = tensor_options(query).valid.value_or(Tile{shape[0], shape[1]});
   const Tile tile = test.choices.contains("tile") ? parse_sides(test.choices.at("tile"), largest_dimension) : Tile{};
@@ -48,8 +48,8 @@ std::vector<int64_t> moe_params(const Query& query) {
           code_of(query)};
 }
 
-/// PyPTO's buffer is too small for some routings where the ranks do not divide the experts. Then it takes the true
-/// bound.
+/// The rows of PyPTO's receive buffer. Where the ranks do not divide the experts, that is too small for some routings,
+/// which get the true bound instead.
 int64_t padded_rows(const Query& query) {
   const RoutingRequest& request = query.routing->request();
   const int64_t usual =
@@ -64,20 +64,20 @@ void add_routing_tables(const Query& query, int rank, const std::string& folder,
   const Routing& routing = *query.routing;
   const RoutingRequest& request = routing.request();
   const Batch& batch = Batch::of(routing, query.placement, /*direct=*/true);
-  GoldenTable ids{of_rank(folder + "expert_ids", rank), {request.tokens, request.top_k}};
-  GoldenTable gates{of_rank(folder + "scale", rank), ids.shape, DType::fp32};
+  GoldenTable ids{rank_file_name(folder + "expert_ids", rank), {request.tokens, request.top_k}};
+  GoldenTable gates{rank_file_name(folder + "scale", rank), ids.shape, DType::fp32};
   for (int64_t at = 0; at < request.tokens * request.top_k; ++at) {
     const auto pick = static_cast<int>(at % request.top_k);
     const Slot slot = routing.slot(rank, at / request.top_k, pick);
     ids.values.push_back(slot.rank * routing.slots_a_rank() + slot.index);
     gates.values.push_back(routing.gate(rank, at / request.top_k, pick));
   }
-  GoldenTable origins{of_rank(folder + "combine_info", rank), {padded_rows(query), 3}};
+  GoldenTable origins{rank_file_name(folder + "combine_info", rank), {padded_rows(query), 3}};
   for (const TokenRow& row : batch.at_experts(rank))
     origins.values.insert(origins.values.end(), {static_cast<double>(row.source), static_cast<double>(row.token),
                                                  static_cast<double>(row.pick)});
   origins.values.resize(origins.shape[0] * origins.shape[1]);
-  GoldenTable counts{of_rank(folder + "valid_count", rank), {routing.slots_a_rank()}};
+  GoldenTable counts{rank_file_name(folder + "valid_count", rank), {routing.slots_a_rank()}};
   for (int index = 0; index < routing.slots_a_rank(); ++index)
     counts.values.push_back(static_cast<double>(batch.rows_of({rank, index}).size()));
   tables.insert(
@@ -86,17 +86,17 @@ void add_routing_tables(const Query& query, int rank, const std::string& folder,
        gates,
        origins,
        counts,
-       {of_rank(folder + "recv_counts", rank), {}, DType::int32, {static_cast<double>(batch.rows_on(rank))}}});
+       {rank_file_name(folder + "recv_counts", rank), {}, DType::int32, {static_cast<double>(batch.rows_on(rank))}}});
 }
 
-GoldenLayout of_dispatch(const Query& query, const std::string& folder) {
+GoldenLayout dispatch_layout(const Query& query, const std::string& folder) {
   GoldenLayout layout{{{folder + "x", "x"}, {.name = folder + "y", .buffer = "y", .least_rows = padded_rows(query)}},
                       {params(moe_params(query), folder)}};
   for (int rank = 0; rank < query.placement.ranks; ++rank) add_routing_tables(query, rank, folder, layout.tables);
   return layout;
 }
 
-GoldenLayout of_combine(const TestCase& test, const Query& query) {
+GoldenLayout combine_layout(const TestCase& test, const Query& query) {
   std::vector<int64_t> values = moe_params(query);
   const std::vector shape{query.sizes.at("tokens"), query.sizes.at("top-k"), query.sizes.at("hidden")};
   values.push_back(test.choices.at("combine-version") == "2" ? 1 : 0);
@@ -109,7 +109,7 @@ GoldenLayout of_combine(const TestCase& test, const Query& query) {
   return layout;
 }
 
-GoldenLayout of_attention(const Query& query) {
+GoldenLayout attention_layout(const Query& query) {
   std::vector<int64_t> values(query.op->sizes.size());
   std::ranges::transform(query.op->sizes, values.begin(),
                          [&](const std::string& name) { return query.sizes.at(name); });
@@ -123,8 +123,8 @@ GoldenLayout of_attention(const Query& query) {
           {params(values)}};
 }
 
-/// AITER's one and two stages round at other places, and both lie within the tolerance.
-GoldenLayout of_norm(const Query& query) {
+/// AITER's one-stage and two-stage kernels round at different places, and both lie within the tolerance.
+GoldenLayout norm_layout(const Query& query) {
   std::vector<GoldenFile> files{{"residual", "residual"}, {"weight", "weight"}, {"allreduce", "summed"}};
   const std::string format = norm_options(query).quantised == DType::fp8_fnuz ? "e4m3fnuz" : "e4m3fn";
   for (const std::string stages : {"1stage", "2stage"}) {
@@ -142,7 +142,7 @@ GoldenLayout of_norm(const Query& query) {
   return {files};
 }
 
-GoldenLayout of_a2av_gmm(const Query& query) {
+GoldenLayout a2av_gmm_layout(const Query& query) {
   GoldenLayout layout{
       {{"gmm_weight", "gmm_weight", {}, query.routing->slots_a_rank()}, {"mm_weight", "mm_weight", {}, 1}}};
   for (const char* name : {"gmm_x", "alltoallv_out", "permute_out", "gmm_y", "mm_x", "mm_y"})
@@ -156,21 +156,21 @@ GoldenLayout of_a2av_gmm(const Query& query) {
 
 std::optional<std::string> GoldenFile::name_for(int rank) const {
   if (!ranks.empty() && !ranks.contains(rank)) return std::nullopt;
-  return is_common ? name + ".bin" : of_rank(name, ranks.index_of(rank));
+  return is_common ? name + ".bin" : rank_file_name(name, ranks.index_of(rank));
 }
 
 GoldenLayout golden_layout(const TestCase& test, const Query& query) {
-  if (query.op->name == "moe-dispatch") return of_dispatch(query, test.op == "moe-combine" ? "dispatch/" : "");
-  if (test.op == "moe-combine") return of_combine(test, query);
-  if (test.op == "ag-attn-rs") return of_attention(query);
-  if (test.op == "ar-norm") return of_norm(query);
-  if (test.op == "a2av-gmm") return of_a2av_gmm(query);
+  if (query.op->name == "moe-dispatch") return dispatch_layout(query, test.op == "moe-combine" ? "dispatch/" : "");
+  if (test.op == "moe-combine") return combine_layout(test, query);
+  if (test.op == "ag-attn-rs") return attention_layout(query);
+  if (test.op == "ar-norm") return norm_layout(query);
+  if (test.op == "a2av-gmm") return a2av_gmm_layout(query);
   if (test.op == "ag-gemm")
     return {
         {{"x", "input"}, {"weight", "weight"}, {"out", "out"}, {.name = "ref", .buffer = "out", .is_unrounded = true}}};
   if (test.operation == "AllGatherDim")
     return {{{"input", "input"}, {.name = "output", .buffer = "out", .is_common = true}}};
-  return of_collective(test, query);
+  return collective_layout(test, query);
 }
 
 }  // namespace fusesim::kernels

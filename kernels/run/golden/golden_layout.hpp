@@ -2,7 +2,7 @@
 
 #include "fusesim/models/cases/case_file.hpp"
 
-// Which files a case's golden folder has. Each is raw, little-endian and row by row.
+// The files of a case's golden folder. Each is raw, little-endian and row-major.
 
 namespace fusesim::kernels {
 
@@ -10,14 +10,14 @@ namespace fusesim::kernels {
 struct GoldenFile {
   std::string name;
   std::string buffer;
-  std::vector<int64_t> shape{};   ///< As its maker sees it, if not as the buffer's rows and columns.
-  int64_t transposed_blocks = 0;  ///< It has so many weights that are each K x N.
-  int64_t least_rows = 0;         ///< Rows of zeros fill it up to these.
-  bool is_unrounded = false;      ///< It is in fp32, whatever the buffer's dtype.
+  std::vector<int64_t> shape{};   ///< The original tensor's shape, if not the buffer's rows and columns.
+  int64_t transposed_blocks = 0;  ///< The number of weights in the file that are each stored as K x N.
+  int64_t least_rows = 0;         ///< The file is padded with rows of zeros up to this count.
+  bool is_unrounded = false;      ///< The file is in fp32, whatever the buffer's dtype.
   bool is_common = false;         ///< One file serves all ranks.
-  Group ranks{};                  ///< Only these have one, and its number is the rank's among them.
+  Group ranks{};                  ///< If set, only these ranks have a file, numbered by their index in the group.
 
-  /// None if the rank has no such file.
+  /// The name of the rank's file; none if it has no such file.
   std::optional<std::string> name_for(int rank) const;
 };
 
@@ -34,7 +34,8 @@ struct GoldenLayout {
   std::vector<GoldenTable> tables;
 };
 
-/// For a query of the case. For a combine that may also be of its dispatch, whose files lie in `dispatch/`.
+/// The layout for a query of the case. For a combine, the query may also be its dispatch, whose files lie in
+/// `dispatch/`.
 GoldenLayout golden_layout(const TestCase& test, const Query& query);
 
 }  // namespace fusesim::kernels
