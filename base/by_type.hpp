@@ -23,7 +23,7 @@ class ByType {
   }
 
  private:
-  /// Its address names the type, and compares faster than a type_index.
+  /// The key's address names the type, and compares faster than a type_index.
   template <typename Value>
   static inline char key = 0;
 

@@ -12,7 +12,7 @@
 #include "fusesim/commands/common/output.hpp"
 #include "fusesim/commands/prediction_output.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
-#include "fusesim/sim/engine/simulated_timeline.hpp"
+#include "fusesim/sim/predict/timeline_facts.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
 
 namespace fusesim::commands {
@@ -67,7 +67,7 @@ PredictResult::Entry predict_one(const Arguments& arguments, Query query, engine
   const Prediction& prediction = entry.prediction;
   if (const auto trace = arguments.option("trace")) {
     Timeline timeline = predicted_timeline(prediction, worker);
-    engine::record_query(query, prediction.schedules[prediction.chosen].kind->name, arguments.query, timeline);
+    record_query(query, prediction.schedules[prediction.chosen].kind->name, arguments.query, timeline);
     write_file(*trace, to_chrome_trace(timeline));
   }
   if (arguments.has("explain")) entry.explanation = explain(prediction, worker);

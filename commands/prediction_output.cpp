@@ -56,7 +56,8 @@ void print_routing(const ScheduleResult& chosen, const RoutingEffects& effects) 
   fmt::print(
       "The busiest expert has {:.2f} times the mean load. The busiest rank, {}, has {:.2f} times: {} rows. Rank {} "
       "is slowest.\n",
-      imbalance.of_experts, imbalance.busiest_rank, imbalance.of_ranks, imbalance.busiest_rows, chosen.timeline.rank);
+      imbalance.among_experts, imbalance.busiest_rank, imbalance.among_ranks, imbalance.busiest_rows,
+      chosen.timeline.rank);
   Rows rows;
   const auto add = [&](const std::string& change, std::optional<Seconds> time) {
     if (time > Seconds{})
@@ -145,8 +146,8 @@ Json json_of(const ScheduleResult& result) {
 
 Json json_of(const RoutingEffects& effects) {
   const Imbalance& imbalance = effects.imbalance;
-  Json result{{"expert_imbalance", imbalance.of_experts},
-              {"rank_imbalance", imbalance.of_ranks},
+  Json result{{"expert_imbalance", imbalance.among_experts},
+              {"rank_imbalance", imbalance.among_ranks},
               {"busiest_rank", imbalance.busiest_rank},
               {"busiest_rank_rows", imbalance.busiest_rows}};
   if (effects.if_balanced) result["balanced_us"] = json_microseconds(*effects.if_balanced);

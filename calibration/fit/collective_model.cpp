@@ -53,10 +53,10 @@ std::vector<FreeFigure> scan_tier(System& system, const std::string& tier, const
 double payload_share(Mover mover) { return mover == Mover::ll ? 0.5 : mover == Mover::ll128 ? 120.0 / 128 : 1; }
 
 std::vector<FreeFigure> library_figures(bool crosses_nodes) {
-  std::vector<FreeFigure> figures{{"library.local_efficiency", 0.01, 1, of_the_design}};
+  std::vector<FreeFigure> figures{{"library.local_efficiency", 0.01, 1, design_freedom}};
   if (crosses_nodes) {
-    figures.insert(figures.end(), {{"library.ring_efficiency", 0.1, 1, of_the_design},
-                                   {"library.tree_efficiency", 0.1, 1, of_the_design},
+    figures.insert(figures.end(), {{"library.ring_efficiency", 0.1, 1, design_freedom},
+                                   {"library.tree_efficiency", 0.1, 1, design_freedom},
                                    {"library.chunk_time", nanosecond, 10 * millisecond, 0.5}});
   }
   for (auto at = static_cast<size_t>(Mover::sms); at < mover_names.size(); ++at) {
@@ -71,7 +71,7 @@ std::vector<FreeFigure> library_figures(bool crosses_nodes) {
     figures.push_back({prefix + "network_step", nanosecond, millisecond, 0.5});
     // The Simple protocol has no efficiency of its own: the rate that it reaches is the network's bandwidth.
     if (mover != Mover::simple)
-      figures.push_back({prefix + "network_efficiency", 0.01, payload_share(mover), of_the_design});
+      figures.push_back({prefix + "network_efficiency", 0.01, payload_share(mover), design_freedom});
   }
   return figures;
 }
@@ -110,7 +110,7 @@ void fit_physical_model(System& system, const Observations& rows) {
   std::vector<FreeFigure> figures = library_figures(!across.empty());
   if (!across.empty()) {
     const bool is_shown = system.network.bandwidth != base.network.bandwidth;
-    figures.push_back({"network.bandwidth", 1e6, 1e14, is_shown ? anywhere : of_the_design});
+    figures.push_back({"network.bandwidth", 1e6, 1e14, is_shown ? anywhere : design_freedom});
     figures.push_back({"network.latency", nanosecond, 100 * millisecond, 0.5});
   }
   fit_times(system, figures, rows, closed_form);

@@ -13,7 +13,7 @@ void fit_exchanges(System& system, const Observations& rows) {
     // A few rows across nodes cannot tell the network's rate from its time per step.
     const auto crossing =
         std::ranges::count_if(own, [](const Observation* row) { return row->query.placement.nodes() > 1; });
-    const double freedom = crossing < 4 ? of_the_design : 1;
+    const double freedom = crossing < 4 ? design_freedom : 1;
     fit_times(system,
               {{prefix + "startup", nanosecond, millisecond},
                {prefix + "efficiency", 0.01, 1},

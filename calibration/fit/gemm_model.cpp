@@ -21,12 +21,12 @@ std::vector<FreeFigure> tile_figures(DType family) {
   std::vector<FreeFigure> figures{{prefix + "startup", nanosecond, millisecond},
                                   {prefix + "efficiency", 0.01, 1},
                                   {prefix + "memory_efficiency", 0.05, 1},
-                                  {prefix + "feed_cost", 0.1, 1000, of_the_design},
-                                  {prefix + "store_cost", 0.1, 10000, of_the_design},
+                                  {prefix + "feed_cost", 0.1, 1000, design_freedom},
+                                  {prefix + "store_cost", 0.1, 10000, design_freedom},
                                   {prefix + "tile_latency", nanosecond, millisecond},
                                   {prefix + "split_latency", nanosecond, millisecond},
                                   {prefix + "tail_weight", 0.01, 1},
-                                  {prefix + "blend", 1, 16, of_the_design}};
+                                  {prefix + "blend", 1, 16, design_freedom}};
   if (size_of(family) <= 1) figures.push_back({prefix + "input_passes", 0.01, 30});
   return figures;
 }
@@ -46,7 +46,8 @@ void fit_gemm(System& system, const Observations& observations, DType family, bo
   std::vector<FreeFigure> figures = tile_figures(family);
   // Long GEMMs run slower than short ones, because the power limit lowers the clock.
   if (may_move_peaks && system.device.peak_power > 0)
-    figures.push_back({"device.peak_power", system.device.peak_power / 2, system.device.peak_power * 2, of_the_design});
+    figures.push_back(
+        {"device.peak_power", system.device.peak_power / 2, system.device.peak_power * 2, design_freedom});
   if (may_move_peaks && system.device.kept_bytes > 0)
     figures.push_back({"device.kept_bytes", system.device.kept_bytes / 4, system.device.kept_bytes * 4});
   fit_times(system, figures, sample_of(observations, rows_for_the_tile_model), gemm_time);

@@ -12,11 +12,11 @@ void fit_kernels(System& system, const Observations& rows, const FitGroup& group
   if (group.correction.empty()) return;
   std::vector<Miss> misses;
   for (const Observation* row : rows) {
-    misses.push_back({row->query.op->fitting.correction_point(row->query),
-                      std::log(row->time / compare_closed_form(system, *row).predicted)});
+    const auto point = row->query.op->fitting.correction_point(row->query);
+    misses.push_back({{point.begin(), point.end()}, std::log(row->time / compare_closed_form(system, *row).predicted)});
   }
   constexpr double smoothing = 0.3;
-  refine_correction(system, group.correction, misses, std::vector(misses.front().point.size(), smoothing));
+  refine_correction(system, group.correction, misses, std::array{smoothing, smoothing, smoothing});
 }
 
 }  // namespace

@@ -55,11 +55,11 @@ Comparison compare(const Observation& observation, engine::Worker& worker) {
   return compare_fastest(observation, worker).comparison;
 }
 
-double Validation::slowness(bool of_longest) const {
+double Validation::slowness(bool takes_longest) const {
   std::vector<std::pair<Seconds, double>> rows;
   for (const Comparison& row : comparisons) {
     if (row.predicted > Seconds{})
-      rows.emplace_back(of_longest ? -row.predicted : row.predicted, row.measured / row.predicted);
+      rows.emplace_back(takes_longest ? -row.predicted : row.predicted, row.measured / row.predicted);
   }
   if (rows.empty()) return 1;
   std::ranges::sort(rows);

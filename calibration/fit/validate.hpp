@@ -27,7 +27,7 @@ struct Validation {
 
   /// The median of measured / predicted time over the third of the rows with the shortest predictions, or the longest.
   /// The shortest rows reflect latencies, and the longest reflect rates.
-  double slowness(bool of_longest) const;
+  double slowness(bool takes_longest) const;
 };
 
 /// Predicts and scores the file's rows. If `system` is given, every row is predicted on it.

@@ -96,9 +96,7 @@ bool names_a_device(const std::string& column, const std::string& cell) {
 /// Whether a column of another name may well be meant for `flag`.
 bool resembles(const std::string& column, const std::string& cell, const std::string& flag, const Op& op) {
   const std::string letters = letters_of(column);
-  const bool communicates =
-      std::ranges::count(std::array<std::string_view, 4>{"gemm", "grouped-gemm", "attention", "pointwise"}, op.name) ==
-      0;
+  const bool communicates = !op.is_on_one_device;
   if (flag == "ranks") {
     const bool is_short = letters == "np" || letters == "tp" || letters == "ep" || letters == "dp";
     return communicates && is_a_count(cell) &&

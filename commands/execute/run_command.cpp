@@ -43,7 +43,7 @@ struct Plan {
   Flags flags;
   std::vector<RunRequest> requests;
   std::vector<kernels::GoldenWriter> writers;
-  bool is_of_several_cases = false;
+  bool has_several_cases = false;
 };
 
 /// The result of one request. Its timelines are dropped, since there may be many requests.
@@ -63,7 +63,7 @@ struct RunResult {
   /// Under mpirun the other processes wait for this one until its back end closes, so it can still print.
   std::shared_ptr<kernels::Backend> backend;
   std::vector<RequestResult> requests;  ///< Empty in all but the first process.
-  bool is_of_several_cases = false;
+  bool has_several_cases = false;
   std::vector<std::string> written;  ///< The folders of golden files.
   bool ok = true;
 };
@@ -88,7 +88,7 @@ RunRequest op_request(const Arguments& arguments, Flags& flags, uint64_t seed, C
 
 void plan_cases(const Arguments& arguments, const std::vector<TestCase>& cases, uint64_t seed, Catalog& catalog,
                 Plan& plan) {
-  plan.is_of_several_cases = cases.size() > 1;
+  plan.has_several_cases = cases.size() > 1;
   for (const char* name : {"trace", "csv", "save", "inputs"}) {
     if (arguments.has(name) && (cases.size() > 1 || std::string_view(name) == "csv"))
       fail("--{}: it does not go with {}", name,
@@ -195,10 +195,10 @@ Json json_of(const RunResult& result) {
   std::vector<Json> documents;
   documents.reserve(result.requests.size());
   for (const RequestResult& each : result.requests) documents.push_back(json_of(each, *result.backend));
-  Json document = result.is_of_several_cases ? json_document("runs") : documents.front();
+  Json document = result.has_several_cases ? json_document("runs") : documents.front();
   document["ok"] = result.ok;
-  if (result.is_of_several_cases) document["cases"] = documents;
-  if (!result.is_of_several_cases && documents.size() > 1)
+  if (result.has_several_cases) document["cases"] = documents;
+  if (!result.has_several_cases && documents.size() > 1)
     document["variants"] = std::vector(documents.begin() + 1, documents.end());
   if (!result.written.empty()) document["written"] = result.written;
   return document;
@@ -269,7 +269,7 @@ RunResult run_on_ranks(const Arguments& arguments) {
   if (arguments.has("csv")) at_place("--csv", [&] { require_recordable(arguments, plan.requests.front().query); });
 
   RunResult result{.backend = kernels::open_backend(arguments.option("device").value_or("cpu"), timeout),
-                   .is_of_several_cases = plan.is_of_several_cases};
+                   .has_several_cases = plan.has_several_cases};
   const bool is_first = result.backend->process() == 0;
   Progress progress;
   for (const RunRequest& request : plan.requests) {

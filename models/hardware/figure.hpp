@@ -86,7 +86,7 @@ inline constexpr double millisecond = 1e-3;
 
 /// The freedom of a figure that machines of one design share. It is small, so that a fit on a few rows cannot blame the
 /// figure for a slower clock or link.
-inline constexpr double of_the_design = 0.15;
+inline constexpr double design_freedom = 0.15;
 inline constexpr double anywhere = 100;
 
 }  // namespace fusesim

@@ -173,7 +173,7 @@ std::vector<FreeFigure> attention_figures_to_fit(size_t family) {
           {prefix + "memory_efficiency", 0.01, 1},
           {prefix + "input_passes", 0.01, 10},
           {prefix + "tile_latency", nanosecond, millisecond},
-          {prefix + "blend", 1, 32, of_the_design}};
+          {prefix + "blend", 1, 32, design_freedom}};
 }
 
 size_t AttentionCall::family() const {

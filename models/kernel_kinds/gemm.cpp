@@ -375,7 +375,7 @@ std::vector<FreeFigure> grouped_figures_to_fit(ExpertKernel kernel, DType input)
           {prefix + "padding", 0.01, 4},
           {prefix + "tile_latency", nanosecond, millisecond},
           {prefix + "step_latency", nanosecond, millisecond},
-          {prefix + "blend", 1, 16, of_the_design}};
+          {prefix + "blend", 1, 16, design_freedom}};
 }
 
 GroupedShape grouped_shape(const Gemm& gemm) {

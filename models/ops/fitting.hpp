@@ -44,7 +44,7 @@ struct Fitting {
   // Only `group` needs the rest.
   std::function<std::vector<int64_t>(const Query&)> fold_key;  ///< Queries with the same key are held back together.
   std::function<double(const Query&)> flops = [](const Query& /*unused*/) { return 0.0; };
-  std::function<std::vector<double>(const Query&)> correction_point;
+  std::function<std::array<double, 3>(const Query&)> correction_point;  ///< The query's place on the correction's axes.
 };
 
 }  // namespace fusesim

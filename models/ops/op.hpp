@@ -25,6 +25,7 @@ struct FlagInfo {
   std::string value;  ///< The value's placeholder in the help; empty if the flag takes no value.
   std::string help;
   std::vector<std::string> suggestions{};  ///< The values that a shell offers, if `value` does not list them.
+  bool may_hold_colon = false;             ///< A sweep then does not take a value such as 3:1.5 for a range.
 };
 
 /// Lines that describe a query, each with its heading.

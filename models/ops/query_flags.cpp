@@ -39,7 +39,11 @@ const FlagList& schedule_flags() {
       {"sms", "COUNT", "SMs that communicate"},
       {"launch", "graph|eager", "graph (default): kernels are already queued; eager: the host launches each"},
       {"measured", "gemm=TIME,comm=TIME", "anchors on your own timings of the serial schedule's parts"},
-      {"straggler", "RANK:FACTOR", "that rank's kernels and transfers take so many times as long"},
+      {"straggler",
+       "RANK:FACTOR",
+       "that rank's kernels and transfers take so many times as long",
+       {},
+       /*may_hold_colon=*/true},
       {"set", "KEY=VALUE", "changes a figure, as in link.bandwidth=2x; `fusesim systems NAME` lists the keys"}};
   return flags;
 }

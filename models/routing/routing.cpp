@@ -211,9 +211,9 @@ Imbalance imbalance_of(const Routing& routing, int ranks_per_node) {
     if (rows > result.busiest_rows) result = {.busiest_rank = rank, .busiest_rows = rows};
   }
   if (routed == 0) return result;
-  result.of_experts = static_cast<double>(busiest_expert * (request.experts + request.redundant) * request.tp) /
-                      static_cast<double>(routed);
-  result.of_ranks = static_cast<double>(result.busiest_rows * tally.ranks) / static_cast<double>(all);
+  result.among_experts = static_cast<double>(busiest_expert * (request.experts + request.redundant) * request.tp) /
+                         static_cast<double>(routed);
+  result.among_ranks = static_cast<double>(result.busiest_rows * tally.ranks) / static_cast<double>(all);
   return result;
 }
 

@@ -135,8 +135,8 @@ RoutingRequest balanced_form(const Routing& routing);
 
 /// The busiest expert's and the busiest rank's rows, divided by the mean.
 struct Imbalance {
-  double of_experts = 1;
-  double of_ranks = 1;
+  double among_experts = 1;
+  double among_ranks = 1;
   int busiest_rank = 0;
   int64_t busiest_rows = 0;
 };

@@ -174,6 +174,18 @@ const std::vector<Figure>& all_figures() {
   return figures;
 }
 
+bool is_kernel_key(std::string_view key) {
+  const auto group_of = [](std::string_view whole) { return std::string(whole.substr(0, whole.find('.') + 1)); };
+  static const std::set<std::string> groups = [&] {
+    FigureTable table;
+    add_kernel_figures(table);
+    std::set<std::string> names;
+    for (const Figure& figure : table.figures) names.insert(group_of(figure.key));
+    return names;
+  }();
+  return groups.contains(group_of(key));
+}
+
 const Figure& find_figure(std::string_view key) {
   static const std::vector<std::string> keys = [] {
     std::vector<std::string> names;

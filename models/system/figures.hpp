@@ -10,6 +10,9 @@ namespace fusesim {
 
 const std::vector<Figure>& all_figures();
 
+/// Whether the key of a figure or of a correction belongs to a kind of kernel, as "gemm.bf16" does.
+bool is_kernel_key(std::string_view key);
+
 /// Tells a figure's key from a flag where either is allowed: only a key has a dot.
 inline bool is_a_key(std::string_view name) { return name.find('.') != std::string_view::npos; }
 

@@ -57,8 +57,7 @@ std::shared_ptr<const Correction> read_correction(const std::string& key, const 
   require_within(node.at("per_mille"), INT32_MAX);
   node.at("axes").get_to(correction.axes);
   node.at("per_mille").get_to(correction.per_mille);
-  const size_t dimensions =
-      key.starts_with("gemm.") || key.starts_with("attention.") || key.starts_with("network.") ? 3 : 2;
+  const size_t dimensions = is_kernel_key(key) || key.starts_with("network.") ? 3 : 2;
   if (correction.axes.size() != dimensions) fail("it needs {} axes", dimensions);
   for (const auto& axis : correction.axes) {
     const bool rises = std::ranges::adjacent_find(axis, std::greater_equal<>()) == axis.end();
@@ -137,8 +136,11 @@ void demote_inherited(System& system, const System& base) {
   }
   const bool other_link = differs({"link.bandwidth", "link.topology"});
   for (auto& [key, basis] : system.basis) {
-    const bool is_affected = key.starts_with("gemm.") || key.starts_with("attention.")
-                                 ? other_device
+    // These figures are ratios to a dense GEMM or to a copy, so they carry over to another device.
+    const bool is_ratio =
+        key.starts_with("grouped.") || key.starts_with("engine_experts.") || key.starts_with("pointwise.");
+    const bool is_affected = is_kernel_key(key)
+                                 ? other_device && !is_ratio
                                  : other_link && (key.starts_with("transfer.") || key.starts_with("library."));
     if (basis == Basis::measured && is_affected && !differs({key.c_str()})) basis = Basis::derived;
   }
@@ -146,8 +148,7 @@ void demote_inherited(System& system, const System& base) {
   const bool other_wiring = system.link.topology != base.link.topology ||
                             (system.link.package_bandwidth > 0) != (base.link.package_bandwidth > 0);
   std::erase_if(system.corrections, [&](const auto& entry) {
-    const bool is_of_a_kernel = entry.first.starts_with("gemm.") || entry.first.starts_with("attention.");
-    return (is_of_a_kernel ? system.device.sms != base.device.sms : other_wiring) &&
+    return (is_kernel_key(entry.first) ? system.device.sms != base.device.sms : other_wiring) &&
            base.corrections.contains(entry.first) && base.corrections.at(entry.first) == entry.second;
   });
 }

@@ -111,7 +111,7 @@ def view(what: Files | Schedule, /, **flags: object) -> Result:
     return call("view", what, flags, "", in_other_process)
 
 
-def calibrate(files: Files, /, *, base: File, output: File, **flags: object) -> Result:
+def calibrate(files: Files, /, *, base: File | None = None, output: File, **flags: object) -> Result:
     """Fits the system file `output` to logs, tables and traces, or folders of them. A row for each file."""
     return call("calibrate", files, {"base": base, "output": output, **flags}, "files")
 

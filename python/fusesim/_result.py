@@ -76,7 +76,7 @@ class Result:
         return [flattened(row if isinstance(row, dict) else {key or self._table: row}) for row in rows]
 
     def to_pandas(self, key: str | None = None) -> pandas.DataFrame:
-        """The same as a data frame."""
+        """Returns `table(key)` as a data frame."""
         import pandas
 
         return pandas.DataFrame(self.table(key))

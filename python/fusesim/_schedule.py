@@ -49,7 +49,7 @@ class Box:
 
 
 def plain(value: object) -> object:
-    """For JSON: a box, or one of NumPy's integers."""
+    """Turns a box, or one of NumPy's integers, into a value of JSON."""
     return str(value) if isinstance(value, Box) else operator.index(value)  # type: ignore[arg-type]
 
 
@@ -77,7 +77,7 @@ class Stream:
         self._add("gemm", label, products=[{"input": a, "weight": weight, "out": c} for a, c in zip(inputs, outs)])
 
     def sum(self, terms: Sequence[Box], out: Box, *, label: str = "") -> None:
-        """With one term it copies, and with none it clears."""
+        """Adds the terms into `out`. With one term that is a copy, and with none it clears."""
         self._add("sum", label, terms=[terms] if isinstance(terms, Box) else list(terms), out=out)
 
     def norm(self, input: Box, residual: Box, weight: Box, residual_out: Box, out: Box, *, label: str = "") -> None:
@@ -85,7 +85,7 @@ class Stream:
         self._add("norm", label, input=input, residual=residual, weight=weight, residual_out=residual_out, out=out)
 
     def quantise(self, input: Box, out: Box, scales: Box, *, label: str = "") -> None:
-        """Row by row."""
+        """Quantises each row of the input, and writes one scale a row."""
         self._add("quantise", label, input=input, out=out, scales=scales)
 
     def put(
@@ -160,7 +160,7 @@ class Schedule:
         return schedule
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As a file that the command line takes in place of an op."""
+        """Writes the schedule as a file that the command line takes in place of an op."""
         self._core.save(os.fsencode(path))
 
     def __getstate__(self) -> bytes:

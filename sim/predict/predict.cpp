@@ -8,11 +8,11 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/sim/engine/simulated_timeline.hpp"
 #include "fusesim/sim/engine/simulation.hpp"
 #include "fusesim/sim/predict/advice.hpp"
 #include "fusesim/sim/predict/anchors.hpp"
 #include "fusesim/sim/predict/kernel_anchors.hpp"
+#include "fusesim/sim/predict/timeline_facts.hpp"
 #include "fusesim/traces/overlap.hpp"
 
 namespace fusesim {
@@ -243,7 +243,7 @@ Timeline predicted_timeline(const Query& query, const ScheduleKind& kind, engine
   timeline.title =
       fmt::format("{} {} on {}, {} ranks", query.op->name, kind.name, query.system->name, query.placement.ranks);
   if (query.op->job) timeline.title += ", with each kind of layer once";
-  engine::record_machine(query, timeline);
+  record_machine(query, timeline);
   return timeline;
 }
 

@@ -6,6 +6,7 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/models/ops/query.hpp"
 #include "fusesim/models/system/figures.hpp"
 
 namespace fusesim {
@@ -72,9 +73,10 @@ std::optional<double> magnitude_of(const std::string& name, const std::string& v
 }
 
 std::vector<std::string> expand_values(const std::string& name, const std::string& text) {
-  // A single value of --measured contains commas, and a single value of the three flags below contains a colon.
+  // A single value of --measured contains commas.
   if (name == "measured") return {text};
-  const size_t least_parts = name == "straggler" || name == "group-limit" || name == "routing" ? 4 : 2;
+  const auto flag = std::ranges::find(query_flags(), name, &FlagInfo::name);
+  const size_t least_parts = flag != query_flags().end() && flag->may_hold_colon ? 4 : 2;
   std::vector<std::string> values;
   std::set<std::string> seen;
   for (const std::string& item : split(text, ",")) {

@@ -63,7 +63,7 @@ TEST(Routings, FollowThePopularityAtAnyTopK) {
   for (const char* top_k : {"1", "2", "8"}) {
     const auto routing =
         routing_of(std::string("--ranks 8 --tokens 8000 --experts 64 --routing zipf:0.5 --top-k ") + top_k);
-    EXPECT_NEAR(imbalance_of(*routing, 8).of_experts, 64 / 14.602, 0.15) << top_k;
+    EXPECT_NEAR(imbalance_of(*routing, 8).among_experts, 64 / 14.602, 0.15) << top_k;
   }
 }
 

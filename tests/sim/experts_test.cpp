@@ -62,7 +62,7 @@ TEST(MoeLayers, SayWhatTheirRoutingCosts) {
       predict_line("moe --hidden 5000 --ffn 2000 --schedule serial --set link.bandwidth=1e6x --routing " +
                    scratch.write("hot.csv", "1500,500\n1500,500\n"));
   ASSERT_TRUE(prediction.routing);
-  EXPECT_DOUBLE_EQ(prediction.routing->imbalance.of_ranks, 1.5);
+  EXPECT_DOUBLE_EQ(prediction.routing->imbalance.among_ranks, 1.5);
   EXPECT_EQ(prediction.routing->imbalance.busiest_rank, 0);
   EXPECT_NEAR(in_microseconds(prediction.schedules[0].time), 1800, 0.01);
   EXPECT_NEAR(in_microseconds(prediction.routing->if_balanced.value()), 1200, 0.01);

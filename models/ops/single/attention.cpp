@@ -79,7 +79,7 @@ Locus locate(const Query& query) {
 }
 
 /// Knots at powers of two keep the correction's table small.
-std::vector<double> correction_point(const Query& query) {
+std::array<double, 3> correction_point(const Query& query) {
   const auto [problems, keys, width] = call_of(query).point();
   return {std::exp2(std::round(std::log2(problems))), std::exp2(std::round(std::log2(keys))), width};
 }

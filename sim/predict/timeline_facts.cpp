@@ -1,0 +1,43 @@
+#include "fusesim/sim/predict/timeline_facts.hpp"
+
+#include <filesystem>
+
+#include "fusesim/base/text.hpp"
+#include "fusesim/models/system/builtin_systems.hpp"
+#include "fusesim/models/system/system_file.hpp"
+
+namespace fusesim {
+
+void record_machine(const Query& query, Timeline& timeline) {
+  System system = *query.plain_system;
+  Flags& facts = timeline.simulation;
+  facts["system"] = system.name;
+  if (!query.settings.empty()) facts["set"] = join(query.settings, " ");
+  if (query.placement.nodes() > 1 || query.placement.stride > 1)
+    facts["ranks_per_node"] = std::to_string(query.placement.ranks_per_node);
+  if (builtin_system_files().contains(system.name) && to_json(*Catalog().load(system.name)) == to_json(system)) return;
+  // The description and the coverage may name the user's files and machines, and affect no simulated time.
+  system.description.clear();
+  system.coverage.clear();
+  facts["system_file"] = to_json(system);
+}
+
+void record_query(const Query& query, const std::string& schedule, Flags flags, Timeline& timeline) {
+  flags.erase("system");
+  flags.erase("set");
+  if (query.own_op) return;
+  for (auto& [name, value] : flags) {
+    const std::filesystem::path path(value);
+    if (!path.is_absolute()) continue;
+    std::error_code ignored;
+    const std::string from_here = std::filesystem::proximate(path, ignored);
+    value = from_here.starts_with("..") || from_here.starts_with('/') ? path.filename().string() : from_here;
+  }
+  flags["schedule"] = schedule;
+  // The default of --ranks depends on the system's node, so the actual count is recorded.
+  if (!query.op->rank_flags) flags.emplace("ranks", std::to_string(query.placement.ranks));
+  timeline.simulation["op"] = query.op->name;
+  for (const auto& [name, value] : flags) timeline.simulation["--" + name] = value;
+}
+
+}  // namespace fusesim
