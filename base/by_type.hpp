@@ -13,13 +13,13 @@ class ByType {
   const Value& get() const {
     static const Value usual{};
     const auto found = values_.find(&key<Value>);
-    return found == values_.end() ? usual : *std::any_cast<Value>(&found->second);
+    return found == values_.end() ? usual : std::any_cast<const Value&>(found->second);
   }
 
   template <typename Value>
   Value& get() {
     std::any& value = values_[&key<Value>];
-    return value.has_value() ? *std::any_cast<Value>(&value) : value.emplace<Value>();
+    return value.has_value() ? std::any_cast<Value&>(value) : value.emplace<Value>();
   }
 
  private:

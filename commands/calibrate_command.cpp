@@ -102,9 +102,9 @@ Command calibrate_command() {
           .query_flags = Command::QueryFlags::only_set,
           .options = with_log_hints(
               {{"base", "NAME|FILE", "the system to start from, after any --set (default: that of the inputs' device)"},
-               {"output", "FILE", "the system file to write"},
+               output_flag("output", "FILE", "the system file to write"),
                {"name", "NAME", "of the new system (default: the file's)"},
-               {"report", "FILE.html", "writes a page with the measured and fitted curves"}}),
+               output_flag("report", "FILE.html", "writes a page with the measured and fitted curves")}),
           .required = {"output"}};
 }
 

@@ -157,7 +157,7 @@ Command predict_command() {
           .operands = Command::Operands::one,
           .operand = op_operand(),
           .query_flags = Command::QueryFlags::all,
-          .options = {{"trace", "FILE", "writes the chosen schedule's timeline, for Perfetto"},
+          .options = {output_flag("trace", "FILE", "writes the chosen schedule's timeline, for Perfetto"),
                       {"explain", "", "adds the critical path by cause, and what 10% more of each resource gains"},
                       {"least", "SIZE|KEY", "finds the least size, bandwidth or device.flops at which --goal is met"},
                       {"goal", "GOAL", "pays (default), speedup=1.2, or hidden=90% of the communication"},

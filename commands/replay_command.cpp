@@ -124,7 +124,7 @@ Command replay_command() {
           {{"system", "NAME|FILE", "another machine to run on"},
            {"ranks-per-node", "COUNT", "of the profiled job (default: what the profile shows, else its system's)"},
            {"launch", "graph", "the host takes no time"},
-           {"trace", "FILE", "writes the replayed timeline"}}))};
+           output_flag("trace", "FILE", "writes the replayed timeline")}))};
 }
 
 }  // namespace fusesim::commands

@@ -155,23 +155,24 @@ SweepResult run_sweep(const Arguments& arguments, const SweepPeers& peers) {
 }  // namespace
 
 Command sweep_command(const SweepPeers& peers) {
-  return {.name = "sweep",
-          .summary = "Predicts over lists (2,4,8) and ranges (256:65536:x2, 0:96:8) of any flag or key",
-          .run = answering([peers](const Arguments& arguments) { return run_sweep(arguments, peers); }),
-          .examples = {"fusesim sweep ag-gemm --m 256:65536:x2 --n 57344 --k 8192 --ranks 2,4,8 --report study.html",
-                       "fusesim sweep all-reduce --bytes 1MiB:1GiB:x4 --set link.bandwidth=1x,2x --csv rows.csv",
-                       "fusesim sweep examples/async-tp-break-even.json"},
-          .operands = Command::Operands::one,
-          .operand = {"OP", "", "an op, or a study file"},
-          .query_flags = Command::QueryFlags::all,
-          .options = {{"csv", "FILE", "writes the rows as a table; the same command goes on after a kill"},
-                      {"jsonl", "FILE", "the same, as a JSON object a line"},
-                      {"report", "FILE", "writes one HTML page with plots, a heat map and break-even points"},
-                      {"weak", "SIZES", "these sizes are given for one rank, and grow with --ranks"},
-                      {"part", "I/N", "only every N-th point from the I-th on, for a job array; I counts from 1"},
-                      {"threads", "COUNT", "default: one a core; under mpirun, one a rank"},
-                      {"restart", "", "drops what an unfinished sweep into the same file had done"},
-                      no_fold_option()}};
+  return {
+      .name = "sweep",
+      .summary = "Predicts over lists (2,4,8) and ranges (256:65536:x2, 0:96:8) of any flag or key",
+      .run = answering([peers](const Arguments& arguments) { return run_sweep(arguments, peers); }),
+      .examples = {"fusesim sweep ag-gemm --m 256:65536:x2 --n 57344 --k 8192 --ranks 2,4,8 --report study.html",
+                   "fusesim sweep all-reduce --bytes 1MiB:1GiB:x4 --set link.bandwidth=1x,2x --csv rows.csv",
+                   "fusesim sweep examples/async-tp-break-even.json"},
+      .operands = Command::Operands::one,
+      .operand = {"OP", "", "an op, or a study file"},
+      .query_flags = Command::QueryFlags::all,
+      .options = {output_flag("csv", "FILE", "writes the rows as a table; the same command goes on after a kill"),
+                  output_flag("jsonl", "FILE", "the same, as a JSON object a line"),
+                  output_flag("report", "FILE", "writes one HTML page with plots, a heat map and break-even points"),
+                  {"weak", "SIZES", "these sizes are given for one rank, and grow with --ranks"},
+                  {"part", "I/N", "only every N-th point from the I-th on, for a job array; I counts from 1"},
+                  {"threads", "COUNT", "default: one a core; under mpirun, one a rank"},
+                  {"restart", "", "drops what an unfinished sweep into the same file had done"},
+                  no_fold_option()}};
 }
 
 }  // namespace fusesim::commands

@@ -120,7 +120,7 @@ Command systems_command() {
           .examples = {"fusesim systems h100-sxm"},
           .operands = Command::Operands::optional,
           .operand = {"NAME", "", "a built-in system or a file"},
-          .options = {{"output", "FILE", "writes the system as one file that needs no base"}}};
+          .options = {output_flag("output", "FILE", "writes the system as one file that needs no base")}};
 }
 
 }  // namespace fusesim::commands

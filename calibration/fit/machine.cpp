@@ -177,11 +177,8 @@ void settle_nodes(std::vector<MeasurementFile>& files, System& system, bool is_g
   for (const MeasurementFile& file : files) {
     most_on_a_node = std::max(most_on_a_node, file.ranks_per_node);
     most_when_spanning = std::max(most_when_spanning, file.ranks_per_node);
-    // A row of a table or a profile times one group of ranks, while a benchmark's row times the whole job.
-    const bool is_a_benchmark = std::ranges::any_of(
-        file.formats, [](const std::string& format) { return format.ends_with("tests") || format == "hccl_test"; });
     for (const Measurement& row : file.rows) {
-      if (!is_a_benchmark || row.flags.contains("stride")) continue;
+      if (!file.times_whole_jobs || row.flags.contains("stride")) continue;
       const int on_a_node = std::min(count_of(row, "ranks"), count_of(row, "ranks-per-node"));
       most_on_a_node = std::max(most_on_a_node, on_a_node);
       if (count_of(row, "ranks") > on_a_node) most_when_spanning = std::max(most_when_spanning, on_a_node);

@@ -102,6 +102,7 @@ void read_deepep_log(const LogLines& lines, const LogHints& hints, MeasurementFi
   const auto read = [&](const LogLine& line, const std::function<void(const std::string&)>& section) {
     const std::string place = fmt::format("{}:{}", file.path, line.number);
     file.formats.insert("DeepEP's tests");
+    file.times_whole_jobs = true;
     file.device = "cuda";
     file.read_section(place, [&] { section(place); });
   };

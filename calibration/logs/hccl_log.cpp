@@ -95,6 +95,7 @@ class HcclReader {
     const auto bytes = size_in(cells[0]);
     if (!bytes || !run_ || !has_begun_) return;
     file_.formats.insert("hccl_test");
+    file_.times_whole_jobs = true;
     if (line.has("fail")) return file_.set_aside("the benchmark found wrong numbers", place);
     if (cells.size() < 3) return file_.set_aside("the row is cut off", place);
     add_timing(file_, *run_, place, *bytes, number_in(cells[1]).value_or(-1) * unit_);

@@ -44,6 +44,7 @@ struct MeasurementFile {
   /// The ranks per node of a profiled job that spans nodes. The job's groups may have fewer on each node.
   int ranks_per_node = 0;
   bool holds_predictions = false;  ///< Whether the times are a sweep's predictions.
+  bool times_whole_jobs = false;   ///< A benchmark's rows time all ranks of a job, so they tell the size of a node.
   std::vector<Measurement> rows;
   /// Each probe's `op` is one of probe_names, or is "pair-bandwidth", "pair-latency", "pair-lanes" or "local-copy" for
   /// a node's GPUs.

@@ -76,6 +76,7 @@ bool read_nccl_json(const Json& document, const LogHints& hints, MeasurementFile
   if (index == 0) fail("the run has no results");
   add_nccl_run(run, hints, file);
   file.formats.insert("nccl-tests");
+  file.times_whole_jobs = true;
   return true;
 }
 

@@ -107,6 +107,7 @@ class Reader {
  private:
   void add_rows() {
     file_.formats.insert("nccl-tests");
+    file_.times_whole_jobs = true;
     add_nccl_run(run_, hints_, file_);
     run_.rows.clear();
   }

@@ -19,6 +19,7 @@ void read_rccl_record(const RcclRecord& record, const std::string& place, const 
     return record(key).empty() ? 1 : at_place(key, [&] { return parse_integer(record(key), 1, most_ranks); });
   };
   file.formats.insert("rccl-tests");
+  file.times_whole_jobs = true;
   file.device = "cuda";
   if (record("inplace") != "0") return file.set_aside("only times out of place are used", place);
   if (number_in(record("wrong") + record("#wrong")) > 0)

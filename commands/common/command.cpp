@@ -10,17 +10,17 @@
 namespace fusesim::commands {
 namespace {
 
-constexpr std::array<std::string_view, 5> read_options{"base", "from", "against", "table", "kernels"};
-
 /// Records the input files up front. The readers record them too, but some run on other threads, and a bad output must
 /// be refused before any work.
-void note_files(const Arguments& arguments) {
+void note_files(const Command& command, const Arguments& arguments) {
   for (const std::string& operand : arguments.operands) note_input(operand);
   for (const Flags* flags : {&arguments.query, &arguments.options}) {
     for (const auto& [name, value] : *flags) {
-      const auto flag = std::ranges::find(query_flags(), name, &FlagInfo::name);
+      const auto names_input = [&flag_name = name](const FlagInfo& flag) {
+        return flag.name == flag_name && flag.value.ends_with("FILE") && !flag.is_output;
+      };
       const bool is_read =
-          flag != query_flags().end() ? flag->value.ends_with("FILE") : std::ranges::count(read_options, name) > 0;
+          std::ranges::any_of(flags == &arguments.query ? query_flags() : command.options, names_input);
       // In a sweep, the value may be a list of files.
       std::error_code ignored;
       const auto paths = std::filesystem::exists(value, ignored) ? std::vector{value} : split(value, ",");
@@ -29,18 +29,19 @@ void note_files(const Arguments& arguments) {
   }
 }
 
-void require_safe_outputs(Arguments& arguments) {
+void require_safe_outputs(const Command& command, Arguments& arguments) {
   std::vector<std::string> taken;
-  for (const std::string name : {"output", "trace", "csv", "jsonl", "report", "screenshot", "state"}) {
-    if (!arguments.has(name)) continue;
+  for (const FlagInfo& flag : command.options) {
+    const std::string& name = flag.name;
+    if (!flag.is_output || !arguments.has(name)) continue;
     std::string& path = arguments.options[name];
     if (path == "-") path = "/dev/stdout";
     at_place(name == "output" ? "-o" : "--" + name, [&] {
       require_writable(path);
       if (path == "/dev/stdout" && arguments.has("json"))
         fail("with --json, standard output holds only that; name a file");
-      const auto is_it = [&](const std::string& other) { return is_same_path(path, other); };
-      if (!is_stream(path) && std::ranges::any_of(taken, is_it))
+      const auto is_same_file = [&](const std::string& other) { return is_same_path(path, other); };
+      if (!is_stream(path) && std::ranges::any_of(taken, is_same_file))
         fail("{} is another output too; give each a file of its own", printable(path));
     });
     taken.push_back(path);
@@ -102,8 +103,8 @@ Arguments arguments_for(const Command& command, std::vector<std::string> operand
 
 Answer answer_to(const Command& command, Arguments arguments) {
   const CommandFiles files;
-  note_files(arguments);
-  require_safe_outputs(arguments);
+  note_files(command, arguments);
+  require_safe_outputs(command, arguments);
   return command.run(arguments);
 }
 

@@ -49,8 +49,8 @@ struct Command {
 /// Wraps a function from arguments to a result as a command's `run`. The result is a struct with `to_json` and
 /// `print_text` overloads, and a member `ok` if it can fail. A result too large for `to_json` has `write_json`.
 template <typename Function>
-std::function<Answer(const Arguments&)> answering(Function function) {
-  return [function](const Arguments& arguments) {
+std::function<Answer(const Arguments&)> answering(const Function& function) {
+  return [function = std::decay_t<Function>(function)](const Arguments& arguments) {
     const auto result = std::make_shared<const decltype(function(arguments))>(function(arguments));
     Answer answer{.print_text = [result] { print_text(*result); }};
     answer.write_json = [result](const Write& write) {
@@ -63,6 +63,11 @@ std::function<Answer(const Arguments&)> answering(Function function) {
     if constexpr (requires { result->ok; }) answer.ok = result->ok;
     return answer;
   };
+}
+
+/// A flag that names a file which the command writes.
+inline FlagInfo output_flag(std::string name, std::string value, std::string help) {
+  return {.name = std::move(name), .value = std::move(value), .help = std::move(help), .is_output = true};
 }
 
 /// The flags of a query that the command takes.

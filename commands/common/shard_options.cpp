@@ -34,7 +34,7 @@ Command shard_description() {
                   {"ranks-per-node", "COUNT", "also DTensor's devices a host (default: as many as a node holds)"},
                   {"launch", "graph|eager", "as for predict"},
                   {"run", "", "executes it on threads, and compares with the unsharded result"},
-                  {"trace", "FILE", "writes the predicted timeline"},
+                  output_flag("trace", "FILE", "writes the predicted timeline"),
                   {"plan", "TEXT", "in place of --policy: the `plan` of an earlier --json"}}};
 }
 

@@ -159,7 +159,7 @@ Command bench_command() {
       .examples = {"fusesim bench --device cpu -o bench.json", "mpirun -np 2 fusesim bench -o bench.json --budget 120",
                    "fusesim bench --device cuda --shapes 8192x7168x8192 --dtype bf16,fp8 -o mine.json"},
       .options = {{"device", "cpu|cuda", "default cpu"},
-                  {"output", "FILE", "Google Benchmark's JSON"},
+                  output_flag("output", "FILE", "Google Benchmark's JSON"),
                   {"budget", "SECONDS", "default 60"},
                   {"dtype", "DTYPES", "of the GEMMs, with commas between"},
                   {"shapes", "MxNxK,...", "times only these GEMMs"},

@@ -313,8 +313,8 @@ Command run_command() {
                       {"check-all", "", "works out every element, where large products are otherwise projected"},
                       {"repeats", "N", "timed runs of each schedule (default 3)"},
                       {"timeout", "SECONDS", "how long a rank may be silent, or nothing may move (default 20)"},
-                      {"trace", "FILE", "writes the chosen schedule's measured timeline, for Perfetto"},
-                      {"csv", "FILE", "adds the times to a measurement table"}}};
+                      output_flag("trace", "FILE", "writes the chosen schedule's measured timeline, for Perfetto"),
+                      output_flag("csv", "FILE", "adds the times to a measurement table")}};
 }
 
 }  // namespace fusesim::commands

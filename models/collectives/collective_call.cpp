@@ -112,7 +112,7 @@ Transfer Call::by_method(Transfer transfer) const {
   transfer.dtype = channel_.dtype;
   transfer.mover = method_.mover;
   transfer.sms = method_.sms;
-  transfer.spread = method_.spread;
+  transfer.striping = method_.striping;
   transfer.correction = method_.correction;
   return transfer;
 }
@@ -122,7 +122,7 @@ void Call::send(std::string_view label, const Message& message) {
   for (const Region& box : message.boxes) {
     Transfer piece =
         by_method({b_.rank(), message.to, box, box.in(message.landing.value_or(box)), box_in(box, message.addends)});
-    piece.spread = message.spread;
+    piece.striping = message.striping;
     piece.continues = &box != &message.boxes.front();
     if (&box == &message.boxes.back()) piece.notify = message.arrived;
     // The NIC takes the next message while this one is still on its way.

@@ -50,7 +50,7 @@ class Call {
     std::optional<Region> landing;  ///< If absent, the message lands in the buffer that it left.
     std::vector<Region> addends;
     Flag arrived{};
-    Spread spread = Spread::none;
+    Striping striping = Striping::none;
   };
   void send(std::string_view label, const Message& message);
 

@@ -41,22 +41,22 @@ class Terms {
   /// The time to send a message inside the node. Its bytes pass through a rank's memory `passes` times, which limits a
   /// very fast link.
   Seconds on_node(double bytes, int passes) const {
-    const double wire = keeps_to_one_link(method_.spread) ? peer_rate(system_, placement_) : port();
+    const double wire = keeps_to_one_link(method_.striping) ? peer_rate(system_, placement_) : port();
     return sending(bytes, std::min(wire, memory(passes)) / overhead_);
   }
 
   /// The time to send a message to another node, while `senders` ranks of each pod send to another pod.
-  Seconds elsewhere(double bytes, int passes, Spread spread, int senders) const {
+  Seconds elsewhere(double bytes, int passes, Striping striping, int senders) const {
     const double spine = senders > 0 ? spine_rate(system_, placement_, senders) : unlimited;
-    return sending(bytes, std::min({crossing_rate(system_, placement_, spread), spine, memory(passes)}) /
-                              crossing_overhead(system_, placement_, method_.mover, spread, method_.correction));
+    return sending(bytes, std::min({crossing_rate(system_, placement_, striping), spine, memory(passes)}) /
+                              crossing_overhead(system_, placement_, method_.mover, striping, method_.correction));
   }
 
   Seconds inner_hop(double bytes, int passes) const { return step() + inner_latency() + on_node(bytes, passes); }
 
   /// One hop to another node, over the sender's own NIC.
   Seconds outer_hop(double bytes, int passes, int senders) const {
-    return outer_step() + latency(system_.network) + elsewhere(bytes, passes, Spread::none, senders);
+    return outer_step() + latency(system_.network) + elsewhere(bytes, passes, Striping::none, senders);
   }
 
   /// A rank exchanges `bytes` with each of its peers at once.
@@ -66,8 +66,8 @@ class Terms {
     const double wires =
         std::max({peers_on_node() / all_peers_rate(system_, placement_), farthest_peers / nic, 1 / memory(passes)});
     const double overhead = peers_elsewhere() == 0 ? overhead_
-                                                   : crossing_overhead(system_, placement_, method_.mover, Spread::none,
-                                                                       method_.correction);
+                                                   : crossing_overhead(system_, placement_, method_.mover,
+                                                                       Striping::none, method_.correction);
     return Seconds(bytes * std::max(overhead * wires, (placement_.ranks - 1) / sm_rate(system_, method_.sms)));
   }
 
@@ -104,10 +104,10 @@ Seconds sends_elsewhere(const System& system, const CollectiveCall& call, const 
   const int near_peers = 2 * near_nodes * placement.ranks_per_node;
   // The ranks of the smallest node have the most peers elsewhere.
   const int peers = placement.ranks - placement.ranks_on(placement.nodes() - 1);
-  Seconds time = (peers - near_peers) * terms.elsewhere(block, copying, Spread::none, placement.ranks);
+  Seconds time = (peers - near_peers) * terms.elsewhere(block, copying, Striping::none, placement.ranks);
   for (int distance = 1; distance <= near_nodes; ++distance) {
     time += 2 * placement.ranks_per_node *
-            terms.elsewhere(block, copying, Spread::none, distance * placement.ranks_per_node);
+            terms.elsewhere(block, copying, Striping::none, distance * placement.ranks_per_node);
   }
   return time + peers * terms.outer_step() + terms.latency(system.network);
 }
@@ -137,7 +137,7 @@ Seconds chain_time(const System& system, const CollectiveCall& call, const Metho
   return (ranks - 1 - crossings) * (terms.step() + terms.inner_latency()) +
          crossings * (terms.outer_step() + terms.latency(system.network)) +
          std::max({terms.peers_on_node() > 0 ? terms.on_node(call.bytes, passes) : Seconds{},
-                   crossings > 0 ? terms.elsewhere(call.bytes, passes, method.spread, 1) : Seconds{},
+                   crossings > 0 ? terms.elsewhere(call.bytes, passes, method.striping, 1) : Seconds{},
                    reduces ? terms.own_block(call.bytes) : Seconds{}});
 }
 
@@ -163,7 +163,7 @@ Seconds ring_time(const System& system, const CollectiveCall& call, const Method
   const int steps = (ranks - 1) * (call.collective == Collective::all_reduce ? 2 : 1);
   const int passes = call.collective == Collective::all_gather ? copying : adding;
   const Seconds inner = terms.peers_on_node() > 0 ? terms.inner_hop(block, passes) : Seconds{};
-  const Seconds outer = terms.outer_step() + terms.elsewhere(block, passes, method.spread, 1);
+  const Seconds outer = terms.outer_step() + terms.elsewhere(block, passes, method.striping, 1);
   const Seconds pace = std::max(inner, outer);
   const Seconds crossing = outer + terms.latency(system.network) - pace;
   const Seconds through_a_node = crossing + terms.peers_on_node() * (inner - pace);
@@ -177,7 +177,7 @@ Seconds hierarchical_time(const System& system, const CollectiveCall& call, Meth
   const Placement levels = hierarchy_of(system, call.placement);
   const int on_node = levels.ranks_on(0);
   const double block = call.bytes / levels.ranks;
-  method.spread = Spread::none;
+  method.striping = Striping::none;
   const Terms between_hosts(system, call, method);
   return terms.own_block(block) +
          ring_steps(call.collective, on_node,
@@ -214,9 +214,9 @@ Seconds pat_time(const System& system, const CollectiveCall& call, const Terms& 
   Seconds time = terms.own_block(call.bytes / ranks);
   for (int distance = 1; distance < ranks; distance *= 2) {
     const double bytes = call.bytes / ranks * static_cast<double>(divide_up(ranks - distance, int64_t{2} * distance));
-    time +=
-        terms.outer_step() + terms.latency(system.network) +
-        std::max(terms.elsewhere(bytes, copying, Spread::none, pods ? distance : 0), Seconds(bytes / pat_rate(system)));
+    time += terms.outer_step() + terms.latency(system.network) +
+            std::max(terms.elsewhere(bytes, copying, Striping::none, pods ? distance : 0),
+                     Seconds(bytes / pat_rate(system)));
   }
   return time;
 }
@@ -257,9 +257,13 @@ Seconds time_after_startup(const System& system, const CollectiveCall& call, con
       return pat_time(system, call, terms);
     case Algorithm::multimem:
       return multimem_time(call, terms);
-    default:
-      return direct_time(call, method, terms);
+    case Algorithm::library:
+    case Algorithm::aiter:
+    case Algorithm::one_shot:
+    case Algorithm::two_shot:
+      break;
   }
+  return direct_time(call, method, terms);
 }
 
 }  // namespace

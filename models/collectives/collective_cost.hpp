@@ -55,7 +55,7 @@ struct Method {
   Algorithm algorithm = Algorithm::ring;  ///< Never `library` or `aiter`, which choose among the others.
   Mover mover = Mover::simple;
   int sms = 0;
-  Spread spread = Spread::none;
+  Striping striping = Striping::none;
   double correction = 1;
 };
 

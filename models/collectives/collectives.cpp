@@ -60,27 +60,43 @@ void share_quantised(Call& call, const Region& own) {
   call.wait({arrived, b.ranks()});
 }
 
-/// Whether ranks pass blocks on to each other, rather than each reaching all at once.
-bool goes_in_steps(const Call& call) {
-  const Algorithm algorithm = call.algorithm();
-  return algorithm == Algorithm::ring || algorithm == Algorithm::hierarchical ||
-         algorithm == Algorithm::halving_doubling || algorithm == Algorithm::pat;
+/// The two halves of an algorithm in which ranks pass blocks on to each other, rather than each reaching all at once.
+struct Halves {
+  std::vector<Region> (*reduce)(Call&, const Blocks&) = nullptr;
+  void (*gather)(Call&, const Blocks&) = nullptr;
+};
+
+/// Every algorithm has a case, so that the compiler asks for a new one's.
+Halves halves_of(const Call& call) {
+  switch (call.algorithm()) {
+    case Algorithm::ring:
+      return {ring_reduce, ring_gather};
+    case Algorithm::hierarchical:
+      return {hierarchical_reduce, hierarchical_gather};
+    case Algorithm::halving_doubling:
+      return {halving_reduce, doubling_gather};
+    case Algorithm::pat:
+      return {pat_reduce, pat_gather};
+    case Algorithm::library:
+    case Algorithm::one_shot:
+    case Algorithm::two_shot:
+    case Algorithm::multimem:
+    case Algorithm::tree:
+    case Algorithm::aiter:
+      break;
+  }
+  return {};
 }
+
+bool goes_in_steps(const Call& call) { return halves_of(call).reduce != nullptr; }
 
 void reduce_in_steps(Call& call, const Blocks& in, const Region& out) {
   const int me = call.builder().rank();
-  const std::vector<Region> landings = call.algorithm() == Algorithm::ring           ? ring_reduce(call, in)
-                                       : call.algorithm() == Algorithm::hierarchical ? hierarchical_reduce(call, in)
-                                       : call.algorithm() == Algorithm::pat          ? pat_reduce(call, in)
-                                                                                     : halving_reduce(call, in);
+  const std::vector<Region> landings = halves_of(call).reduce(call, in);
   call.move("own block", {me, me, in(me), out, box_in(in(me), landings)});
 }
 
-void gather_in_steps(Call& call, const Blocks& out) {
-  if (call.algorithm() == Algorithm::ring) return ring_gather(call, out);
-  if (call.algorithm() == Algorithm::pat) return pat_gather(call, out);
-  call.algorithm() == Algorithm::hierarchical ? hierarchical_gather(call, out) : doubling_gather(call, out);
-}
+void gather_in_steps(Call& call, const Blocks& out) { halves_of(call).gather(call, out); }
 
 double elements_of(const Builder& b, const Blocks& blocks) {
   double elements = 0;

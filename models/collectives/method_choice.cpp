@@ -12,8 +12,8 @@ class Contest {
  public:
   Contest(const System& system, const CollectiveCall& call, int sms) : system_(system), call_(call), sms_(sms) {}
 
-  void offer(Algorithm algorithm, Mover mover, Spread spread) {
-    const Method candidate{algorithm, mover, sms_of(mover), spread};
+  void offer(Algorithm algorithm, Mover mover, Striping striping) {
+    const Method candidate{algorithm, mover, sms_of(mover), striping};
     if (const Seconds time = collective_time(system_, call_, candidate); time < best_time_ * (1 - 1e-9)) {
       best_ = candidate;
       best_time_ = time;
@@ -22,12 +22,12 @@ class Contest {
 
   /// HCCL has two movers: `simple` stands for its SDMA engines, and `ll` for its vector cores. The vector cores run no
   /// rings.
-  void offer_each_protocol(Algorithm algorithm, Spread spread) {
+  void offer_each_protocol(Algorithm algorithm, Striping striping) {
     const bool is_hccl = system_.library.kind == LibraryKind::hccl;
-    offer(algorithm, Mover::simple, spread);
-    if (!is_hccl) offer(algorithm, Mover::ll128, spread);
+    offer(algorithm, Mover::simple, striping);
+    if (!is_hccl) offer(algorithm, Mover::ll128, striping);
     if (!is_hccl || (algorithm != Algorithm::ring && algorithm != Algorithm::hierarchical))
-      offer(algorithm, Mover::ll, spread);
+      offer(algorithm, Mover::ll, striping);
   }
 
   const Method& best() const { return best_; }
@@ -48,9 +48,9 @@ class Contest {
   Seconds best_time_{unlimited};
 };
 
-Spread spread_of(Algorithm algorithm) {
-  if (algorithm == Algorithm::tree) return Spread::rails;
-  return algorithm == Algorithm::hierarchical ? Spread::nics_and_links : Spread::none;
+Striping spread_of(Algorithm algorithm) {
+  if (algorithm == Algorithm::tree) return Striping::rails;
+  return algorithm == Algorithm::hierarchical ? Striping::nics_and_links : Striping::none;
 }
 
 /// RCCL sends a small all-reduce to all peers of a node at once, and HCCL any collective. Between the hosts of a
@@ -59,10 +59,10 @@ void offer_vendors_algorithms(Contest& contest, const System& system, const Coll
   if (system.library.kind == LibraryKind::nccl || is_rooted(call.collective) || call.placement.nodes() > 1) return;
   const bool is_hccl = system.library.kind == LibraryKind::hccl;
   if (is_hccl && system.host_ranks > 0 && call.placement.ranks * call.placement.stride > system.host_ranks)
-    return contest.offer_each_protocol(Algorithm::halving_doubling, Spread::none);
+    return contest.offer_each_protocol(Algorithm::halving_doubling, Striping::none);
   if (!is_hccl && call.collective != Collective::all_reduce) return;
   for (const Algorithm direct : {Algorithm::one_shot, Algorithm::two_shot})
-    is_hccl ? contest.offer_each_protocol(direct, Spread::none) : contest.offer(direct, Mover::ll, Spread::none);
+    is_hccl ? contest.offer_each_protocol(direct, Striping::none) : contest.offer(direct, Mover::ll, Striping::none);
 }
 
 void offer_all_but_rings(Contest& contest, const System& system, const CollectiveCall& call) {
@@ -71,18 +71,18 @@ void offer_all_but_rings(Contest& contest, const System& system, const Collectiv
   const bool may_use_switch = call.collective == Collective::all_reduce && system.library.nvls &&
                               has_multimem(system, {placement.ranks_per_node, placement.ranks_per_node});
   if (placement.nodes() == 1) {
-    if (may_use_switch) contest.offer(Algorithm::multimem, Mover::nvls, Spread::none);
+    if (may_use_switch) contest.offer(Algorithm::multimem, Mover::nvls, Striping::none);
     return;
   }
   if (system.library.across_nodes == AcrossNodes::ring) return;
   // NCCL has PAT only with the Simple protocol.
   if (system.library.across_nodes == AcrossNodes::tree && !obstacle(system, call, Algorithm::pat))
-    contest.offer(Algorithm::pat, Mover::simple, Spread::none);
+    contest.offer(Algorithm::pat, Mover::simple, Striping::none);
   const Algorithm other = system.library.across_nodes == AcrossNodes::tree ? Algorithm::tree : Algorithm::hierarchical;
   if (obstacle(system, call, other)) return;
   contest.offer_each_protocol(other, spread_of(other));
   if (other == Algorithm::tree && may_use_switch && placement.is_even() && placement.ranks_per_node > 2) {
-    contest.offer(Algorithm::tree, Mover::nvls, Spread::none);
+    contest.offer(Algorithm::tree, Mover::nvls, Striping::none);
   }
 }
 
@@ -94,7 +94,7 @@ Method library_method(const System& system, const CollectiveCall& call, Algorith
     const bool has_two_levels = algorithm == Algorithm::library && !is_rooted(call.collective) &&
                                 hierarchy_of(system, call.placement).nodes() > call.placement.nodes();
     contest.offer_each_protocol(has_two_levels ? Algorithm::hierarchical : Algorithm::ring,
-                                algorithm == Algorithm::library ? Spread::nics_and_links : Spread::nics);
+                                algorithm == Algorithm::library ? Striping::nics_and_links : Striping::nics);
     const Method ring = contest.best();
     offer_all_but_rings(contest, system, call);
     method = contest.best();
@@ -149,7 +149,7 @@ Method choose_method(const System& system, const CollectiveCall& call, Algorithm
     return library_method(system, call, algorithm, sms_a_lane);
   if (!own_kernel) {
     Contest contest(system, call, sms_a_lane);
-    algorithm == Algorithm::pat ? contest.offer(algorithm, Mover::simple, Spread::none)
+    algorithm == Algorithm::pat ? contest.offer(algorithm, Mover::simple, Striping::none)
                                 : contest.offer_each_protocol(algorithm, spread_of(algorithm));
     return contest.best();
   }

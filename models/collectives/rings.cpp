@@ -9,7 +9,7 @@ struct Ring {
   int size = 0;
   int place = 0;  ///< This rank's position in the ring.
   int next = 0;   ///< The rank that this one sends to.
-  Spread spread = Spread::none;
+  Striping striping = Striping::none;
   std::function<Boxes(int place)> owned;
 
   Boxes behind(int steps) const { return owned((place + size - steps) % size); }
@@ -19,7 +19,8 @@ struct Ring {
 void gather(Call& call, const Ring& ring) {
   const Flag arrived = call.builder().shared_flag();
   for (int step = 0; step + 1 < ring.size; ++step) {
-    call.send("gather step", {.to = ring.next, .boxes = ring.behind(step), .arrived = arrived, .spread = ring.spread});
+    call.send("gather step",
+              {.to = ring.next, .boxes = ring.behind(step), .arrived = arrived, .striping = ring.striping});
     call.wait({arrived, step + 1});
   }
 }
@@ -31,7 +32,7 @@ void reduce(Call& call, const Ring& ring, std::string_view landing, std::vector<
   const Flag arrived = call.builder().shared_flag();
   const Region received = call.builder().scratch_like(landing, ring.behind(0).front());
   for (int step = 0; step + 1 < ring.size; ++step) {
-    call.send("reduce step", {ring.next, ring.behind(step + 1), received, addends, arrived, ring.spread});
+    call.send("reduce step", {ring.next, ring.behind(step + 1), received, addends, arrived, ring.striping});
     call.wait({arrived, step + 1});
     if (step == 0) addends.push_back(received);
   }
@@ -39,7 +40,8 @@ void reduce(Call& call, const Ring& ring, std::string_view landing, std::vector<
 
 Ring ring_of_all_ranks(const Call& call, const Blocks& blocks) {
   const Builder& b = call.builder();
-  return {b.ranks(), b.rank(), b.peer(1), call.method().spread, [&blocks](int owner) { return Boxes{blocks(owner)}; }};
+  return {b.ranks(), b.rank(), b.peer(1), call.method().striping,
+          [&blocks](int owner) { return Boxes{blocks(owner)}; }};
 }
 
 /// A rank owns the blocks of all ranks that have its place in their node.
@@ -48,7 +50,7 @@ Ring inside_node(const Call& call, const Blocks& blocks) {
   const Placement levels = call.hierarchy();
   const int on_node = levels.ranks_on(0);
   const int place = b.rank() % on_node;
-  return {on_node, place, b.rank() - place + (place + 1) % on_node, call.method().spread,
+  return {on_node, place, b.rank() - place + (place + 1) % on_node, call.method().striping,
           [&blocks, on_node, nodes = levels.nodes()](int owner) { return boxes_of(blocks, owner, nodes, on_node); }};
 }
 
@@ -56,7 +58,7 @@ Ring inside_node(const Call& call, const Blocks& blocks) {
 Ring across_nodes(const Call& call, const Blocks& blocks) {
   const Builder& b = call.builder();
   const int on_node = call.hierarchy().ranks_on(0);
-  return {call.hierarchy().nodes(), b.rank() / on_node, b.peer(on_node), Spread::none,
+  return {call.hierarchy().nodes(), b.rank() / on_node, b.peer(on_node), Striping::none,
           [&blocks, on_node, place = b.rank() % on_node](int node) { return Boxes{blocks(node * on_node + place)}; }};
 }
 

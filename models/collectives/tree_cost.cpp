@@ -16,7 +16,7 @@ double edge_rate(const System& system, Placement placement, const Method& method
   const int on_node = placement.ranks_on(0);
   const bool by_switch = uses_switch(method.mover);
   const double inner = wire_overhead(system, method.mover, method.correction);
-  const double outer = crossing_overhead(system, placement, method.mover, method.spread, method.correction);
+  const double outer = crossing_overhead(system, placement, method.mover, method.striping, method.correction);
 
   // A link of a chain carries both trees both ways. The switch reads from and writes to a port once for every block.
   const int port_load = by_switch               ? 2 * (on_node + 1)
@@ -28,7 +28,7 @@ double edge_rate(const System& system, Placement placement, const Method& method
                           system.device.memory_rate() / (std::max(inner, outer) * memory_passes),
                           local_rate(system, method.mover, method.correction) / 2, sm_rate(system, method.sms) / 2});
   if (placement.nodes() > 1) {
-    const double wires = std::min(crossing_rate(system, placement, method.spread),
+    const double wires = std::min(crossing_rate(system, placement, method.striping),
                                   spine_rate(system, placement, by_switch ? on_node : 1));
     rate = std::min(rate, wires / (outer * edges_out(placement.nodes())));
   }

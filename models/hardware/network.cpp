@@ -8,12 +8,12 @@ namespace fusesim {
 namespace {
 
 /// A ring has as many NICs as its smallest node.
-int nics_of(Placement placement, Spread spread) {
-  return spread == Spread::none ? 1 : placement.ranks_on(placement.nodes() - 1);
+int nics_of(Placement placement, Striping striping) {
+  return striping == Striping::none ? 1 : placement.ranks_on(placement.nodes() - 1);
 }
 
-double link_rate_to_nics(const System& system, Placement placement, Spread spread) {
-  return reaches_nics_by_link(placement, spread) ? port_rate(system, placement, placement.ranks_on(0)) : unlimited;
+double link_rate_to_nics(const System& system, Placement placement, Striping striping) {
+  return reaches_nics_by_link(placement, striping) ? port_rate(system, placement, placement.ranks_on(0)) : unlimited;
 }
 
 }  // namespace
@@ -46,19 +46,19 @@ int period_of(const System& system, Placement placement) {
   return placement.ranks % pods->ranks == 0 ? pods->ranks : placement.ranks;
 }
 
-bool reaches_nics_by_link(Placement placement, Spread spread) {
-  return spread != Spread::rails && nics_of(placement, spread) > 1;
+bool reaches_nics_by_link(Placement placement, Striping striping) {
+  return striping != Striping::rails && nics_of(placement, striping) > 1;
 }
 
-double crossing_rate(const System& system, Placement placement, Spread spread) {
-  return std::min(nics_of(placement, spread) * system.network.rate(), link_rate_to_nics(system, placement, spread));
+double crossing_rate(const System& system, Placement placement, Striping striping) {
+  return std::min(nics_of(placement, striping) * system.network.rate(), link_rate_to_nics(system, placement, striping));
 }
 
-double crossing_overhead(const System& system, Placement placement, Mover mover, Spread spread, double correction) {
-  const double by_nics = nics_of(placement, spread) * system.network.rate() * system.mover(mover).network_efficiency;
+double crossing_overhead(const System& system, Placement placement, Mover mover, Striping striping, double correction) {
+  const double by_nics = nics_of(placement, striping) * system.network.rate() * system.mover(mover).network_efficiency;
   const double by_link =
-      link_rate_to_nics(system, placement, spread) / wire_overhead(system, mover, 1) * system.library.ring_efficiency;
-  return std::max(1.0, correction * crossing_rate(system, placement, spread) / std::min(by_nics, by_link));
+      link_rate_to_nics(system, placement, striping) / wire_overhead(system, mover, 1) * system.library.ring_efficiency;
+  return std::max(1.0, correction * crossing_rate(system, placement, striping) / std::min(by_nics, by_link));
 }
 
 }  // namespace fusesim

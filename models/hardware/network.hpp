@@ -24,12 +24,12 @@ double spine_rate(const System& system, Placement placement, int senders);
 int period_of(const System& system, Placement placement);
 
 /// Whether a message to another node also crosses links, on its way to the NICs of other ranks.
-bool reaches_nics_by_link(Placement placement, Spread spread);
+bool reaches_nics_by_link(Placement placement, Striping striping);
 
 /// Payload bytes per second that the wires offer one message to another node, ignoring the spine's limit.
-double crossing_rate(const System& system, Placement placement, Spread spread);
+double crossing_rate(const System& system, Placement placement, Striping striping);
 
 /// Wire bytes per payload byte across nodes: a mover that cannot fill the wires holds them for longer.
-double crossing_overhead(const System& system, Placement placement, Mover mover, Spread spread, double correction);
+double crossing_overhead(const System& system, Placement placement, Mover mover, Striping striping, double correction);
 
 }  // namespace fusesim

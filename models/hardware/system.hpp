@@ -130,7 +130,7 @@ constexpr bool moves_tokens(Mover mover) { return mover >= Mover::dispatch && mo
 
 /// How many wires one message may use at once, as a library's parallel rings and trees do. With `rails`, each of them
 /// leaves the node from another rank, so the bytes need no link to reach the NICs.
-enum class Spread : uint8_t { none, nics, nics_and_links, rails };
+enum class Striping : uint8_t { none, nics, nics_and_links, rails };
 
 struct MoverModel {
   Seconds startup{};

@@ -35,7 +35,7 @@ double peer_rate(const System& system, Placement placement);
 double all_peers_rate(const System& system, Placement placement);
 
 /// Whether a message inside a node has only the link that leads to its peer, and not a library's parallel rings.
-constexpr bool keeps_to_one_link(Spread spread) { return spread < Spread::nics_and_links; }
+constexpr bool keeps_to_one_link(Striping striping) { return striping < Striping::nics_and_links; }
 
 /// The latency of a message inside a node. A collective waits for its farthest peer, so all of its messages pay that
 /// peer's latency.

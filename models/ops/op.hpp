@@ -26,6 +26,7 @@ struct FlagInfo {
   std::string help;
   std::vector<std::string> suggestions{};  ///< The values that a shell offers, if `value` does not list them.
   bool may_hold_colon = false;             ///< A sweep then does not take a value such as 3:1.5 for a range.
+  bool is_output = false;  ///< The command writes this file. Any other flag whose `value` ends in FILE names an input.
 };
 
 /// Lines that describe a query, each with its heading.

@@ -53,7 +53,7 @@ bool lists(const FlagList& flags, const std::string& name) {
 }
 
 /// An op may give only the name of a flag that another op describes.
-const FlagInfo& described(const FlagInfo& flag) {
+FlagInfo described(const FlagInfo& flag) {
   if (!flag.help.empty()) return flag;
   for (const Op& op : all_ops()) {
     for (const FlagList* flags : {&op.shape_flags, &op.options}) {

@@ -81,7 +81,7 @@ struct Transfer {
   // The rest changes only the timing.
   Mover mover = Mover::copy_engine;
   int sms = 0;
-  Spread spread = Spread::none;
+  Striping striping = Striping::none;
   bool pipelined = false;        ///< The stream goes on once the bytes have left, without waiting for them to land.
   double correction = 1;         ///< A learned factor on the latencies and the time per byte.
   bool continues = false;        ///< This box extends the previous message, and pays no latency.

@@ -79,28 +79,28 @@ void Routes::pass_one_link(int from, int to) {
   if (link == 0) pass(Part::switch_in, to);
 }
 
-void Routes::pass_wires(int from, int to, Spread spread, Mover mover) {
+void Routes::pass_wires(int from, int to, Striping striping, Mover mover) {
   if (from == to) return;
   const bool same_node = placement_.node_of(from) == placement_.node_of(to);
-  if (same_node || reaches_nics_by_link(placement_, spread)) {
+  if (same_node || reaches_nics_by_link(placement_, striping)) {
     pass(Part::link_out, from);
     pass(Part::link_in, to);
   }
   if (same_node) {
-    if (keeps_to_one_link(spread)) pass_one_link(from, to);
+    if (keeps_to_one_link(striping)) pass_one_link(from, to);
     return;
   }
-  if (spread == Spread::none) {
+  if (striping == Striping::none) {
     pass(Part::nic_out, from);
     pass(Part::nic_in, to);
   }
   pass(Part::node_out, from);
   pass(Part::node_in, to);
-  if (pods_) pass_spine(from, to, spread, mover);
+  if (pods_) pass_spine(from, to, striping, mover);
 }
 
-void Routes::pass_spine(int from, int to, Spread spread, Mover mover) {
-  const bool changes_rail = system_.network.topology == Wiring::rail && spread == Spread::none &&
+void Routes::pass_spine(int from, int to, Striping striping, Mover mover) {
+  const bool changes_rail = system_.network.topology == Wiring::rail && striping == Striping::none &&
                             (to - from) % placement_.ranks_per_node != 0;
   // The library changes rails inside the node (NCCL's PXN). Any other mover goes through the spine to change rails.
   if (changes_rail && is_library(mover)) pass(Part::link_out, from);
@@ -115,7 +115,7 @@ void Routes::pass_all(int rank, const Transfer& transfer) {
   if (transfer.from == everyone) {
     for (const int peer : group) {
       pass(Part::memory, peer);
-      in_switch ? pass(Part::link_out, peer) : pass_wires(peer, rank, Spread::none, transfer.mover);
+      in_switch ? pass(Part::link_out, peer) : pass_wires(peer, rank, Striping::none, transfer.mover);
     }
     if (in_switch) pass(Part::link_in, rank);
   } else {
@@ -126,7 +126,7 @@ void Routes::pass_all(int rank, const Transfer& transfer) {
     if (in_switch) pass(Part::link_out, rank);
     for (const int peer : group) {
       pass(Part::memory, peer);
-      in_switch ? pass(Part::link_in, peer) : pass_wires(rank, peer, Spread::none, transfer.mover);
+      in_switch ? pass(Part::link_in, peer) : pass_wires(rank, peer, Striping::none, transfer.mover);
     }
   } else {
     pass(Part::memory, transfer.to);
@@ -164,7 +164,7 @@ Route Routes::of_transfer(int rank, const Transfer& transfer) {
   const bool pulls = transfer.to == rank;
   const int peer = pulls ? transfer.from : transfer.to;
   const bool both_ways = transfer.from == everyone && transfer.to == everyone;
-  int kind = static_cast<int>(transfer.spread);
+  int kind = static_cast<int>(transfer.striping);
   for (const bool trait :
        {pulls, both_ways, uses_switch(transfer.mover), is_library(transfer.mover), transfer.accumulate}) {
     kind = 2 * kind + (trait ? 1 : 0);
@@ -181,13 +181,13 @@ Route Routes::of_transfer(int rank, const Transfer& transfer) {
 
   const size_t begin = plan_.routes.size();
   pass_all(rank, transfer);
-  if (peer != everyone) pass_wires(transfer.from, transfer.to, transfer.spread, transfer.mover);
+  if (peer != everyone) pass_wires(transfer.from, transfer.to, transfer.striping, transfer.mover);
   // For a local transfer, the measured rate already includes the addend's traffic.
   for (size_t addend = 0; peer != rank && addend < transfer.plus.size(); ++addend) pass(Part::memory, rank);
   if (transfer.accumulate && transfer.to != everyone) pass(Part::memory, transfer.to);
   Route route = finish(begin);
   if (const double rate = rate_within(transfer.group);
-      peer != rank && !keeps_to_one_link(transfer.spread) && rate < route.rate) {
+      peer != rank && !keeps_to_one_link(transfer.striping) && rate < route.rate) {
     route.rate = rate;
     route.bound = Bound::link;
   }
@@ -214,7 +214,7 @@ Route Routes::half_of(const Transfer& transfer, bool senders) {
   side_ = senders ? Side::sender : Side::receiver;
   pass(Part::memory, senders ? from : to);
   if (from == to) pass(Part::memory, to);
-  pass_wires(from, to, Spread::none, transfer.mover);
+  pass_wires(from, to, Striping::none, transfer.mover);
   side_ = Side::both;
   Route route = finish(begin);
   route.latency = latency(from, to, {});
@@ -252,7 +252,7 @@ Seconds Routes::latency(int from, int to, Group group) const {
 double Routes::overhead(int rank, const Transfer& transfer, const Route& route) const {
   if (transfer.from == rank && transfer.to == rank) return 1;
   return route.crosses_nodes
-             ? crossing_overhead(system_, placement_, transfer.mover, transfer.spread, transfer.correction)
+             ? crossing_overhead(system_, placement_, transfer.mover, transfer.striping, transfer.correction)
              : wire_overhead(system_, transfer.mover, transfer.correction);
 }
 

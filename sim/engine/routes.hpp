@@ -69,8 +69,8 @@ class Routes {
   void pass(Part part, int rank, int mesh_offset = 0);
   void pass_one_link(int from, int to);
   int link_to(int from, int to, bool as_sender) const;
-  void pass_wires(int from, int to, Spread spread, Mover mover);
-  void pass_spine(int from, int to, Spread spread, Mover mover);
+  void pass_wires(int from, int to, Striping striping, Mover mover);
+  void pass_spine(int from, int to, Striping striping, Mover mover);
   Placement placement_within(Group group) const;
   /// The rate limit within a group, whose rings can use only the links among its own ranks.
   double rate_within(Group group) const;

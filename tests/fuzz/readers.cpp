@@ -35,11 +35,13 @@ void lower_all(const Query& query) {
   for (const ScheduleKind* kind : schedules_to_compare(query)) lower(query, *kind);
 }
 
+/// Such ops are skipped, since routing many tokens is slow for good reason.
+bool routes_tokens(const std::string& op) { return find_op(op).has_option("routing"); }
+
 void fuzz_measurements(const std::string& path) {
   const MeasurementFile file = read_measurements(path);
   file.warnings();
-  // The MoE and model ops are skipped, since routing many tokens is slow for good reason.
-  if (!file.rows.empty() && !file.rows.back().op.starts_with("mo")) file.rows.back().query(built_in_systems());
+  if (!file.rows.empty() && !routes_tokens(file.rows.back().op)) file.rows.back().query(built_in_systems());
 }
 
 void fuzz_system(const std::string& path) {
@@ -109,7 +111,7 @@ void fuzz_cases(const std::string& path) {
 /// The file holds an op, and then a flag and its value on each line.
 void fuzz_flags(const std::string& path) {
   const std::vector<std::string> lines = split(read_text_file(path, 1000), "\n");
-  if (lines.empty() || lines.front().starts_with("mo")) return;
+  if (lines.empty() || routes_tokens(lines.front())) return;
   Flags flags;
   for (const std::string& line : std::span(lines).subspan(1))
     flags[line.substr(0, line.find(' '))] = line.substr(line.find(' ') + 1);

@@ -101,7 +101,7 @@ std::string draw_composite(const Op& op, int64_t ranks, const Drawing& drawing) 
                                                                           : draw(1, is_shared_out ? 14 : 5));
   }
   if (op.name == "ar-norm") flags += draw_one({"", " --quant fp8"});
-  if (op.name != "grouped-gemm")
+  if (std::ranges::count(op.common_flags, "algorithm") > 0)
     flags += " --algorithm " + draw_one({"library", "ring", "one-shot", "two-shot", "aiter", "halving-doubling"});
   return flags;
 }
@@ -116,6 +116,15 @@ std::string draw_sizes(const Op& op, const ScheduleKind& kind, int64_t ranks, co
     flags += fmt::format(" --{} {}", size, is_even ? whole : whole - draw(0, ranks - 1));
   }
   return flags;
+}
+
+/// The first three ops are drawn more often, since they have most of the schedules. A whole model has tests of its own.
+const Op& draw_op() {
+  std::vector<const Op*> ops;
+  for (const Op& op : all_ops()) {
+    if (!op.embeds_ops()) ops.push_back(&op);
+  }
+  return *ops[draw(0, 2) == 0 ? draw(0, 2) : draw(0, std::ssize(ops) - 1)];
 }
 
 std::string draw_aiter(const Op& op) {
@@ -148,9 +157,7 @@ std::string draw_step() {
 }
 
 std::string draw_query(const Drawing& drawing) {
-  // The three fused ops come first, and have most of the schedules. The last, `model`, has tests of its own.
-  const Op& op = !drawing.op.empty() ? find_op(drawing.op)
-                                     : all_ops()[draw(0, 2) == 0 ? draw(0, 2) : draw(0, std::ssize(all_ops()) - 2)];
+  const Op& op = drawing.op.empty() ? draw_op() : find_op(drawing.op);
   const ScheduleKind& kind = op.schedules[draw(0, std::ssize(op.schedules) - 1)];
   const int64_t ranks = draw(1, 12);
   std::string line = fmt::format("{} --schedule {} --ranks {} {}", op.name, kind.name, ranks, draw_system());
@@ -159,10 +166,11 @@ std::string draw_query(const Drawing& drawing) {
   if (draw(0, 5) == 5) line += " --set link.package_bandwidth=0.5GB/s --set host.ranks=4 --set device.ascend=yes";
 
   if (std::ranges::count(kind.knobs, "chunks") > 0 && draw(0, 1) == 1) line += fmt::format(" --chunks {}", draw(1, 5));
-  if (op.sizes.front() != "bytes" && op.sizes.size() != 3) return line + draw_composite(op, ranks, drawing);
+  if (op.sizes.front() != "bytes" && op.sizes != std::vector<std::string>{"m", "n", "k"})
+    return line + draw_composite(op, ranks, drawing);
   const bool is_tensor = std::ranges::count(flags_of(op), "shape") > 0 && (!drawing.op.empty() || draw(0, 1) == 0);
   line += is_tensor ? draw_tensor(op, ranks, drawing) : draw_sizes(op, kind, ranks, drawing);
-  if (op.name == "gemm") return line;
+  if (op.is_on_one_device) return line;
 
   std::string with_algorithm = line + " --algorithm " + draw_one(algorithm_names());
   if (with_algorithm.ends_with("aiter")) with_algorithm += draw_aiter(op);

@@ -104,12 +104,12 @@ Command view_command() {
       .query_flags = Command::QueryFlags::all,
       .options = with_trace_options(with_replay_options(
           {{"against", "FILE", "a second run on the same time axis (for an op, serial by default)"},
-           {"screenshot", "FILE.png", "writes a picture instead of opening a window; needs no display"},
+           output_flag("screenshot", "FILE.png", "writes a picture instead of opening a window; needs no display"),
            {"find", "TEXT", "searches, and selects the first match"},
            {"critical-path", "", "shows it from the start"},
            {"size", "WIDTHxHEIGHT", "default 1600x900"},
            {"scale", "FACTOR", "of text and all else (default: the monitor's)"},
-           {"state", "FILE", "is kept up to date with what the window shows, as JSON"}}))};
+           output_flag("state", "FILE", "is kept up to date with what the window shows, as JSON")}))};
 }
 
 }  // namespace fusesim::commands

@@ -30,7 +30,7 @@ class ExchangeTime {
     const Seconds latency = crosses ? system.network.latency : link_latency(system, placement_);
     const double flowing = std::max(
         {time_on_links(system) * wire_overhead(system, mover_, 1),
-         network_bytes_ * crossing_overhead(system, placement_, mover_, Spread::none, 1) / system.network.rate(),
+         network_bytes_ * crossing_overhead(system, placement_, mover_, Striping::none, 1) / system.network.rate(),
          sm_time(system, mover_, sms_, sent_bytes_, sent_bytes_ / row_bytes_).count()});
     return model.startup + hops_ * model.step + (crosses ? model.network_step : Seconds{}) +
            (meets_first_ ? 2 : 1) * latency + Seconds(flowing);
