@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -34,7 +36,7 @@ def test_commands_work(page, monkeypatch, capsys):
         monkeypatch.setenv(name, "1")
     names, printed = {"__name__": "__main__"}, ""
     for language, text in blocks(page):
-        assert language in ("sh", "bash", "python", "text", "csv", "cmake", "json")
+        assert language in ("sh", "bash", "python", "text", "csv", "cmake", "json", "cpp")
         if language == "python":
             exec(compile(text, str(page), "exec"), names)
             printed = capsys.readouterr().out
@@ -54,9 +56,24 @@ def test_commands_work(page, monkeypatch, capsys):
                 assert "".join(line.split()) in "".join(printed.split())
 
 
+def test_the_example_kind_of_kernel_and_its_op_compile(tmp_path):
+    kind, op = (text for language, text in blocks(ROOT / "docs/architecture.md") if language == "cpp")
+    for folder in ("base", "models"):
+        shutil.copytree(ROOT / folder, tmp_path / "fusesim" / folder)
+    kinds = tmp_path / "fusesim/models/kernel_kinds"
+    (kinds / "relu.hpp").write_text(kind)
+    listed = (kinds / "all_kinds.hpp").read_text().replace("Others...>", "Relu, Others...>")
+    (kinds / "all_kinds.hpp").write_text(listed.replace("#pragma once", '#pragma once\n#include "relu.hpp"'))
+    # The checker and the costs visit every kind, so they compile only if the new one is complete.
+    users = "".join(f'#include "fusesim/models/{name}.cpp"\n' for name in ("check/check", "schedule/schedule"))
+    (tmp_path / "relu.cpp").write_text(op + users)
+    subprocess.run(["g++", "-std=c++20", "-fsyntax-only", "-I", tmp_path, tmp_path / "relu.cpp"], check=True)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = re.sub(r"^```cpp\n.*?^```", "", page.read_text(), flags=re.M | re.S)
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
