@@ -44,6 +44,7 @@ class CommandLine {
     arguments_.command = "fusesim";
     for (const std::string& word : words) arguments_.command += " " + shell_word(word);
     if (!settings_.empty()) arguments_.query["set"] = join(settings_, " ");
+    arguments_.prints_cases_at_once = !arguments_.has("json");
     const Answer answer = answer_to(*commands_.at(app_.get_subcommands().front()), arguments_);
     arguments_.has("json") ? answer.write_json([](std::string_view text) { fmt::print("{}", text); })
                            : answer.print_text();

@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+
 #include <filesystem>
 #include <nlohmann/json.hpp>
 

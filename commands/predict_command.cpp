@@ -91,6 +91,18 @@ Json json_of(const PredictResult::Entry& entry) {
   return document;
 }
 
+/// Prints the entries that are new, and returns how many there are in all.
+size_t print_entries(const PredictResult& result) {
+  for (size_t index = result.printed; index < result.entries.size(); ++index) {
+    const auto& [prediction, explanation, test] = result.entries[index];
+    if (test) fmt::print("{}{}, {}\n", index > 0 ? "\n" : "", printable(test->place), printable(test->name));
+    print_prediction(prediction);
+    if (explanation) print_explanation(prediction.schedules[prediction.chosen], *explanation);
+    print_warnings(prediction.warnings);
+  }
+  return result.entries.size();
+}
+
 }  // namespace
 
 PredictResult run_predict(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
@@ -105,8 +117,12 @@ PredictResult run_predict(const Arguments& arguments, Catalog& catalog, engine::
   std::ranges::transform(cases, queries.begin(),
                          [&](const TestCase& test) { return test.query(arguments.query, catalog); });
   PredictResult result;
-  for (size_t index = 0; index < cases.size(); ++index)
-    result.entries.emplace_back(predict_one(arguments, queries[index], worker)).test_case = cases[index];
+  for (size_t index = 0; index < cases.size(); ++index) {
+    result.entries.push_back(
+        at_place(cases[index].place, [&] { return predict_one(arguments, queries[index], worker); }));
+    result.entries.back().test_case = cases[index];
+    if (arguments.prints_cases_at_once) result.printed = print_entries(result);
+  }
   return result;
 }
 
@@ -132,13 +148,7 @@ Json to_json(const PredictResult& result) {
 }
 
 void print_text(const PredictResult& result) {
-  const char* gap = "";
-  for (const auto& [prediction, explanation, test] : result.entries) {
-    if (test) fmt::print("{}{}, {}\n", std::exchange(gap, "\n"), printable(test->place), printable(test->name));
-    print_prediction(prediction);
-    if (explanation) print_explanation(prediction.schedules[prediction.chosen], *explanation);
-    print_warnings(prediction.warnings);
-  }
+  print_entries(result);
   if (result.least) fmt::print("\n{}", wrap(result.least_sentence + " The prediction above is at that value."));
 }
 

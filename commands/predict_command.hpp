@@ -17,6 +17,7 @@ struct PredictResult {
   std::vector<Entry> entries;      ///< One entry, unless the operand names several test cases.
   std::optional<Threshold> least;  ///< With --least, the prediction is at the value that was found.
   std::string least_sentence;
+  size_t printed = 0;  ///< So many entries have been printed already.
 };
 
 PredictResult run_predict(const Arguments& arguments, Catalog& catalog, engine::Worker& worker);

@@ -86,9 +86,10 @@ Question Question::of(const std::string& op, const Flags& flags) {
     return question;
   }
   question.flags.erase("ranks");
-  for (const auto& [name, value] :
-       query.op->rank_flags ? query.op->rank_flags(query) : Flags{{"ranks", std::to_string(query.placement.ranks)}}) {
-    question.flags.emplace(name, value);
+  for (const auto& [name, value] : query.op->rank_flags
+                                       ? query.op->rank_flags(query)
+                                       : std::vector{std::pair<std::string, int>("ranks", query.placement.ranks)}) {
+    question.flags.emplace(name, std::to_string(value));
     question.rank_knobs.push_back(name);
   }
   for (const auto& [name, size] : query.sizes) question.flags[name] = std::to_string(size);

@@ -22,8 +22,11 @@ struct WrittenTable {
 /// The existing table, with a column for every flag so that any row fits. Columns that an older table lacks are added
 /// at its end.
 WrittenTable table_so_far(const std::string& path, const std::string& text) {
-  std::vector<std::string> all{"op"};
-  for (const FlagInfo& flag : query_flags()) all.push_back(flag.name);
+  // The first columns mark a table as written by fusesim.
+  std::vector<std::string> all{"op", "m", "n", "k"};
+  for (const FlagInfo& flag : query_flags()) {
+    if (std::ranges::count(all, flag.name) == 0) all.push_back(flag.name);
+  }
   all.insert(all.end(), {"time-us", "serial-us"});
   WrittenTable table{all, split(text, "\n")};
   if (table.lines.empty()) return table;

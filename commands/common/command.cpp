@@ -17,7 +17,7 @@ void note_files(const Command& command, const Arguments& arguments) {
   for (const Flags* flags : {&arguments.query, &arguments.options}) {
     for (const auto& [name, value] : *flags) {
       const auto names_input = [&flag_name = name](const FlagInfo& flag) {
-        return flag.name == flag_name && flag.value.ends_with("FILE") && !flag.is_output;
+        return flag.name == flag_name && flag.names_an_input();
       };
       const bool is_read =
           std::ranges::any_of(flags == &arguments.query ? query_flags() : command.options, names_input);

@@ -17,6 +17,8 @@ struct Arguments {
   std::vector<std::string> operands;
   Flags query;    ///< The query's flags, with every --set joined into one.
   Flags options;  ///< The command's own flags. A flag that takes no value maps to "".
+  /// The front shows text, so a command with several cases prints each as it ends. A later failure then loses none.
+  bool prints_cases_at_once = false;
 
   bool has(const std::string& option) const { return options.contains(option); }
   std::optional<std::string> option(const std::string& name) const;

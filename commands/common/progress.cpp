@@ -2,20 +2,22 @@
 
 #include <fmt/core.h>
 #include <unistd.h>
+
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <utility>
 
 namespace fusesim::commands {
 
-Progress::Progress() : is_terminal_(isatty(STDERR_FILENO) != 0) {}
+Progress::Progress(Seconds budget) : budget_(budget), is_terminal_(isatty(STDERR_FILENO) != 0) {}
 
 void Progress::say(const std::string& line) {
   clear();
   fmt::print(stderr, "{}\n", line);
 }
 
-void Progress::count(size_t done, size_t all, std::string_view things) {
+void Progress::count(size_t done, size_t all, std::string_view things, std::string_view at_hand) {
   if (!done_at_start_) {
     done_at_start_ = done;
     start_ = Clock::now();
@@ -23,10 +25,12 @@ void Progress::count(size_t done, size_t all, std::string_view things) {
   const Seconds elapsed = Clock::now() - start_;
   if (elapsed < next_ || done == *done_at_start_) return;
   next_ = elapsed + Seconds(is_terminal_ ? 0.2 : std::max(5.0, elapsed.count() / 10));
-  const double left = elapsed.count() / static_cast<double>(done - *done_at_start_) * static_cast<double>(all - done);
-  fmt::print(stderr, "{}{} of {} {}, about {} left{}", is_terminal_ ? "\r" : "", done, all, things,
+  const double at_this_rate =
+      elapsed.count() / static_cast<double>(done - *done_at_start_) * static_cast<double>(all - done);
+  const double left = std::min(at_this_rate, std::max((budget_ - elapsed).count(), 0.0));
+  fmt::print(stderr, "{}{} of {} {}, about {} left{}{:.45}{}", is_terminal_ ? "\r" : "", done, all, things,
              left < 120 ? fmt::format("{:.0f} s", std::ceil(left)) : fmt::format("{:.0f} min", left / 60),
-             is_terminal_ ? "\033[K" : "\n");
+             at_hand.empty() ? "" : ": ", at_hand, is_terminal_ ? "\033[K" : "\n");
   has_open_line_ = is_terminal_;
 }
 

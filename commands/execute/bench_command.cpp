@@ -143,9 +143,11 @@ BenchedMachine run_bench(const Arguments& arguments) {
   kernels::require_address_space(usual_operands, usable_cores() + 1);
   const std::shared_ptr backend = kernels::open_backend(arguments.option("device").value_or("cpu"), patience);
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, note_interruption);
-  Progress progress;
+  Progress progress(request.budget);
   if (backend->process() == 0)
-    request.progress = [&](size_t done, size_t all) { progress.count(done, all, "timings"); };
+    request.progress = [&](size_t done, size_t all, const std::string& name) {
+      progress.count(done, all, "timings", name);
+    };
   return {backend, kernels::bench(request, *backend), !request.gemms.empty()};
 }
 

@@ -8,7 +8,6 @@
 #include "fusesim/calibration/logs/measurements.hpp"
 #include "fusesim/commands/common/op_options.hpp"
 #include "fusesim/commands/common/output.hpp"
-#include "fusesim/commands/common/progress.hpp"
 #include "fusesim/commands/execute/execute_commands.hpp"
 #include "fusesim/kernels/open_backend.hpp"
 #include "fusesim/kernels/run/golden/golden.hpp"
@@ -63,6 +62,7 @@ struct RunResult {
   /// Under mpirun the other processes wait for this one until its back end closes, so it can still print.
   std::shared_ptr<kernels::Backend> backend;
   std::vector<RequestResult> requests;  ///< Empty in all but the first process.
+  size_t printed = 0;                   ///< So many of those have been printed already.
   bool has_several_cases = false;
   std::vector<std::string> written;  ///< The folders of golden files.
   bool ok = true;
@@ -229,11 +229,17 @@ void print_runs(const RequestResult& result, const kernels::Backend& backend) {
              format_table(rows, "<>>>><"), faults.empty() ? "" : "\n" + faults);
 }
 
-void print_text(const RunResult& result) {
-  for (const RequestResult& each : result.requests) {
-    if (&each != &result.requests.front()) fmt::print("\n");
-    print_runs(each, *result.backend);
+/// Prints the requests that are new, and returns how many there are in all.
+size_t print_requests(const RunResult& result) {
+  for (size_t index = result.printed; index < result.requests.size(); ++index) {
+    if (index > 0) fmt::print("\n");
+    print_runs(result.requests[index], *result.backend);
   }
+  return result.requests.size();
+}
+
+void print_text(const RunResult& result) {
+  print_requests(result);
   for (const std::string& folder : result.written) fmt::print("wrote {}\n", printable(folder));
 }
 
@@ -271,9 +277,7 @@ RunResult run_on_ranks(const Arguments& arguments) {
   RunResult result{.backend = kernels::open_backend(arguments.option("device").value_or("cpu"), timeout),
                    .has_several_cases = plan.has_several_cases};
   const bool is_first = result.backend->process() == 0;
-  Progress progress;
   for (const RunRequest& request : plan.requests) {
-    if (is_first) progress.count(result.requests.size(), plan.requests.size(), "cases");
     std::vector<ScheduleRun> runs = run_schedules(request, *result.backend);
     result.ok &= std::ranges::all_of(runs, [](const ScheduleRun& each) { return each.verdict.wrong == 0; });
     if (!is_first) continue;
@@ -282,6 +286,7 @@ RunResult run_on_ranks(const Arguments& arguments) {
     if (arguments.has("csv") && result.ok)
       append_measurements(*arguments.option("csv"), measurements_of(request, plan.flags, runs));
     keep(result, request, std::move(runs));
+    if (arguments.prints_cases_at_once) result.printed = print_requests(result);
   }
   for (size_t index = 0; is_first && result.ok && index < plan.writers.size(); ++index) {
     const std::string root = *arguments.option("write-golden");

@@ -89,7 +89,7 @@ class Session {
     gauge_gemms();
     for (size_t step = 0; step < total && !result.interrupted; ++step) {
       Entry& entry = entries_[step % entries_.size()];
-      if (request_.progress) request_.progress(step, total);
+      if (request_.progress) request_.progress(step, total, entry.benchmark.name);
       result.interrupted = agree(request_.interrupted != nullptr && *request_.interrupted ? 1 : 0) > 0;
       if (!result.interrupted && agree(fits(entry) ? 0 : 1) == 0) visit(entry, time_for_each(step));
       if (Clock::now() - last_save_ > between_saves && !is_stream(request_.output)) save(partial_);

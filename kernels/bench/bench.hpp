@@ -13,7 +13,7 @@ struct BenchRequest {
   std::vector<DType> dtypes;                       ///< The dtypes of the default GEMMs; if empty, the backend's.
   std::vector<std::string> only;                   ///< If not empty, only cases with one of these name prefixes run.
   const std::atomic<bool>* interrupted = nullptr;
-  std::function<void(size_t done, size_t total)> progress;
+  std::function<void(size_t done, size_t total, const std::string& name)> progress;
 };
 
 struct CaseResult {

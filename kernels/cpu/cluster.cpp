@@ -5,6 +5,7 @@
 
 #include <future>
 #include <utility>
+
 #include "fusesim/base/launcher.hpp"
 
 namespace fusesim::kernels {

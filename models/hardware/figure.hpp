@@ -22,6 +22,7 @@ struct Figure {
   std::vector<std::string> choices;  ///< If there are any, the value is a position among them.
   std::function<double(const System&)> get;
   std::function<void(System&, double)> set;
+  bool is_ratio = false;  ///< It is relative to another kernel's speed, so it carries over to another device.
 
   /// Reads a value with its unit, a choice, or a factor on `current` such as "2x", and checks its range.
   double parse(std::string_view text, double current) const;
@@ -53,6 +54,11 @@ class FigureTable {
     figure.get = [field](const System& system) { return to_number(*field(system)); };
     figure.set = [field](System& system, double value) { *field(system) = from_number<Value>(value); };
     figures.push_back(std::move(figure));
+  }
+
+  /// Marks all figures under that prefix as ratios.
+  void mark_ratios(std::string_view prefix) {
+    for (Figure& figure : figures) figure.is_ratio |= figure.key.starts_with(prefix);
   }
 
   std::vector<Figure> figures;

@@ -64,6 +64,7 @@ void add_grouped_figures(FigureTable& table, ExpertKernel kernel, DType dtype) {
             "the least that a tile takes for 64 of K");
   table.add(prefix + "blend", number_in(1, 32), field(&GroupedModel::blend),
             "p of the p-norm of compute, memory and one tile's time");
+  table.mark_ratios(prefix);
 }
 
 PowerBudget power_of(const System& system, GemmShape whole, DType input, int sms) {

@@ -26,6 +26,7 @@ void add_pointwise_figures(FigureTable& table) {
               "its speed over a plain copy's");
     table.add(prefix + "row_passes", number_in(0, 100), field(&PointwiseModel::row_passes),
               "what a token takes, in passes of one SM over its bytes");
+    table.mark_ratios(prefix);
   }
 }
 

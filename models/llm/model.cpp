@@ -208,8 +208,8 @@ std::vector<std::string> known_model_names() {
   return names;
 }
 
-Flags rank_flags(const Query& query) {
-  return {{"tp", std::to_string(step_in(query).tp)}, {"dp", std::to_string(step_in(query).dp)}};
+std::vector<std::pair<std::string, int>> rank_flags(const Query& query) {
+  return {{"tp", step_in(query).tp}, {"dp", step_in(query).dp}};
 }
 
 /// An engine uses one dispatch mode for all layers, so the first layer with experts decides.

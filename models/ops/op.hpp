@@ -26,7 +26,9 @@ struct FlagInfo {
   std::string help;
   std::vector<std::string> suggestions{};  ///< The values that a shell offers, if `value` does not list them.
   bool may_hold_colon = false;             ///< A sweep then does not take a value such as 3:1.5 for a range.
-  bool is_output = false;  ///< The command writes this file. Any other flag whose `value` ends in FILE names an input.
+  bool is_output = false;                  ///< The command writes the file that the flag names.
+
+  bool names_an_input() const { return value.ends_with("FILE") && !is_output; }
 };
 
 /// Lines that describe a query, each with its heading.
@@ -72,7 +74,8 @@ struct Mode {
 /// Simulates one schedule of a query.
 using TimeOf = std::function<Seconds(const Query&, const ScheduleKind&)>;
 
-/// Everything that the rest of fusesim knows about an operator. No other code checks which op a query is for.
+/// Everything that the rest of fusesim knows about an operator. Code that serves every op asks this, and never its
+/// name.
 struct Op {
   std::string name;
   std::string summary;
@@ -100,7 +103,8 @@ struct Op {
   std::function<Flags(const Flags&)> implied_flags;  ///< The flags that follow from others, or from a file.
   /// Reads the op's own flags after the common ones, and may add sizes.
   std::function<void(const Flags&, Query&)> read_flags;
-  std::function<Flags(const Query&)> rank_flags;  ///< The flags that give the ranks, if not --ranks.
+  std::function<std::vector<std::pair<std::string, int>>(const Query&)>
+      rank_flags;  ///< The flags that give the ranks, if not --ranks.
   std::function<Facts(const Query&)> describe;
   std::function<std::vector<std::string>(const Query&)> warnings;  ///< Runs after `settle`.
   std::function<void(const Query&)> require_runnable;              ///< Fails on a query that can only be predicted.

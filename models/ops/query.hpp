@@ -62,6 +62,8 @@ inline constexpr const char* usual_system = "h100-sxm";
 
 /// Every flag of a query. The command line and the columns of measurement tables both come from this list.
 const std::vector<FlagInfo>& query_flags();
+/// The flag of that name among them; an empty one if there is none.
+const FlagInfo& query_flag(std::string_view name);
 
 /// The flags that `op` takes.
 std::vector<FlagInfo> described_flags_of(const Op& op);

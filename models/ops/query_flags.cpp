@@ -92,6 +92,12 @@ const std::vector<FlagInfo>& query_flags() {
   return flags;
 }
 
+const FlagInfo& query_flag(std::string_view name) {
+  static const FlagInfo none;
+  const auto found = std::ranges::find(query_flags(), name, &FlagInfo::name);
+  return found == query_flags().end() ? none : *found;
+}
+
 std::vector<FlagInfo> described_flags_of(const Op& op) {
   std::vector<std::string> taken{"system",   "ranks",  "ranks-per-node", "stride", "dtype",
                                  "schedule", "launch", "straggler",      "set"};

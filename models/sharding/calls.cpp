@@ -1,6 +1,5 @@
-#include "fusesim/models/sharding/graph.hpp"
-
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/sharding/graph.hpp"
 
 // Builds a chain's graph from its calls, as PyTorch spells them.
 

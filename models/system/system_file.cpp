@@ -135,12 +135,12 @@ void demote_inherited(System& system, const System& base) {
     if (!is_on_one_device(system.coverage[index])) system.coverage[index].figures = "others";
   }
   const bool other_link = differs({"link.bandwidth", "link.topology"});
-  for (auto& [key, basis] : system.basis) {
-    // These figures are ratios to a dense GEMM or to a copy, so they carry over to another device.
-    const bool is_ratio =
-        key.starts_with("grouped.") || key.starts_with("engine_experts.") || key.starts_with("pointwise.");
+  for (const Figure& figure : all_figures()) {
+    const std::string& key = figure.key;
+    if (!system.basis.contains(key)) continue;
+    Basis& basis = system.basis.at(key);
     const bool is_affected = is_kernel_key(key)
-                                 ? other_device && !is_ratio
+                                 ? other_device && !figure.is_ratio
                                  : other_link && (key.starts_with("transfer.") || key.starts_with("library."));
     if (basis == Basis::measured && is_affected && !differs({key.c_str()})) basis = Basis::derived;
   }

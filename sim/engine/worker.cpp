@@ -8,7 +8,6 @@
 
 #include <array>
 #include <csignal>
-
 #include <system_error>
 #include <utility>
 

@@ -40,7 +40,7 @@ std::string content_of(const std::string& flag, const std::string& value, Catalo
   std::error_code ignored;
   try {
     if (flag == "system") return to_json(*catalog.load(value));
-    const bool is_a_file = (flag == "routing" || flag == "config") && std::filesystem::exists(value, ignored);
+    const bool is_a_file = query_flag(flag).names_an_input() && std::filesystem::exists(value, ignored);
     return is_a_file ? read_file(value, largest_file) : "";
   } catch (const Error& error) {
     return error.what();

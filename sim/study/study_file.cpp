@@ -58,7 +58,7 @@ class StudyReader {
   }
 
   std::string beside_the_study(const std::string& flag, const std::string& text) const {
-    if (flag != "system" && flag != "routing" && flag != "config") return text;
+    if (!query_flag(flag).names_an_input()) return text;
     std::vector<std::string> names = split(text, ",");
     std::error_code ignored;
     for (std::string& name : names) {

@@ -75,8 +75,10 @@ std::optional<double> magnitude_of(const std::string& name, const std::string& v
 std::vector<std::string> expand_values(const std::string& name, const std::string& text) {
   // A single value of --measured contains commas.
   if (name == "measured") return {text};
-  const auto flag = std::ranges::find(query_flags(), name, &FlagInfo::name);
-  const size_t least_parts = flag != query_flags().end() && flag->may_hold_colon ? 4 : 2;
+  const FlagInfo& flag = query_flag(name);
+  const size_t least_parts = flag.may_hold_colon ? 4 : 2;
+  // A path may hold any number of colons.
+  const bool may_be_range = flag.may_hold_colon || !flag.names_an_input();
   std::vector<std::string> values;
   std::set<std::string> seen;
   for (const std::string& item : split(text, ",")) {
@@ -84,7 +86,7 @@ std::vector<std::string> expand_values(const std::string& name, const std::strin
         !values.empty())
       fail("'{}' reads as a list; write numbers without separators", printable(text));
     const std::vector<std::string> parts = split(item, ":");
-    const bool is_range = parts.size() >= least_parts && name != "system" && name != "config";
+    const bool is_range = parts.size() >= least_parts && may_be_range;
     for (std::string& value : is_range ? expand_range(name, parts) : std::vector{item}) {
       if (seen.insert(value).second) values.push_back(std::move(value));
     }

@@ -82,6 +82,24 @@ TEST(GoldenFolders, AreWrittenWithTheFilesShapesAndParametersOfPyPtos) {
   }
 }
 
+TEST(CaseFiles, KeepWhatWasPrintedWhenALaterCaseFails) {
+  const Scratch scratch;
+  Json file = Json::parse(read_file(source_path("examples/cases.json"), largest));
+  Json& second = file["test_cases"][1] = file["test_cases"][0];
+  // A million messages a rank are past the limit on tasks.
+  second.update({{"case_index", 1}, {"view_shape", {""}}, {"tile_shape", {1, 16}}});
+  second["input_tensors"][0]["shape"] = {65536, 4096};
+  const auto predicted = scratch.run("fusesim predict " + scratch.write("two.json", file.dump()));
+  EXPECT_EQ(predicted.status, 2);
+  EXPECT_THAT(predicted.out, AllOf(HasSubstr("case 0"), HasSubstr("serial")));
+  EXPECT_THAT(predicted.err, AllOf(HasSubstr("case 1"), HasSubstr("tasks a rank")));
+
+  const auto ran =
+      scratch.run(fmt::format("fusesim run {} --write-golden two.json", source_path("examples/cases.json")));
+  EXPECT_EQ(ran.status, 2);
+  EXPECT_THAT(ran.out, AllOf(HasSubstr("all-reduce (case 0"), HasSubstr("moe-combine (case 1")));
+}
+
 TEST(CaseFiles, AreTakenWholeByIndexOrAsAFolder) {
   const Scratch scratch;
   const std::string file = source_path("examples/cases.json");

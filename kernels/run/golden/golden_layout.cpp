@@ -4,7 +4,6 @@
 
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/ops/fused/ar_norm.hpp"
-#include "fusesim/models/ops/moe/a2av_gmm.hpp"
 #include "fusesim/models/ops/single/tensor_collectives.hpp"
 #include "fusesim/models/routing/batch.hpp"
 

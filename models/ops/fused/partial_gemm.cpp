@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+
 #include "fusesim/models/ops/fused/fused_gemm_terms.hpp"
 #include "fusesim/models/ops/single/gemm.hpp"
 

@@ -4,10 +4,9 @@
 
 #include <filesystem>
 #include <numeric>
-
 #include <utility>
+
 #include "fusesim/models/hardware/transfer_cost.hpp"
-#include "fusesim/models/kernel_kinds/gemm.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/routing/expert_choices.hpp"
 #include "fusesim/models/routing/logged_steps.hpp"
