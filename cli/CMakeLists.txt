@@ -2,7 +2,7 @@ add_library(fusesim_cli STATIC command_line.cpp completion.cpp)
 fusesim_compile_by_folder(fusesim_cli)
 fusesim_expose_headers(fusesim_cli PUBLIC)
 target_link_libraries(fusesim_cli PUBLIC fusesim_command_common PRIVATE CLI11::CLI11)
-set_property(SOURCE command_line.cpp PROPERTY COMPILE_DEFINITIONS FUSESIM_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(fusesim_cli PRIVATE FUSESIM_VERSION="${PROJECT_VERSION}")
 
 add_executable(fusesim-bench bench_main.cpp)
 target_link_libraries(fusesim-bench PRIVATE fusesim_cli fusesim_execute_commands)

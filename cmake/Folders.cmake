@@ -24,6 +24,14 @@ function(fusesim_compile_by_folder target)
   endforeach()
 endfunction()
 
+# Compiles more subfolders in the file of the `first`, since a small one alone would be mostly headers.
+function(fusesim_compile_together target first)
+  get_target_property(sources ${target} SOURCES)
+  list(JOIN ARGN "|" others)
+  list(FILTER sources INCLUDE REGEX "^(${others})/")
+  set_property(SOURCE ${sources} PROPERTY UNITY_GROUP UnifiedSource_${first})
+endfunction()
+
 # Makes the library fusesim_<folder> of every source in this folder, but for those after EXCEPT.
 function(fusesim_add_folder)
   cmake_parse_arguments(PARSE_ARGV 0 arg "" "" EXCEPT)

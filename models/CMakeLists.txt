@@ -1,4 +1,5 @@
 fusesim_add_folder()
+fusesim_compile_together(fusesim_models schedule hardware kernel_kinds collectives check)
 target_link_libraries(fusesim_models PUBLIC fusesim_base PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 # The built-in systems are compiled in, so that the program finds them wherever it is.
