@@ -235,6 +235,7 @@ size_t print_requests(const RunResult& result) {
     if (index > 0) fmt::print("\n");
     print_runs(result.requests[index], *result.backend);
   }
+  std::fflush(stdout);
   return result.requests.size();
 }
 

@@ -48,7 +48,7 @@ class Contest {
   Seconds best_time_{unlimited};
 };
 
-Striping spread_of(Algorithm algorithm) {
+Striping striping_of(Algorithm algorithm) {
   if (algorithm == Algorithm::tree) return Striping::rails;
   return algorithm == Algorithm::hierarchical ? Striping::nics_and_links : Striping::none;
 }
@@ -80,7 +80,7 @@ void offer_all_but_rings(Contest& contest, const System& system, const Collectiv
     contest.offer(Algorithm::pat, Mover::simple, Striping::none);
   const Algorithm other = system.library.across_nodes == AcrossNodes::tree ? Algorithm::tree : Algorithm::hierarchical;
   if (obstacle(system, call, other)) return;
-  contest.offer_each_protocol(other, spread_of(other));
+  contest.offer_each_protocol(other, striping_of(other));
   if (other == Algorithm::tree && may_use_switch && placement.is_even() && placement.ranks_per_node > 2) {
     contest.offer(Algorithm::tree, Mover::nvls, Striping::none);
   }
@@ -150,7 +150,7 @@ Method choose_method(const System& system, const CollectiveCall& call, Algorithm
   if (!own_kernel) {
     Contest contest(system, call, sms_a_lane);
     algorithm == Algorithm::pat ? contest.offer(algorithm, Mover::simple, Striping::none)
-                                : contest.offer_each_protocol(algorithm, spread_of(algorithm));
+                                : contest.offer_each_protocol(algorithm, striping_of(algorithm));
     return contest.best();
   }
   Method method{algorithm, Mover::sms, sms_a_lane};

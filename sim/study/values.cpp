@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <set>
 
 #include "fusesim/base/error.hpp"
@@ -77,7 +78,6 @@ std::vector<std::string> expand_values(const std::string& name, const std::strin
   if (name == "measured") return {text};
   const FlagInfo& flag = query_flag(name);
   const size_t least_parts = flag.may_hold_colon ? 4 : 2;
-  // A path may hold any number of colons.
   const bool may_be_range = flag.may_hold_colon || !flag.names_an_input();
   std::vector<std::string> values;
   std::set<std::string> seen;
@@ -86,7 +86,10 @@ std::vector<std::string> expand_values(const std::string& name, const std::strin
         !values.empty())
       fail("'{}' reads as a list; write numbers without separators", printable(text));
     const std::vector<std::string> parts = split(item, ":");
-    const bool is_range = parts.size() >= least_parts && may_be_range;
+    // A path may hold any number of colons.
+    std::error_code ignored;
+    const bool is_range = parts.size() >= least_parts && may_be_range &&
+                          !(flag.names_an_input() && std::filesystem::exists(item, ignored));
     for (std::string& value : is_range ? expand_range(name, parts) : std::vector{item}) {
       if (seen.insert(value).second) values.push_back(std::move(value));
     }

@@ -19,6 +19,9 @@ using testing::ElementsAre;
 TEST(Values, ComeFromListsAndRanges) {
   EXPECT_THAT(expand_values("m", "256:2048:x2,3000,512"), ElementsAre("256", "512", "1024", "2048", "3000"));
   EXPECT_THAT(expand_values("chunks", "1:3"), ElementsAre("1", "2", "3"));
+  const Scratch scratch;
+  const std::string log = scratch.write("12:30:45:00.csv", "1");
+  EXPECT_THAT(expand_values("routing", log), ElementsAre(log));
   EXPECT_THAT(expand_values("m", "100:340:x1.5"), ElementsAre("100", "150", "225", "338"));
   EXPECT_THAT(expand_values("bytes", "1KiB:3KiB:+1KiB"), ElementsAre("1024", "2048", "3072"));
   EXPECT_THAT(expand_values("link.bandwidth", "0.5x:2x:x2"), ElementsAre("0.5x", "1x", "2x"));
