@@ -4,7 +4,7 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/models/sharding/graph.hpp"
+#include "fusesim/models/sharding/chain.hpp"
 #include "fusesim/models/system/figures.hpp"
 
 namespace fusesim::cli {

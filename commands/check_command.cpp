@@ -60,7 +60,7 @@ Json to_json(const CheckedSchedules& result) {
 void print_text(const CheckedSchedules& result) {
   for (const auto& [kind, checked] : result.schedules) {
     fmt::print("{:<12} {} ({} tasks on {} ranks)\n", kind->name, checked.findings.empty() ? "ok" : "FAILED",
-               checked.tasks, result.query.placement.ranks);
+               checked.tasks, devices_of(result.query));
     for (const Finding& finding : checked.findings) fmt::print("  {}: {}\n", name_of(finding.kind), finding.message);
     if (checked.findings.size() == most_findings) fmt::print("  There may be more.\n");
   }

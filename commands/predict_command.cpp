@@ -31,6 +31,7 @@ Shares causes_of(const engine::PathCauses& path) {
   Shares causes;
   for (size_t cause = 0; cause < path.by_cause.size(); ++cause)
     causes.emplace_back(engine::cause_name(cause), path.by_cause.at(cause));
+  if (path.bubble > Seconds{}) causes.emplace_back("bubble", path.bubble);
   return ranked(causes);
 }
 

@@ -19,10 +19,11 @@ void print_losses(const Prediction& prediction, const Losses& losses) {
   const ScheduleResult& result = prediction.schedules[losses.schedule];
   const Seconds gap = result.time - prediction.perfect();
   const bool is_composite = prediction.query.op->parts(prediction.query).is_composite();
-  fmt::print("Perfect overlap would take {} ({:.2f}x): the {} alone takes {}, the {} {}.\n",
+  fmt::print("Perfect overlap would take {} ({:.2f}x): the {} alone takes {}, the {} {}{}.\n",
              format_time(prediction.perfect()), prediction.schedules.front().time / prediction.perfect(),
              is_composite ? "computation" : "GEMM", format_time(prediction.gemm),
-             is_composite ? "communication" : "collective", format_time(prediction.communication));
+             is_composite ? "communication" : "collective", format_time(prediction.communication),
+             prediction.bubble > Seconds{} ? ", and the bubble shrinks with them" : "");
   fmt::print("{} takes {} {}:\n", result.kind->name, format_time(abs(gap)),
              gap < Seconds{} ? "less, since its own collective is faster" : "more");
   const auto time = [](Seconds value) { return format_time(abs(value) < Microseconds(0.05) ? Seconds{} : value); };
@@ -72,15 +73,20 @@ void print_routing(const ScheduleResult& chosen, const RoutingEffects& effects) 
 void print_job(const Prediction& prediction) {
   const Job job = prediction.query.op->job(prediction.query);
   Rows rows{{"part", "times"}};
-  for (const auto& [section, time] : prediction.schedules.front().sections)
-    rows.push_back({section.name, fmt::format("{:.4g}", section.repeats)});
-  rows.push_back({"tokens a second a device", ""});
-  for (const ScheduleResult& result : prediction.schedules) {
-    rows.front().push_back(result.kind->name);
-    for (size_t index = 0; index < result.sections.size(); ++index)
-      rows[index + 1].push_back(format_time(result.sections[index].second));
-    rows.back().push_back(fmt::format("{:.1f}", job.throughput(result.time)));
+  // Another schedule may have another busiest stage, and so other parts.
+  for (size_t column = 0; column < prediction.schedules.size(); ++column) {
+    rows.front().push_back(prediction.schedules[column].kind->name);
+    for (const auto& [section, time] : prediction.schedules[column].sections) {
+      auto row = std::ranges::find(rows, section.name, [](const auto& cells) { return cells.front(); });
+      if (row == rows.end()) row = rows.insert(row, {section.name, fmt::format("{:.4g}", section.repeats)});
+      row->resize(2 + column);
+      row->push_back(format_time(time));
+    }
   }
+  rows.push_back({"tokens a second a device", ""});
+  for (const ScheduleResult& result : prediction.schedules)
+    rows.back().push_back(fmt::format("{:.1f}", job.throughput(result.time)));
+  for (auto& row : rows) row.resize(rows.front().size());
   fmt::print("{}\n", format_table(rows, "<>>>"));
   if (prediction.choices.empty()) return;
   const Seconds saved = prediction.schedules.front().time - prediction.schedules.back().time;
@@ -98,10 +104,11 @@ void add_job(const Prediction& prediction, Json& document) {
   for (const auto& [name, is_on] : job.switches) layout[name] = is_on;
   document.update({{"model", job.model},
                    {"parameters", job.parameters},
-                   {"flops", job.flops},
+                   {"flops", job.flops()},
                    {"tokens", job.tokens},
                    {"layout", layout},
                    {"tokens_per_s_per_device", job.throughput(prediction.schedules[prediction.chosen].time)},
+                   {"bubble_us", json_microseconds(prediction.bubble)},
                    {"fits", job.memory <= prediction.query.system->device.memory_size},
                    {"fusions", Json::array()}});
   document["memory_bytes"]["total"] = std::round(job.memory);
@@ -110,6 +117,7 @@ void add_job(const Prediction& prediction, Json& document) {
     document["fusions"].push_back({{"place", place}, {"schedule", option}, {"saved_us", json_microseconds(saved)}});
   for (size_t index = 0; index < prediction.schedules.size(); ++index) {
     Json& schedule = document["schedules"][index];
+    schedule["bubble_us"] = json_microseconds(prediction.schedules[index].bubble);
     schedule["tokens_per_s_per_device"] = job.throughput(prediction.schedules[index].time);
     for (const auto& [section, time] : prediction.schedules[index].sections)
       schedule["parts"].push_back(

@@ -16,6 +16,8 @@ namespace fusesim::commands {
 namespace {
 
 using namespace sharding;
+using graphs::Graph, graphs::Node, graphs::Placements, graphs::Move, graphs::ShardedPlan, graphs::Exchange,
+    graphs::placements_text, graphs::shape_text, graphs::dtensor_plan;
 
 struct ShardResult {
   Prediction prediction;
@@ -31,24 +33,13 @@ std::vector<std::string> texts_of(const std::vector<Placements>& all) {
   return texts;
 }
 
-/// The schedule of the GEMM that the exchange is fused with; "" if the exchange runs alone.
-std::string fusion_of(const Prediction& prediction, const Exchange& exchange) {
-  for (const Fusion& fusion : plan_in(prediction.query).fusions()) {
-    const Exchange& own = fusion.exchange;
-    if (own.node != exchange.node || own.input != exchange.input || own.move.text() != exchange.move.text()) continue;
-    const std::string& option = option_of(prediction.query, fusion.choice);
-    return option == "serial" ? "" : option;
-  }
-  return "";
-}
-
 Json json_of_node(const Prediction& prediction, size_t index) {
   const ShardedPlan& plan = plan_in(prediction.query);
   const Graph& graph = *plan.graph;
   const Node& node = graph.nodes[index];
   Json entry{{"op", node.name},
              {"name", graph.values[node.outputs[0]].name},
-             {"backward", node.is_backward},
+             {"backward", node.is_backward()},
              {"given", Json::array()},
              {"inputs", texts_of(plan.strategies[index].inputs)},
              {"output", placements_text(plan.strategies[index].output)},
@@ -63,7 +54,7 @@ Json json_of_node(const Prediction& prediction, size_t index) {
                                     {"tensor", graph.values[node.inputs[each.input]].name},
                                     {"step", each.move.text()},
                                     {"bytes", std::llround(each.bytes)},
-                                    {"fused", fusion_of(prediction, each)}});
+                                    {"fused", fusion_of(prediction.query, each)}});
   }
   return entry;
 }
@@ -99,7 +90,7 @@ Json json_of_plan(const Prediction& prediction) {
     if (node.call == 0) document.update({{"inputs", entry["inputs"]}, {"steps", entry["steps"]}});
     for (const Json& each : entry["collectives"]) {
       const std::string name = each["name"];
-      document[node.is_backward ? "backward_collectives" : "collectives"].push_back(name);
+      document[node.is_backward() ? "backward_collectives" : "collectives"].push_back(name);
       document["counts"][name.substr(0, 2)] = document["counts"].value(name.substr(0, 2), 0) + 1;
       document["bytes"] = document["bytes"].get<int64_t>() + each["bytes"].get<int64_t>();
     }

@@ -38,7 +38,7 @@ Command shard_description() {
                   {"plan", "TEXT", "in place of --policy: the `plan` of an earlier --json"}}};
 }
 
-std::shared_ptr<const sharding::Graph> graph_of(const Arguments& arguments) {
+std::shared_ptr<const graphs::Graph> graph_of(const Arguments& arguments) {
   const std::string subject = arguments.subject();
   const bool is_file = lower_case(subject).ends_with(".json") || subject.find('/') != std::string::npos;
   sharding::Chain chain = is_file ? sharding::read_chain(subject) : sharding::chain_of(subject, arguments.options);
@@ -48,10 +48,10 @@ std::shared_ptr<const sharding::Graph> graph_of(const Arguments& arguments) {
   for (const char* name : {"mesh", "dtype", "backward", "gradient"}) {
     if (const auto value = arguments.option(name)) chain.options[name] = value->empty() ? "yes" : *value;
   }
-  return std::make_shared<const sharding::Graph>(sharding::graph_of(chain));
+  return std::make_shared<const graphs::Graph>(sharding::graph_of(chain));
 }
 
-Query machine_of(const Arguments& arguments, const sharding::Graph& graph, Catalog& catalog) {
+Query machine_of(const Arguments& arguments, const graphs::Graph& graph, Catalog& catalog) {
   Flags flags = arguments.query;
   for (const char* name : {"system", "ranks-per-node", "launch"}) {
     if (const auto value = arguments.option(name)) flags[name] = *value;

@@ -163,7 +163,7 @@ Json json_of(const RequestResult& result, const kernels::Backend& backend) {
   document.update({{"op", request.query.op->name},
                    {"device", backend.name()},
                    {"transport", transport_of(backend)},
-                   {"ranks", request.query.placement.ranks},
+                   {"ranks", devices_of(request.query)},
                    {"ok", true},
                    {"schedule", chosen.kind->name},
                    {"time_us", json_microseconds(chosen.time)}});
@@ -224,9 +224,9 @@ void print_runs(const RequestResult& result, const kernels::Backend& backend) {
     if (result.blames_own_schedule(run)) faults += fmt::format("{}\n", rounding_advice);
   }
   fmt::print("{}{} on {}, {} rank(s) over {}, {}; median of {}\n\n{}{}", query.op->name,
-             request.variant.empty() ? "" : fmt::format(" ({})", request.variant), backend.name(),
-             query.placement.ranks, transport_of(backend), name_of(query.dtype), request.repeats,
-             format_table(rows, "<>>>><"), faults.empty() ? "" : "\n" + faults);
+             request.variant.empty() ? "" : fmt::format(" ({})", request.variant), backend.name(), devices_of(query),
+             transport_of(backend), name_of(query.dtype), request.repeats, format_table(rows, "<>>>><"),
+             faults.empty() ? "" : "\n" + faults);
 }
 
 /// Prints the requests that are new, and returns how many there are in all.

@@ -76,6 +76,27 @@ void LocalWork::run(const Rescale& rescale) {
       view_(rescale.out));
 }
 
+void LocalWork::run(const HostFunction& function) {
+  std::vector<Doubles> inputs;
+  for (const Region& region : function.inputs) {
+    Doubles& values = inputs.emplace_back();
+    for (int64_t row = 0; !region.empty() && row < region.rows.size(); ++row) {
+      const Tensor own = kernels_.download(view_(region).with_rows({row, row + 1}));
+      for (int64_t column = 0; column < own.view.columns; ++column) values.push_back(value_at(own.view, 0, column));
+    }
+  }
+  const std::vector<Doubles> results = function.evaluate(inputs);
+  for (size_t index = 0; index < results.size(); ++index) {
+    const Matrix out = view_(function.outputs[index]);
+    const Tensor own = host_tensor(1, out.columns, out.dtype);
+    for (int64_t row = 0; !out.empty() && row < out.rows; ++row) {
+      for (int64_t column = 0; column < out.columns; ++column)
+        set_value(own.view, 0, column, results[index][row * out.columns + column]);
+      kernels_.copy_and_wait(own.view.data, out.at(row), own.view.bytes());
+    }
+  }
+}
+
 Matrix LocalWork::after_scaling(const Transfer& transfer, const Matrix& values) {
   if (values.empty()) return values;
   const Matrix codes = kept(&transfer, 0, values.rows, values.columns, transfer.dtype);

@@ -24,6 +24,7 @@ class LocalWork {
   void run(const Attention& attention);
   void run(const Transpose& transpose) { transpose_into(view_(transpose.input), view_(transpose.out)); }
   void run(const Rescale& rescale);
+  void run(const HostFunction& function);
 
   /// Returns `values` after a scaled transfer has quantised and dequantised them, in their own dtype.
   Matrix after_scaling(const Transfer& transfer, const Matrix& values);

@@ -7,6 +7,8 @@
 #include "fusesim/base/writing.hpp"
 #include "fusesim/kernels/device/host_memory.hpp"
 #include "fusesim/kernels/numbers/npy.hpp"
+#include "fusesim/kernels/run/unsharded.hpp"
+#include "fusesim/models/operands/shard.hpp"
 
 namespace fusesim::kernels {
 namespace {
@@ -124,7 +126,8 @@ class Trial {
         backend_(backend),
         inputs_(inputs),
         result_{&kind},
-        programs_(programs_of(make_schedule(request.query, kind))) {
+        schedule_(make_schedule(request.query, kind)),
+        programs_(programs_of(schedule_)) {
     require_room(programs_, backend);
     require_same_everywhere();
     executor_ = backend.executor(programs_);
@@ -137,9 +140,12 @@ class Trial {
   void check() {
     executor_->run(false);
     const InputOf input_of = [&](int rank, int number) { return inputs_.get(programs_, rank, number); };
-    Expectations expectations(programs_, input_of);
+    Expectations expectations(programs_, input_of,
+                              schedule_.unsharded ? handed_on_values(programs_, *executor_, backend_) : InputOf{});
     Verdict verdict = compare_with_reference(programs_, *executor_, input_of, expectations,
                                              request_.check_all ? unlimited : multiplications_to_check);
+    if (schedule_.unsharded)
+      verdict.add(compare_with_unsharded(schedule_.unsharded(), programs_, *executor_, input_of));
     for_each_own_buffer([&](int rank, int number, const Buffer& buffer) {
       const auto is_in_buffer = [&](const Promise& promise) { return promise.region.buffer == number; };
       if (!request_.check_output || buffer.role == Buffer::Role::input) return;
@@ -222,6 +228,7 @@ class Trial {
   Backend& backend_;
   Inputs& inputs_;
   ScheduleRun result_;
+  Schedule schedule_;
   Programs programs_;
   std::unique_ptr<Executor> executor_;
 };
@@ -230,9 +237,18 @@ class Trial {
 
 FillInput random_inputs(uint64_t seed, Range integers) {
   return [seed, integers](int rank, const Buffer& buffer, const Matrix& into) {
-    uint64_t own_seed = seed * most_ranks + rank;
+    const Shard* shard = buffer.shard.get();
+    uint64_t own_seed = seed * most_ranks + (shard != nullptr ? 0 : rank);
     for (const char letter : buffer.name) own_seed = own_seed * 131 + static_cast<unsigned char>(letter);
-    fill_random(into, own_seed, buffer.magnitude, integers);
+    if (shard == nullptr) return fill_random(into, own_seed, buffer.magnitude, integers);
+    // All ranks draw the same whole tensor. Its integers are token numbers.
+    const Tensor whole = host_tensor(1, shard->elements, buffer.dtype);
+    fill_random(whole.view, own_seed, buffer.magnitude, {0, std::max<int64_t>(std::llround(buffer.magnitude), 1)});
+    for (int64_t at = 0; at < into.rows * into.columns; ++at) {
+      const int64_t index = shard->whole_index(at);
+      set_value(into, at / into.columns, at % into.columns,
+                index == Shard::nowhere ? 0 : value_at(whole.view, 0, index));
+    }
   };
 }
 
@@ -248,7 +264,7 @@ FillInput npy_inputs(const std::string& folder) {
 }
 
 std::vector<ScheduleRun> run_schedules(const RunRequest& request, Backend& backend) {
-  const int ranks = request.query.placement.ranks;
+  const int ranks = devices_of(request.query);
   if (ranks > most_ranks_to_run)
     fail("--ranks: {} ranks are too many to run; the limit is {}", ranks, most_ranks_to_run);
   if (backend.processes() > 1 && ranks != backend.processes()) {

@@ -1,24 +1,15 @@
 #include "fusesim/kernels/run/sharded_run.hpp"
 
 #include "fusesim/base/random.hpp"
-#include "fusesim/models/sharding/local.hpp"
-#include "fusesim/models/sharding/plan.hpp"
+#include "fusesim/models/operands/shard.hpp"
+#include "fusesim/models/sharding/chain_op.hpp"
 
 namespace fusesim::kernels {
 namespace {
 
 using namespace sharding;
-
-/// The place in the whole tensor of an element of a shard.
-int64_t whole_index(const Shape& shape, const TensorRanges& box, int64_t own) {
-  int64_t index = 0;
-  int64_t stride = 1;
-  for (size_t dimension = shape.size(); dimension-- > 0; own /= box[dimension].size()) {
-    index += (box[dimension].begin + own % box[dimension].size()) * stride;
-    stride *= shape[dimension];
-  }
-  return index;
-}
+using graphs::Graph, graphs::Value, graphs::Placements, graphs::Mesh, graphs::ShardedPlan, graphs::partial,
+    graphs::replicate, graphs::result_name, graphs::dtensor_plan;
 
 /// A rank's number among those that differ from it along the mesh dimensions with this placement.
 int number_along(const Mesh& mesh, const Placements& placements, int placement, int rank) {
@@ -36,14 +27,13 @@ FillInput shards_of_inputs(const ShardedPlan& plan) {
     const Graph& graph = *plan.graph;
     const auto number =
         static_cast<size_t>(std::ranges::find(graph.values, buffer.name, &Value::name) - graph.values.begin());
-    const Shape& shape = graph.values[number].shape;
     const Placements& placements = plan.placements[number];
-    const TensorRanges box = graph.mesh.box_of(shape, placements, rank);
     const int addends = graph.mesh.pieces(placements, partial);
     const int own = number_along(graph.mesh, placements, partial, rank);
     for (int64_t at = 0; at < into.rows * into.columns; ++at) {
       const auto draw = [&](int addend) {
-        return static_cast<double>(scramble(scramble(whole_index(shape, box, at)) + number * most_ranks + addend) % 9) /
+        return static_cast<double>(scramble(scramble(buffer.shard->whole_index(at)) + number * most_ranks + addend) %
+                                   9) /
                    4 -
                1;
       };
@@ -72,13 +62,11 @@ ScheduleRun run_and_collect(const Query& query, const ScheduleKind& kind, Backen
   const auto collect = [&](const Output& output) {
     for (size_t index = 0; index < values.size(); ++index) {
       if (output.buffer.name != result_name(index)) continue;
-      const Shape& shape = graph.values[values[index]].shape;
       const Placements& placements = plan.placements[values[index]];
-      const TensorRanges box = graph.mesh.box_of(shape, placements, output.rank);
       std::vector<Element>& whole = results[{index, number_along(graph.mesh, placements, replicate, output.rank)}];
-      whole.resize(static_cast<size_t>(elements_of(shape)));
+      whole.resize(output.buffer.shard->elements);
       output.for_each([&](int64_t row, int64_t column, const Expected& expected) {
-        Element& element = whole[whole_index(shape, box, row * output.values.columns + column)];
+        Element& element = whole[output.buffer.shard->whole_index(row * output.values.columns + column)];
         element.value += takes_kernels ? value_at(output.values, row, column) : expected.value;
         element.tolerance += expected.tolerance;
       });

@@ -34,8 +34,8 @@ double rounding_error(DType dtype, double size) {
   return std::ldexp(1, std::max(exponent, 1 - format.bias) - format.mantissa_bits - 1);
 }
 
-Expectations::Expectations(const Programs& programs, const InputOf& input_of)
-    : programs_(programs), input_of_(input_of) {
+Expectations::Expectations(const Programs& programs, const InputOf& input_of, InputOf handed_on)
+    : programs_(programs), input_of_(input_of), handed_on_(std::move(handed_on)) {
   std::set<int> operands;
   for (const Task& task : programs.front().tasks) {
     if (const auto* gemm = std::get_if<Gemm>(&task.work)) {
@@ -56,8 +56,8 @@ const Expectations::Row& Expectations::row_of(int rank, int buffer, int64_t row)
   Row& result = rows_.try_emplace({rank, buffer}, shape.rows).first->second[row];
   if (!result.values.empty()) return result;
   result.values.resize(shape.columns);
-  if (shape.role == Buffer::Role::input) {
-    const Matrix input = input_of_(rank, buffer);
+  if (shape.role == Buffer::Role::input || (shape.is_handed_on && handed_on_)) {
+    const Matrix input = (shape.is_handed_on ? handed_on_ : input_of_)(rank, buffer);
     for (int64_t column = 0; column < shape.columns; ++column) result.values[column] = value_at(input, row, column);
   } else {
     work_out_stage(rank, buffer, row, result);

@@ -28,7 +28,9 @@ struct Expected {
 /// carried through all that follows it.
 class Expectations {
  public:
-  Expectations(const Programs& programs, const InputOf& input_of);
+  /// With `handed_on`, which gives what the kernels left in such buffers, each op is judged on the inputs that it
+  /// really had. Bounds that were carried through a whole model would allow anything.
+  Expectations(const Programs& programs, const InputOf& input_of, InputOf handed_on = {});
 
   /// The expected value of an element, whose row and column count from the corner of the promise's box.
   Expected of(const Promise& promise, DType dtype, int64_t row, int64_t column);
@@ -77,6 +79,7 @@ class Expectations {
   std::map<const Formula*, std::vector<Evaluated>> evaluated_;
   const Programs& programs_;
   const InputOf& input_of_;
+  InputOf handed_on_;
   // The narrower dtypes that transfers pass data through.
   std::set<DType> wires_of_operands_;
   std::set<DType> wires_of_sums_;

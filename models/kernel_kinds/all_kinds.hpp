@@ -5,6 +5,7 @@
 #include "fusesim/models/kernel_kinds/attention.hpp"
 #include "fusesim/models/kernel_kinds/gather.hpp"
 #include "fusesim/models/kernel_kinds/gemm.hpp"
+#include "fusesim/models/kernel_kinds/host_function.hpp"
 #include "fusesim/models/kernel_kinds/pointwise.hpp"
 #include "fusesim/models/kernel_kinds/quantise.hpp"
 #include "fusesim/models/kernel_kinds/rescale.hpp"
@@ -17,8 +18,8 @@ namespace fusesim {
 
 /// A variant of every kind of kernel, and of `Others`.
 template <typename... Others>
-using KernelOr =
-    std::variant<Gemm, Sum, Gather, ResidualNorm, SwiGlu, Quantise, Attention, Transpose, Rescale, Others...>;
+using KernelOr = std::variant<Gemm, Sum, Gather, ResidualNorm, SwiGlu, Quantise, Attention, Transpose, Rescale,
+                              HostFunction, Others...>;
 
 template <typename Work>
 concept AnyKernel = requires(Symbols& symbols, const Work& work) {

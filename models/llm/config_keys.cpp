@@ -32,6 +32,11 @@ int64_t ConfigKeys::count(Keys keys, int64_t otherwise, int64_t most) const {
                                : at_place(*keys.begin(), [&] { return parse_integer(text(keys), 0, most); });
 }
 
+double ConfigKeys::number(Keys keys, double otherwise) const {
+  const double value = find(keys) == nullptr ? 0 : at_place(*keys.begin(), [&] { return parse_number(text(keys)); });
+  return value > 0 ? value : otherwise;
+}
+
 int64_t ConfigKeys::required(Keys keys, int64_t most) {
   const int64_t value = count(keys, 0, most);
   if (value == 0) missing.emplace_back(*keys.begin());

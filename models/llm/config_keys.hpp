@@ -27,6 +27,12 @@ class ConfigKeys {
   std::string text(Keys keys) const;
   bool is(const char* key, bool otherwise = false) const;
   int64_t count(Keys keys, int64_t otherwise, int64_t most = widest) const;
+  /// A count of at least 1.
+  int64_t size(Keys keys, int64_t otherwise, int64_t most = widest) const {
+    return std::max<int64_t>(count(keys, otherwise, most), 1);
+  }
+  /// A number; `otherwise` unless it is above 0.
+  double number(Keys keys, double otherwise) const;
   /// Reads a count, and adds the key to `missing` if it is absent or 0.
   int64_t required(Keys keys, int64_t most = widest);
 

@@ -42,6 +42,8 @@ const std::vector<std::pair<std::string, std::string>>& known_models() {
        config_of("gpt_oss", 36, 2880, 64, 8, 2880, 201088,
                  experts(128, 4, 2880) + R"(, "head_dim": 64, "attention_bias": true, "sliding_window": 128,
           "quantization_config": {"quant_method": "mxfp4", "modules_to_not_convert": ["self_attn"]})")},
+      {"gemma-3-27b", config_of("gemma3_text", 62, 5376, 32, 16, 21504, 262208,
+                                R"(, "head_dim": 128, "query_pre_attn_scalar": 168, "sliding_window": 1024)")},
       {"gpt2-xl", config_of("gpt2", 48, 1600, 25, 25, 6400, 50257, R"(, "n_positions": 1024)")}};
   return models;
 }

@@ -16,7 +16,9 @@ constexpr size_t most_steps_of_a_model = 32;
 
 /// Reads the routing and the options as the op `moe` does, for the ranks that hold one copy of the experts.
 void route(LayerKind& kind, Flags flags, const Query& query, const ModelStep& step) {
-  const Architecture::Formats& formats = kind.layer.formats;
+  const Architecture::Layer& own = step.model.layers[kind.layer];
+  const MlpFormats formats{own.formats.at(own.experts.value()), own.formats.at(own.experts.value() + 1)};
+  const int64_t tokens = tokens_in(step.requests, step);
   const Architecture::Experts& experts = step.model.experts;
   std::erase_if(flags, [](const auto& flag) {
     return std::ranges::count(
@@ -32,19 +34,18 @@ void route(LayerKind& kind, Flags flags, const Query& query, const ModelStep& st
        {"top-k", std::to_string(experts.top_k)},
        {"tp", std::to_string(step.ep > 1 ? slices : 1)},
        {"shared-experts", std::to_string(step.shared_ranks > 0 ? 0 : divide_up(experts.shared_width, experts.width))}});
-  Query layer{
-      .op = &find_op("moe"), .system = query.system, .dtype = formats.experts.up.math, .out_dtype = step.model.dtype};
+  Query layer{.op = &find_op("moe"), .system = query.system, .dtype = formats.up.math, .out_dtype = step.model.dtype};
   layer.placement.ranks = step.ep > 1 ? step.expert_ranks() : 1;
-  layer.sizes = {{"tokens", step.ep > 1 ? step.share_of(step.tokens()) : step.tokens()},
+  layer.sizes = {{"tokens", step.ep > 1 ? tokens / step.tp : tokens},
                  {"hidden", step.model.hidden},
                  {"ffn", divide_up(experts.width, slices) * slices},
                  {"experts", experts.count},
                  {"top-k", experts.top_k}};
   layer.op->read_flags(flags, layer);
-  kind.routing = layer.routing;
-  kind.experts = expert_options(layer);
-  kind.experts.routed_formats = formats.experts;
-  kind.experts.shared_formats = formats.mlp;
+  expert_options(layer).formats = formats;
+  kind.experts = {layer.routing,         expert_options(layer), step.model.hidden,
+                  layer.sizes.at("ffn"), layer.dtype,           layer.out_dtype};
+  kind.steps.front().routing = layer.routing;
 }
 
 /// The numbers of a routing file's layers that have tokens; one empty string for any other routing.
@@ -61,58 +62,55 @@ std::vector<std::string> routed_layers(const Flags& flags) {
   return numbers;
 }
 
-/// A kind for each logged step that is timed, with that step's share of the layers.
-std::vector<LayerKind> by_logged_steps(const std::vector<LayerKind>& kinds) {
+/// Gives each kind the logged steps that are timed, if its routing has several.
+void choose_logged_steps(std::vector<LayerKind>& kinds) {
   const size_t most = std::clamp<size_t>(most_steps_of_a_model / kinds.size(), 2, most_timed_steps);
-  std::vector<LayerKind> all;
-  for (const LayerKind& kind : kinds) {
-    const Routing* routing = kind.routing.get();
-    if (routing == nullptr || routing->request().steps.empty()) {
-      all.push_back(kind);
-      continue;
-    }
-    for (const LoggedStep& step : typical_steps(routing->request(), routing->request().steps, most)) {
-      all.push_back({fmt::format("{} in step {}", kind.name, step.number), kind.layer, kind.count * step.weight,
-                     routing_in(*routing, step), kind.experts});
-    }
+  for (LayerKind& kind : kinds) {
+    const Routing* routing = kind.experts.routing.get();
+    if (routing == nullptr || routing->request().steps.empty()) continue;
+    const std::string name = std::exchange(kind.steps, {}).front().name;
+    for (const LoggedStep& step : typical_steps(routing->request(), routing->request().steps, most))
+      kind.steps.push_back({fmt::format("{} in step {}", name, step.number), routing_in(*routing, step), step.weight});
   }
-  return all;
 }
 
 }  // namespace
 
-std::vector<LayerKind> sort_layers(const Flags& flags, const Query& query, const ModelStep& step) {
+void sort_layers(const Flags& flags, const Query& query, ModelStep& step) {
   const std::vector<Architecture::Layer>& layers = step.model.layers;
-  const auto sparse = std::ranges::count(layers, true, &Architecture::Layer::has_experts);
+  const auto sparse = std::ranges::count_if(layers, [](const auto& layer) { return layer.experts.has_value(); });
   for (const char* name : {"routing", "dispatch", "redundant"}) {
     if (sparse == 0 && flags.contains(name)) fail("--{}: {} has no experts", name, step.model.name);
   }
   const std::vector<std::string> routed = routed_layers(flags);
-  const double share = real(divide_up(std::ssize(layers), step.pp)) / real(std::ssize(layers));
-  std::vector<LayerKind> kinds;
-  std::map<std::string, std::vector<size_t>> kinds_named;
+  // A window that holds all keys is none.
+  const auto window_of = [keys = std::ranges::max(step.requests, {}, &Requests::keys).keys](const auto& layer) {
+    return layer.window < keys ? layer.window : 0;
+  };
+  std::map<std::string, std::vector<int>> kinds_named;
   int64_t seen = 0;
-  for (size_t index = 0; index < layers.size(); ++index) {
-    Architecture::Layer layer = layers[index];
+  for (int index = 0; index < std::ssize(layers); ++index) {
+    const Architecture::Layer& layer = layers[index];
     // A file's layers stand, in order, for equal runs of the model's layers with experts.
-    const std::string number = layer.has_experts ? routed[seen++ * routed.size() / sparse] : "";
-    layer.has_window &= step.model.window < std::ranges::max(step.requests, {}, &Requests::keys).keys;
-    std::string name = fmt::format("{}{} layer{}{}", layer.has_window ? "windowed " : "",
-                                   layer.has_experts ? "MoE" : "dense", number.empty() ? "" : " ", number);
-    std::vector<size_t>& alike = kinds_named[name];
-    if (const auto known = std::ranges::find_if(alike, [&](size_t kind) { return kinds[kind].layer == layer; });
-        known != alike.end()) {
-      kinds[*known].count += share;
-      continue;
-    }
-    if (!alike.empty()) name += fmt::format(" quantised as layer {}", index);
-    alike.push_back(kinds.size());
+    const std::string number = layer.experts ? routed[seen++ * routed.size() / sparse] : "";
+    std::string name = fmt::format("{}{} layer{}{}", window_of(layer) > 0 ? "windowed " : "",
+                                   layer.experts ? "MoE" : "dense", number.empty() ? "" : " ", number);
+    std::vector<int>& alike = kinds_named[name];
+    const auto known = std::ranges::find_if(alike, [&](int kind) {
+      const Architecture::Layer& first = layers[step.kinds[kind].layer];
+      return first.structure == layer.structure && first.formats == layer.formats &&
+             window_of(first) == window_of(layer);
+    });
+    step.kind_of_layer.push_back(known != alike.end() ? *known : static_cast<int>(step.kinds.size()));
+    if (known != alike.end()) continue;
+    if (!alike.empty()) name += fmt::format(" like layer {}", index);
+    alike.push_back(step.kind_of_layer.back());
     Flags own = flags;
     if (!number.empty()) own["layer"] = number;
-    kinds.push_back({name, layer, share});
-    if (layer.has_experts) route(kinds.back(), own, query, step);
+    step.kinds.push_back({index, {{name}}});
+    if (layer.experts) route(step.kinds.back(), own, query, step);
   }
-  return by_logged_steps(kinds);
+  choose_logged_steps(step.kinds);
 }
 
 }  // namespace fusesim

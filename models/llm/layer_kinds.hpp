@@ -4,7 +4,7 @@
 
 namespace fusesim {
 
-/// Sorts the model's layers into those that take the same time, and routes the tokens of those with experts.
-std::vector<LayerKind> sort_layers(const Flags& flags, const Query& query, const ModelStep& step);
+/// Sorts the step's layers into kinds, and routes the tokens of those with experts.
+void sort_layers(const Flags& flags, const Query& query, ModelStep& step);
 
 }  // namespace fusesim

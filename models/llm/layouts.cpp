@@ -1,6 +1,6 @@
 #include "fusesim/models/llm/layouts.hpp"
 
-#include "fusesim/models/llm/step.hpp"
+#include "fusesim/models/llm/step_graphs.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 
 namespace fusesim {

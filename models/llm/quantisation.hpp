@@ -20,7 +20,4 @@ inline constexpr double nvfp4_scale_bytes = 1.0 / 16;
 /// Reads a `quantization_config`, or the side file that stands for it. Fails if it cannot tell the formats.
 Quantisation read_quantisation(const ConfigKeys& keys, const Architecture& model);
 
-/// Gives each matrix of a model of that `model_type` its format.
-void assign_formats(const Quantisation& quantisation, const std::string& family, Architecture& model);
-
 }  // namespace fusesim

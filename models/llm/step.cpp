@@ -6,7 +6,7 @@
 #include "fusesim/models/llm/layer_kinds.hpp"
 #include "fusesim/models/llm/step_dtypes.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
-#include "fusesim/models/ops/moe/routed_op.hpp"
+#include "fusesim/models/ops/moe/expert_kernel.hpp"
 
 namespace fusesim {
 namespace {
@@ -21,6 +21,29 @@ int64_t ranks_of_a_domain(const Flags& flags, const System& system) {
   if (!on_node) return system.link.ranks;
   const bool spans_nodes = system.host_ranks > 0 && *on_node <= system.host_ranks;
   return std::min(*on_node * (spans_nodes ? std::max(system.link.ranks / system.host_ranks, 1) : 1), system.link.ranks);
+}
+
+/// A node or domain takes as many whole stages as it can.
+Placement placement_of_stages(const Flags& flags, const Query& query, int stages) {
+  const int ranks = query.placement.ranks;
+  const int64_t on_node = std::min<int64_t>(ranks_of_a_domain(flags, *query.system) / ranks, stages);
+  return {ranks * stages, on_node > 1 ? static_cast<int>(on_node) * ranks : query.placement.ranks_per_node};
+}
+
+void require_shared_heads(const Architecture& model, int tp, bool is_given) {
+  const auto can_share = [&](int64_t count) {
+    return std::ranges::all_of(model.heads, [&](const auto& each) {
+      return each.first % count == 0 && (each.second % count == 0 || count % each.second == 0);
+    });
+  };
+  if (can_share(tp)) return;
+  const auto [heads, key_heads] = *model.heads.begin();
+  std::vector<std::string> valid;
+  for (int64_t count = 1; count <= heads; ++count) {
+    if (can_share(count)) valid.push_back(std::to_string(count));
+  }
+  fail("--tp: {} ranks{} cannot share {} heads on {} key heads alike; take one of {}", tp,
+       is_given ? "" : ", the default,", heads, key_heads, join(valid));
 }
 
 /// The default is one micro-batch per stage. The largest sets the pipeline's pace, so if they are compute-bound, the
@@ -40,19 +63,9 @@ void read_layout(const Flags& flags, const Query& query, ModelStep& step) {
   step.dp = dp.value_or(std::max(ranks / step.tp, 1));
   if (int64_t{step.tp} * step.dp != ranks) fail("--ranks: {} is not --tp {} x --dp {}", ranks, step.tp, step.dp);
   const Architecture& model = step.model;
-  const auto can_share = [&](int64_t count) {
-    return model.heads % count == 0 && (model.key_heads % count == 0 || count % model.key_heads == 0);
-  };
-  if (!can_share(step.tp)) {
-    std::vector<std::string> valid;
-    for (int64_t count = 1; count <= model.heads; ++count) {
-      if (can_share(count)) valid.push_back(std::to_string(count));
-    }
-    fail("--tp: {} ranks{} cannot share {} heads on {} key heads alike; take one of {}", step.tp,
-         tp ? "" : ", the default,", model.heads, model.key_heads, join(valid));
-  }
+  require_shared_heads(model, step.tp, tp.has_value());
   step.pp = parse_count(flags, "pp", 1, static_cast<int>(model.layers.size())).value_or(1);
-  step.stages_share_a_node = int64_t{ranks} * step.pp <= ranks_of_a_domain(flags, *query.system);
+  step.placement = placement_of_stages(flags, query, step.pp);
 
   const int64_t experts = model.experts.count;
   const bool spreads = experts > 0 && step.dp > 1;
@@ -73,7 +86,7 @@ void read_work(const Flags& flags, const Query& query, ModelStep& step) {
       parse_choice(flags, "phase", {step_phase_names.begin(), step_phase_names.end()}).value_or(0));
   step.batch = query.sizes.at("batch");
   const int64_t seq = query.sizes.at("seq");
-  const bool decodes = step.phase == StepPhase::decode || step.phase == StepPhase::mixed;
+  const bool decodes = step.decodes();
   step.micro_batches =
       parse_count(flags, "micro-batches", 1, 1 << 20).value_or(usual_micro_batches(step, decodes ? 0 : seq));
   if (step.micro_batches > step.batch)
@@ -86,7 +99,9 @@ void read_work(const Flags& flags, const Query& query, ModelStep& step) {
     const int64_t chunk = divide_up(*prompt, step.micro_batches);
     step.requests.push_back({1, chunk, (*prompt + chunk) / 2});
   }
-  if (step.tokens() > most_tokens)
+  if (real(step.requests.front().batch) * real(seq) * step.dp > most_elements)
+    fail("--batch x --seq x --dp: all replicas together may have 2^48 tokens at most");
+  if (tokens_in(step.requests, step) > most_tokens)
     fail("--batch x --seq: a micro-batch may have {} tokens at most; add --micro-batches", most_tokens);
   step.recomputes = parse_yes_or_no(flags, "recompute").value_or(false);
   step.is_fully_sharded = parse_yes_or_no(flags, "fsdp").value_or(false);
@@ -116,7 +131,7 @@ void warn_of_waste(const Flags& flags, const ModelStep& step, Query& query) {
   constexpr double least_tuned_efficiency = 0.6;
   const System& system = *query.system;
   const bool has_engines_kernel = std::ranges::any_of(step.kinds, [&](const LayerKind& kind) {
-    return kind.layer.has_experts && expert_kernel(experts_query(query, step, kind), step.ep) == ExpertKernel::engine;
+    return kind.experts.routing && expert_kernel(kind.experts.query(query), step.ep) == ExpertKernel::engine;
   });
   warn(
       has_engines_kernel && step.requests.back().queries > 1 &&
@@ -126,22 +141,9 @@ void warn_of_waste(const Flags& flags, const ModelStep& step, Query& query) {
 
 }  // namespace
 
-int64_t ModelStep::tokens() const {
-  int64_t count = 0;
-  for (const Requests& some : requests) count += some.tokens();
-  return is_sequence_parallel ? share_of(count) * tp : count;
-}
-
-int64_t ModelStep::cached_width() const {
-  return model.is_latent() ? model.latent.key_rank + model.latent.rope : 2 * key_heads() * model.head_width;
-}
-
-AttentionShape ModelStep::attention(const Requests& some, Architecture::Layer layer) const {
-  const int64_t window = layer.has_window ? model.window : 0;
-  // To decode, latent attention folds its up-projections into the queries and the output.
-  if (model.is_latent() && some.queries == 1 && some.keys > 1)
-    return {some.batch, some.queries, some.keys, heads(), 1, cached_width(), model.latent.key_rank, window, true, true};
-  return {some.batch, some.queries, some.keys, heads(), key_heads(), model.head_width, model.value_width, window};
+const LayerKind* ModelStep::first_with_experts() const {
+  const auto found = std::ranges::find_if(kinds, [](const LayerKind& kind) { return kind.experts.routing != nullptr; });
+  return found == kinds.end() ? nullptr : &*found;
 }
 
 Flags implied_step_flags(const Flags& flags) {
@@ -160,60 +162,15 @@ ModelStep read_step(const Flags& flags, Query& query) {
   if (!flags.contains("config")) fail("--config is missing: give a config.json, or a name such as llama-3.1-70b");
   require_sizes(query);
   if (query.placement.stride > 1) fail("--stride: a model lays out its own groups; use --tp and --dp");
-  ModelStep step{*parse_flag(flags, "config", load_architecture)};
+  ModelStep step;
+  step.model = *parse_flag(flags, "config", load_architecture);
   read_layout(flags, query, step);
   read_work(flags, query, step);
   require_shared_expert(step);
   read_step_dtypes(flags, query, step);
-  step.kinds = sort_layers(flags, query, step);
-  if (step.batch % step.micro_batches != 0) {
-    auto smaller = std::make_shared<ModelStep>(step);
-    --smaller->requests.front().batch;
-    smaller->kinds = sort_layers(flags, query, *smaller);
-    step.smaller = std::move(smaller);
-  }
+  sort_layers(flags, query, step);
   warn_of_waste(flags, step, query);
   return step;
-}
-
-Query experts_query(const Query& whole, const ModelStep& step, const LayerKind& kind) {
-  const RoutingRequest& request = kind.routing->request();
-  Query layer{.op = &find_op("moe"),
-              .system = whole.system,
-              .placement = placement_of({0, request.ranks}, whole.placement),
-              .sizes = {{"tokens", request.tokens},
-                        {"hidden", step.model.hidden},
-                        {"experts", request.experts},
-                        {"top-k", request.top_k},
-                        {"ffn", divide_up(step.model.experts.width, step.expert_slices()) * request.tp}},
-              .dtype = kind.layer.formats.experts.up.math,
-              .out_dtype = step.model.dtype,
-              .eager = whole.eager,
-              .folds = whole.folds,
-              .routing = kind.routing};
-  expert_options(layer) = kind.experts;
-  return layer;
-}
-
-std::vector<Choice> choices_of(const ModelStep& step) {
-  const std::vector<std::string> gathers = fusion_options("ag-gemm");
-  const std::vector<std::string> scatters = fusion_options("gemm-rs");
-  const bool has_dense = std::ranges::any_of(step.kinds, [](const LayerKind& kind) { return !kind.layer.has_experts; });
-  std::vector<Choice> choices;
-  for (const auto& [first, second] : {std::pair{"qkv", "attention-out"}, {"mlp-up", "mlp-down"}}) {
-    if (!step.is_sequence_parallel || (!has_dense && std::string_view(first) == "mlp-up")) continue;
-    choices.insert(choices.end(), {{first, gathers}, {second, scatters}});
-    if (step.trains())
-      choices.insert(choices.end(),
-                     {{fmt::format("{}-backward", second), gathers}, {fmt::format("{}-backward", first), scatters}});
-  }
-  if (step.tp > 1 && !step.is_sequence_parallel) {
-    choices.push_back({"all-reduce", {"serial", "fused", "split", "wave-group", "chunked", "comm-sms", "comm-warps"}});
-    if (step.trains()) choices.push_back({"all-reduce-backward", fusion_options("gemm-ar")});
-  }
-  if (step.ep > 1) choices.push_back({"experts", {"serial", "two-batch", "fused", "chunked"}});
-  if (step.trains() && step.dp > 1) choices.push_back({"data-parallel", {"serial", "overlapped"}});
-  return choices;
 }
 
 }  // namespace fusesim

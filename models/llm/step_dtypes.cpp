@@ -24,12 +24,11 @@ void override_formats(DType dtype, Architecture& model) {
   model.store_all_as({dtype, size_of(dtype), dtype == DType::fp4 ? nvfp4_scale_bytes : 0});
 }
 
-/// Most weights lie in the MLPs, and a checkpoint is known by the narrowest dtype that it gives them.
+/// A checkpoint is known by the narrowest dtype that it multiplies in.
 DType main_dtype(const Architecture& model) {
   DType narrowest = model.dtype;
   for (const Architecture::Layer& layer : model.layers) {
-    const MlpFormats& mlp = layer.has_experts ? layer.formats.experts : layer.formats.mlp;
-    narrowest = std::ranges::min({narrowest, mlp.up.math, mlp.down.math}, {}, size_of);
+    for (const WeightFormat& format : layer.formats) narrowest = std::ranges::min(narrowest, format.math, {}, size_of);
   }
   return narrowest;
 }
@@ -49,9 +48,7 @@ void read_step_dtypes(const Flags& flags, Query& query, ModelStep& step) {
     if (step.trains()) format = WeightFormat::plain(format.math);
     step.widens_weights |= format.is_widened();
   };
-  for (Architecture::Layer& layer : model.layers) {
-    for (WeightFormat* format : layer.formats.all()) settle(*format);
-  }
+  for (Architecture::Layer& layer : model.layers) std::ranges::for_each(layer.formats, settle);
   settle(model.head_format);
   query.dtype = main_dtype(model);
   query.out_dtype = model.dtype;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include <memory>
 #include "fusesim/base/dtype.hpp"
 #include "fusesim/base/range.hpp"
 
@@ -28,6 +29,8 @@ struct MlpFormats {
   bool operator==(const MlpFormats&) const = default;
 };
 
+struct Shard;
+
 /// A matrix in one rank's memory. A buffer has the same number on every rank, though maybe not the same shape.
 struct Buffer {
   enum class Role : uint8_t { input, output, scratch };
@@ -43,6 +46,7 @@ struct Buffer {
   /// promises say.
   bool is_handed_on = false;
   std::optional<WeightFormat> format{};  ///< A weight's stored format. It changes only the timing of the GEMMs.
+  std::shared_ptr<const Shard> shard{};  ///< Set for a graph's inputs and results, if promises are wanted.
 };
 
 /// A box of a buffer.

@@ -15,7 +15,7 @@ struct Query;
 struct Job {
   std::string model;
   int64_t parameters = 0;
-  double flops = 0;
+  std::function<double()> flops;  ///< It takes a while to count, and searches never ask.
   double tokens = 0;
   int devices = 1;
   std::vector<std::pair<const char*, int>> degrees;  ///< The degrees of parallelism, such as {"tp", 8}.

@@ -84,18 +84,23 @@ Seconds skew_of(const Query& query) {
   return is_timed_alone ? query.system->overlap.skew : Seconds{};
 }
 
-Schedule make_schedule(const Query& query, const ScheduleKind& kind) {
-  const BuildProgram& build = query.placement.ranks == 1 ? query.op->build_for_one_rank : kind.build;
-  const bool pads = query.folds && query.placement.ranks > most_ranks_with_uneven_shares && query.placement.is_even() &&
-                    !query.straggler;
-  return {query.placement,
-          [own = &kind == &query.op->schedules.front() ? baseline_of(query) : query, build, pads](int rank,
-                                                                                                  bool with_promises) {
-            Builder builder(*own.system, own.placement, rank, with_promises, pads);
-            build(builder, own);
+Schedule schedule_of(const Query& query, Placement placement, BuildProgram build) {
+  const bool pads =
+      query.folds && placement.ranks > most_ranks_with_uneven_shares && placement.is_even() && !query.straggler;
+  return {placement,
+          [query, placement, build = std::move(build), pads](int rank, bool with_promises) {
+            Builder builder(*query.system, placement, rank, with_promises, pads);
+            build(builder, query);
             return std::move(builder).finish();
           },
           query.straggler, skew_of(query)};
+}
+
+Schedule make_schedule(const Query& query, const ScheduleKind& kind) {
+  if (query.op->make_schedule) return query.op->make_schedule(query, kind);
+  const BuildProgram& build = query.placement.ranks == 1 ? query.op->build_for_one_rank : kind.build;
+  if (&kind != &query.op->schedules.front() || !query.baseline) return schedule_of(query, query.placement, build);
+  return schedule_of(baseline_of(query), query.placement, build);
 }
 
 }  // namespace fusesim

@@ -59,7 +59,9 @@ struct Parts {
 /// A place where an op that embeds other ops may choose any of their schedules.
 struct Choice {
   std::string name;
-  std::vector<std::string> options;  ///< `serial`, the usual one, and any others.
+  std::vector<std::string> options;       ///< `serial`, the usual one, and any others.
+  std::vector<std::string> on_request{};  ///< Further options, which are not tried unless the user names one.
+  bool is_local = false;  ///< Its options take the same time whatever is around them, so `Query::focus` may name it.
 };
 
 /// Who ships the schedule, with the vendor's own libraries in place of NVIDIA's.
@@ -92,6 +94,8 @@ struct Op {
 
   // The rest is optional.
 
+  /// Makes a schedule in place of the `build` functions, which is for an op that has more to say than its programs.
+  std::function<Schedule(const Query&, const ScheduleKind&)> make_schedule;
   bool multiplies = false;                                ///< A composite op needs a GEMM of the query's dtype.
   Collective serial_collective = Collective::all_reduce;  ///< A composite op's algorithm must serve this collective.
   bool is_on_one_device = false;
@@ -156,6 +160,9 @@ inline constexpr int most_ranks_with_uneven_shares = 512;
 Seconds skew_of(const Query& query);
 
 Schedule make_schedule(const Query& query, const ScheduleKind& kind);
+
+/// The schedule that `build` writes for each rank of `placement`.
+Schedule schedule_of(const Query& query, Placement placement, BuildProgram build);
 
 /// Builds `part`'s op among `group`, inside another op's program. See Builder::embed.
 Regions embed_op(Builder& b, std::string_view name, Group group, Query part, std::string_view schedule,

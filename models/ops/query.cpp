@@ -194,6 +194,8 @@ const std::string& option_of(const Query& query, const Choice& choice) {
   return taken != query.choices.end() ? taken->second : choice.options.at(1);
 }
 
+int devices_of(const Query& query) { return query.op->job ? query.op->job(query).devices : query.placement.ranks; }
+
 double memory_needed(const Query& query) {
   if (query.op->job) return query.op->job(query).memory;
   const Parts parts = query.op->parts(query);

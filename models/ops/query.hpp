@@ -45,7 +45,8 @@ struct Query {
   std::optional<SlowRank> straggler;
   std::shared_ptr<const Routing> routing;  ///< Where each token goes, if the op sends tokens to experts.
   ByType options;                          ///< The op's own options, in types that only its files know.
-  Flags choices;  ///< The selected option for each of the op's choices. An unlisted choice takes its usual option.
+  Flags choices;      ///< The selected option for each of the op's choices. An unlisted choice takes its usual option.
+  std::string focus;  ///< If not empty, the schedule may leave out all work that this choice does not change.
   std::vector<std::string> warnings;
   std::shared_ptr<const Op> own_op;  ///< If set, `op` points to this copy, which ends with a user's schedule.
 
@@ -83,6 +84,9 @@ void require_feasible(const Query& query);
 
 /// The option that a schedule other than `serial` takes.
 const std::string& option_of(const Query& query, const Choice& choice);
+
+/// The ranks of the query's schedules: those of its placement, for each stage of a pipeline.
+int devices_of(const Query& query);
 
 /// The bytes of device memory that a rank's operands take.
 double memory_needed(const Query& query);

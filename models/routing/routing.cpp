@@ -74,8 +74,10 @@ Routing::Routing(RoutingRequest request) : request_(std::move(request)) {
   for (const auto& rank_places : places_)
     tokens_.push_back(request_.kind == RoutingRequest::Kind::counts ? std::ssize(rank_places) / request_.top_k
                                                                     : request_.tokens);
-  for (int place = 0; place < holders * slots_; ++place)
+  for (int place = 0; place < holders * slots_; ++place) {
     slot_at_.push_back({request_.shared_ranks + place / slots_ * request_.tp, place % slots_});
+    expert_at_.push_back(place < request_.experts ? place : -1);
+  }
   if (request_.redundant > 0) place_by_load();
 }
 
@@ -90,6 +92,7 @@ void Routing::place_by_load() {
   }
   // Experts are not moved from step to step.
   if (!request_.overall.empty()) rows = request_.overall;
+  loads_ = rows;
   const auto holders = static_cast<int>(slot_at_.size() / slots_);
   // Under a group limit, a group's experts stay on its ranks, so that a token still reaches few nodes.
   const int pools =
@@ -98,6 +101,10 @@ void Routing::place_by_load() {
   for (int pool = 0; pool < pools; ++pool) {
     place_pool(rows, Range{0, request_.experts}.part(pool, pools), request_.redundant / pools,
                Range{0, holders}.part(pool, pools), slots_, places_of);
+  }
+  std::ranges::fill(expert_at_, -1);
+  for (int expert = 0; expert < request_.experts; ++expert) {
+    for (const int16_t place : places_of[expert]) expert_at_[place] = expert;
   }
   std::vector<uint32_t> turn(rows.size());
   for (auto& rank_places : places_) {
@@ -114,6 +121,11 @@ Slot Routing::slot(int rank, int64_t token, int pick) const {
   const std::vector<int16_t>& places = places_[rank];
   const int place = places[(token * request_.top_k + pick / request_.tp) % std::ssize(places)];
   return place < 0 ? Slot{} : Slot{slot_at_[place].rank + pick % request_.tp, slot_at_[place].index};
+}
+
+int Routing::expert_in(Slot slot) const {
+  if (slot.rank < request_.shared_ranks) return request_.experts;
+  return expert_at_[(slot.rank - request_.shared_ranks) / request_.tp * slots_ + slot.index];
 }
 
 float Routing::gate(int rank, int64_t token, int pick) const {

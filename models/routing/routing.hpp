@@ -93,6 +93,10 @@ class Routing {
   int picks() const { return request_.top_k * request_.tp + (request_.shared_ranks > 0 ? 1 : 0); }
   int64_t tokens(int rank) const { return tokens_[rank]; }
   Slot slot(int rank, int64_t token, int pick) const;
+  /// The rows of each expert by which copies were placed; empty if there are none.
+  const std::vector<double>& loads() const { return loads_; }
+  /// The expert in a slot: `experts` for the shared one, and -1 if the slot is empty.
+  int expert_in(Slot slot) const;
   /// The weight of that slot's result.
   float gate(int rank, int64_t token, int pick) const;
 
@@ -122,6 +126,8 @@ class Routing {
   /// first slices, or -1.
   std::vector<std::vector<int16_t>> places_;
   std::vector<Slot> slot_at_;  ///< Indexed by place.
+  std::vector<int> expert_at_;
+  std::vector<double> loads_;
   mutable std::recursive_mutex mutex_;
   mutable std::map<std::vector<int>, std::shared_ptr<const void>> shared_;
 };

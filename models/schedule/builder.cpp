@@ -143,10 +143,14 @@ void Builder::in_group(Group group, const std::function<void()>& build) {
   placement_ = all;
 }
 
-void Builder::order(Stream earlier, Stream later, bool pacing) {
+Flag Builder::record(Stream stream) {
   const Flag event = local_flag();
-  then(earlier, "event", Signal{rank_, event});
-  then(later, "wait for event", Wait{.flag = event, .pacing = pacing});
+  then(stream, "event", Signal{rank_, event});
+  return event;
+}
+
+void Builder::order(Stream earlier, Stream later, bool pacing) {
+  then(later, "wait for event", Wait{.flag = record(earlier), .pacing = pacing});
 }
 
 void Builder::barrier(Stream stream, bool pacing) {
@@ -167,6 +171,16 @@ void Builder::promise(const Region& region, std::vector<Contribution> contributi
 
 void Builder::knob(std::string name, std::string value) {
   if (!embedding_) program_.knobs.emplace_back(std::move(name), std::move(value));
+}
+
+Program Builder::finish() && {
+  if (program_.streams <= most_streams_an_op) return std::move(program_);
+  // Queues leave most of their streams unused, and every stream costs a thread or a lane.
+  std::map<Stream, int> numbers{{Stream::main, 0}};
+  for (Task& task : program_.tasks)
+    task.stream = Stream{numbers.try_emplace(task.stream, numbers.size()).first->second};
+  program_.streams = static_cast<int>(numbers.size());
+  return std::move(program_);
 }
 
 void Builder::append(Task&& task) {

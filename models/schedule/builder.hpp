@@ -45,6 +45,9 @@ class Builder {
   /// An input whose random values are scaled so that a product with it keeps the other operand's magnitude.
   Region weight(std::string_view name, int64_t rows, int64_t columns, DType dtype, bool is_common = false);
   void time_as(const Region& weight, WeightFormat format) { program_.buffers.at(weight.buffer).format = format; }
+  void place_in_whole(const Region& region, std::shared_ptr<const Shard> shard) {
+    program_.buffers.at(region.buffer).shard = std::move(shard);
+  }
   Region output(std::string_view name, int64_t rows, int64_t columns, DType dtype);
   Region scratch(std::string_view name, int64_t rows, int64_t columns, DType dtype);
   /// A whole scratch buffer shaped like `copies` of `like`'s buffer, stacked by rows. Asking again with the same name
@@ -98,16 +101,23 @@ class Builder {
 
   // The following functions compose ops. composition.cpp defines them.
 
-  /// Runs another op's `build` among the ranks of `group`, after all work queued on the main stream, and then joins the
-  /// op's streams back to the main stream. `inputs` are whole buffers that replace the op's own. Returns the op's
-  /// outputs.
+  /// Runs another op's `build` among the ranks of `group`. The op begins after the work that is queued on the current
+  /// main stream, and that stream goes on when all of the op's streams have ended. No other stream waits for it.
+  /// `inputs` are whole buffers that replace the op's own. Returns the op's outputs. `build` may embed further ops.
   Regions embed(std::string_view name, Group group, const Regions& inputs, const std::function<void()>& build);
 
-  /// The ops that `build` embeds start now on separate streams, and are awaited when the section ends.
-  void beside(const std::function<void()>& build);
+  /// Runs `build` with other streams, its main one too. Queues do not wait for each other, except through `record`, so
+  /// the ops on two of them interleave. Queue 0 is the usual one.
+  void on_queue(int queue, const std::function<void()>& build);
 
-  /// The simulator counts the tasks that `build` appends `repeats` times.
-  void section(std::string_view name, double repeats, const std::function<void()>& build);
+  /// Returns a flag that is raised once the work queued on `stream` so far has ended.
+  Flag record(Stream stream);
+
+  /// All ranks go on together, at no cost.
+  void keep_in_step();
+
+  /// Ends a section, which holds the tasks since the last one ended.
+  void end_section(std::string name, double repeats = 1);
 
   /// A buffer through which results go on to the next op, or with `is_output` to the user.
   Region between(std::string_view name, int64_t rows, int64_t columns, DType dtype, bool is_output = false);
@@ -134,7 +144,7 @@ class Builder {
 
   void knob(std::string name, std::string value);
 
-  Program finish() && { return std::move(program_); }
+  Program finish() &&;
 
  private:
   struct Embedding {
@@ -143,6 +153,8 @@ class Builder {
     Regions outputs;
     size_t first_task = 0;
     Flag begun{};
+    Stream main{};
+    int rank = 0;
     std::set<Stream> streams;  ///< The streams that the op uses besides its main one.
   };
 
@@ -155,9 +167,8 @@ class Builder {
   int rank_;
   Group group_;
   std::string scratch_prefix_;
-  std::optional<Embedding> embedding_;
+  std::optional<Embedding> embedding_;  ///< The innermost.
   int first_stream_ = 0;
-  bool has_work_beside_ = false;
   bool with_promises_;
   bool pads_;
   int shared_flags_ = 0;

@@ -1,43 +1,55 @@
 #include <utility>
 
+#include <fmt/core.h>
 #include "fusesim/models/schedule/builder.hpp"
 
 namespace fusesim {
 
 void Builder::enter_stream(Stream stream) {
   Embedding& op = *embedding_;
-  if (stream == Stream{first_stream_} || !op.streams.insert(stream).second) return;
+  if (stream == op.main || !op.streams.insert(stream).second) return;
   if (op.streams.size() == 1) {
     op.begun = local_flag();
     program_.tasks.insert(program_.tasks.begin() + static_cast<std::ptrdiff_t>(op.first_task),
-                          {Signal{group_[rank_], op.begun}, "event", Stream{first_stream_}});
+                          {Signal{op.rank, op.begun}, "event", op.main});
   }
   program_.tasks.push_back({Wait{op.begun}, "wait for event", stream});
 }
 
 Regions Builder::embed(std::string_view name, Group group, const Regions& inputs, const std::function<void()>& build) {
   const bool was_symmetric = program_.symmetric;
-  embedding_ = Embedding{.name = std::string(name), .inputs = &inputs, .first_task = program_.tasks.size()};
+  const Stream main{first_stream_};
+  if (embedding_) enter_stream(main);
+  std::optional<Embedding> outer = std::exchange(
+      embedding_, Embedding{.name = embedding_ ? fmt::format("{}: {}", embedding_->name, name) : std::string(name),
+                            .inputs = &inputs,
+                            .first_task = program_.tasks.size(),
+                            .main = main,
+                            .rank = group_[rank_]});
   with_own_scratch(name, [&] { in_group(group, build); });
   Embedding op = *std::exchange(embedding_, std::nullopt);
   // In groups of one, every rank does the same as the first.
   if (group.size == 1) program_.symmetric = was_symmetric;
   for (const Stream stream : op.streams) order(Stream{static_cast<int>(stream) - first_stream_}, Stream::main);
+  embedding_ = std::move(outer);
   return std::move(op.outputs);
 }
 
-void Builder::beside(const std::function<void()>& build) {
-  order(Stream::main, Stream{most_streams_an_op});
-  first_stream_ = most_streams_an_op;
+void Builder::on_queue(int queue, const std::function<void()>& build) {
+  const int outer = std::exchange(first_stream_, first_stream_ + queue * most_streams_an_op);
   build();
-  first_stream_ = 0;
-  has_work_beside_ = true;
+  first_stream_ = outer;
 }
 
-void Builder::section(std::string_view name, double repeats, const std::function<void()>& build) {
-  with_own_scratch(name, build);
-  if (std::exchange(has_work_beside_, false)) order(Stream{most_streams_an_op}, Stream::main);
-  program_.sections.push_back({std::string(name), program_.tasks.size(), repeats});
+void Builder::keep_in_step() {
+  if (ranks() == 1) return;
+  const Flag arrived = shared_flag();
+  then(Stream::main, "arrive", Signal{.to = everyone, .flag = arrived, .is_instant = true});
+  then(Stream::main, "wait for the other ranks", Wait{.flag = arrived, .count = ranks(), .pacing = true});
+}
+
+void Builder::end_section(std::string name, double repeats) {
+  program_.sections.push_back({std::move(name), program_.tasks.size(), repeats});
 }
 
 Region Builder::between(std::string_view name, int64_t rows, int64_t columns, DType dtype, bool is_output) {

@@ -97,6 +97,7 @@ struct Signal {
   int to = 0;
   Flag flag{};
   Group group{};
+  bool is_instant = false;  ///< It takes no time to arrive, since it only states when something may begin.
 };
 
 /// Holds its stream until the rank's own `flag` has reached `count`.
@@ -143,11 +144,11 @@ inline std::optional<Signal> signal_of(const Task& task) {
   return std::nullopt;
 }
 
-/// A run of tasks that stands for several identical runs, such as a model's layers. It ends when its main stream does.
+/// A named run of tasks, such as a model's layer. It ends when its main stream does.
 struct Section {
   std::string name;
-  size_t end = 0;  ///< One past the index of the section's last task.
-  double repeats = 1;
+  size_t end = 0;      ///< One past the index of the section's last task.
+  double repeats = 1;  ///< How often it counts. Sections that stand for one thing together share a count of 1.
 };
 
 struct Program {
@@ -171,7 +172,10 @@ struct Program {
 struct SlowRank {
   int rank = 0;
   double factor = 1;
+  int period = most_ranks;  ///< In a pipeline, that rank of every stage is slow.
 };
+
+struct Outline;
 
 struct Schedule {
   Placement placement;
@@ -179,6 +183,11 @@ struct Schedule {
   std::function<Program(int rank, bool with_promises)> program;
   std::optional<SlowRank> slow_rank{};
   Seconds skew{};  ///< The time until the last rank has started.
+  /// If set, the schedule repeats its work, and the simulator runs a short sample with up to `copies` of each block.
+  /// See outline.hpp.
+  std::function<Outline(int copies)> outline{};
+  /// If set, it builds the same problem on one rank, whose results `run` compares these with.
+  std::function<Program()> unsharded{};
 };
 
 }  // namespace fusesim

@@ -1,11 +1,13 @@
+#include "fusesim/models/graph/passes.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
-#include "fusesim/models/sharding/graph.hpp"
+#include "fusesim/models/sharding/chain.hpp"
 
 // Builds a chain's graph from its calls, as PyTorch spells them.
 
 namespace fusesim::sharding {
 namespace {
 
+using namespace graphs;
 using Kind = Node::Kind;
 
 /// Takes PyTorch's own spellings too.
@@ -32,6 +34,7 @@ class CallReader {
     if (!target) return result;
     Value moved = graph_.values[result];
     moved.name = output_;
+    moved.role = Value::Role::activation;
     return graph_.add(
         {.kind = Kind::redistribute,
          .name = "redistribute",
@@ -292,6 +295,7 @@ Graph graph_of(const Chain& chain) {
       Value value{printable(input.name), parse_shape(input.shape),
                   input.dtype.empty() ? usual : parse_dtype(input.dtype)};
       give_role(chain, input, value);
+      if (input.is_weight) value.role = Value::Role::weight;
       if (is_integer(value.dtype)) fail("sharded ops take floats");
       named[input.name] = graph.add(
           {.name = "input", .placements = graph.mesh.parse_placements(input.placement, value.shape)}, {value});
@@ -311,8 +315,8 @@ Graph graph_of(const Chain& chain) {
     if (!named.emplace(call.output, graph.outputs.back()).second) fail("{}: that name is taken", place);
   }
   const std::string gradient = chain.options.contains("gradient") ? chain.options.at("gradient") : "";
-  if (parse_yes_or_no(chain.options, "backward").value_or(!gradient.empty())) add_backward(graph, gradient);
-  return graph;
+  if (!parse_yes_or_no(chain.options, "backward").value_or(!gradient.empty())) return graph;
+  return differentiate(std::move(graph), gradient);
 }
 
 }  // namespace fusesim::sharding

@@ -4,7 +4,8 @@
 #include "fusesim/base/files.hpp"
 #include "fusesim/base/json.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/models/sharding/graph.hpp"
+#include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/sharding/chain.hpp"
 
 namespace fusesim::sharding {
 namespace {
@@ -38,8 +39,9 @@ Chain read_document(const Json& file) {
   take(chain.options, "ops");
   for (const auto& tensor : document.at("tensors").items()) {
     at_place("tensor " + printable(tensor.key()), [&] {
-      Flags members = members_of(tensor.value(), {"shape", "placement", "dtype"});
-      chain.inputs.push_back({tensor.key(), take(members, "shape"), take(members, "placement"), members["dtype"]});
+      Flags members = members_of(tensor.value(), {"shape", "placement", "dtype", "weight"});
+      chain.inputs.push_back({tensor.key(), take(members, "shape"), take(members, "placement"), members["dtype"],
+                              parse_yes_or_no(members, "weight").value_or(false)});
     });
   }
   if (document.at("ops").empty() || document.at("ops").size() > most_calls) fail("a chain has 1 to {} ops", most_calls);

@@ -2,7 +2,7 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/models/sharding/plan.hpp"
+#include "fusesim/models/sharding/chain_op.hpp"
 
 namespace fusesim::sharding {
 
@@ -12,7 +12,7 @@ std::string plan_text(const Query& query) {
   return text;
 }
 
-Query with_plan_text(const Query& machine, std::shared_ptr<const Graph> graph, const std::string& text) {
+Query with_plan_text(const Query& machine, std::shared_ptr<const graphs::Graph> graph, const std::string& text) {
   const std::vector<std::string> parts = split(text, "/");
   std::vector<int> picks;
   for (const std::string& word : split(parts.empty() ? "" : parts.front(), ","))

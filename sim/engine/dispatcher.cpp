@@ -87,7 +87,9 @@ class Dispatcher {
       std::erase(touch(lanes_[lane].rank).flowing, lane);
       ready_.push_back(lane);
     }
-    while (fire_timers(), !ready_.empty()) {
+    while (fire_timers(), !ready_.empty() || !retrying_.empty()) {
+      // Queued lanes go last. A kernel then keeps its SMs from step to step, whichever rank signals it at this instant.
+      if (ready_.empty()) ready_.swap(retrying_);
       // Lanes run in a fixed order, so that rounding never decides between simultaneous ones.
       std::ranges::sort(ready_);
       running_.swap(ready_);
@@ -176,7 +178,7 @@ class Dispatcher {
     Device& device = touch(lanes_[lane].rank);
     if (activity.reserves_sms) device.reserved_sms -= activity.sms;
     if (activity.holds_copy_engine) --device.copies_running;
-    ready_.insert(ready_.end(), device.queued.begin(), device.queued.end());
+    retrying_.insert(retrying_.end(), device.queued.begin(), device.queued.end());
     device.queued.clear();
   }
 
@@ -202,7 +204,7 @@ class Dispatcher {
   }
 
   void raise(const Activity& sender, int32_t number) {
-    for_each_target(plan_.header, sender, [&](int32_t rank, int32_t signals) {
+    for_each_target(plan_, sender, [&](int32_t rank, int32_t signals) {
       const int32_t count = flag(rank, number) += signals;
       std::erase_if(devices_[rank].at_flag, [&](int32_t lane) {
         const bool passes = activity_of(lane).wait_flag == number && activity_of(lane).wait_count <= count;
@@ -266,6 +268,7 @@ class Dispatcher {
   std::vector<Device> devices_;
   std::vector<int32_t> flags_;
   std::vector<int32_t> ready_;
+  std::vector<int32_t> retrying_;
   std::vector<int32_t> running_;
   std::vector<int32_t> changed_;
   std::priority_queue<Timer> timers_;

@@ -19,7 +19,7 @@ class FreeRun {
     while (!signals_.empty()) {
       const Landing landing = signals_.top();
       signals_.pop();
-      for_each_target(plan_.header, *landing.sender, [&](int32_t rank, int32_t count) {
+      for_each_target(plan_, *landing.sender, [&](int32_t rank, int32_t count) {
         flag(rank, landing.flag) += count;
         for (const Cursor cursor : std::exchange(waiting_[rank], {})) advance(rank, cursor, landing.time);
       });

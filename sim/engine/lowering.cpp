@@ -54,6 +54,7 @@ class RankLowering {
   double run(double slowdown, Seconds skew) {
     slowdown_ = slowdown;
     if (skew > Seconds{}) wait_for_last_rank(skew);
+    end_sections(0);
     for (std::span<const Task> rest = program_.tasks; !rest.empty();) {
       task_ = &rest.front();
       const size_t together = exchange_size(rest);
@@ -89,7 +90,8 @@ class RankLowering {
     for (; sections_done_ < program_.sections.size() && program_.sections[sections_done_].end <= tasks_done;
          ++sections_done_) {
       append(0, {}, {});
-      result_.section_ends.emplace_back(streams_[0].last);
+      Seam& seam = result_.seams.emplace_back(Seam{.host_time = host_time_});
+      for (const StreamState& state : streams_) seam.last.push_back(state.last);
     }
   }
 
@@ -359,7 +361,7 @@ class RankLowering {
   void lower(const Signal& signal) {
     const Seconds latency =
         signal.to == rank_ ? system_.overlap.signal : routes_.latency(rank_, signal.to, signal.group);
-    Activity activity{.signal_delay = latency.count()};
+    Activity activity{.signal_delay = signal.is_instant ? 0 : latency.count()};
     address(activity, signal);
     append(stream(), activity, {});
   }
@@ -409,6 +411,8 @@ Lowered lower(const System& system, const Schedule& schedule, const SimulationOp
   const size_t tasks = program.tasks.size() * ranks;
 
   Lowered result{.knobs = program.knobs, .padded = program.padded, .sections = program.sections};
+  // One node of a single op is so little work that classes would save nothing.
+  result.may_have_classes = options.fold && (!program.symmetric || schedule.slow_rank || !program.sections.empty());
   Plan& plan = result.plan;
   plan.header = {.ranks = ranks,
                  .copies = placement.ranks / ranks,
@@ -425,7 +429,8 @@ Lowered lower(const System& system, const Schedule& schedule, const SimulationOp
   double longest = 0;
   for (int rank = 0; rank < ranks; ++rank) {
     if (rank > 0) program = schedule.program(rank, false);
-    const double slowdown = schedule.slow_rank && schedule.slow_rank->rank == rank ? schedule.slow_rank->factor : 1;
+    const auto& slow = schedule.slow_rank;
+    const double slowdown = slow && rank % slow->period == slow->rank ? slow->factor : 1;
     longest = std::max(
         longest, RankLowering(system, options, routes, exchanges, result, rank, program).run(slowdown, schedule.skew));
   }

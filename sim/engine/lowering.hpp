@@ -8,10 +8,18 @@
 
 namespace fusesim {
 
+/// How much of a schedule that repeats itself is simulated.
+enum class Repetition : uint8_t {
+  until_steady,  ///< Each block runs until its copies take equal times, and that time then counts for the rest.
+  quick,         ///< The shortest sample, as if it were steady. That is good enough to compare similar schedules.
+  sample,        ///< The shortest sample alone, with nothing counted twice.
+  written_out
+};
+
 struct SimulationOptions {
-  bool eager = false;   ///< The host launches each kernel, one at a time.
-  bool repeats = true;  ///< Each section counts as many times as it repeats.
-  bool fold = true;     ///< A symmetric schedule is simulated on one rank or node.
+  bool eager = false;  ///< The host launches each kernel, one at a time.
+  Repetition repetition = Repetition::until_steady;
+  bool fold = true;  ///< Ranks that do the same are simulated once.
 
   // Each of these takes one cost away, to show what it is worth.
   bool without_launches = false;    ///< Host time, start-ups, barriers and the latency of every message.
@@ -46,6 +54,12 @@ struct Gauge {
   int rank = 0;
 };
 
+/// Where one rank's section ends.
+struct Seam {
+  std::vector<int32_t> last;  ///< The last activity of each stream so far, or none.
+  double host_time = 0;       ///< When the host has launched all of it.
+};
+
 struct Lowered {
   Plan plan;
   std::vector<Note> notes;  ///< One note for each activity.
@@ -57,7 +71,8 @@ struct Lowered {
   std::vector<std::pair<GemmShape, DType>> gemms;
   bool padded = false;
   std::vector<Section> sections;
-  std::vector<int32_t> section_ends;  ///< The activity that ends each section, rank after rank.
+  std::vector<Seam> seams;        ///< One for each section, rank after rank.
+  bool may_have_classes = false;  ///< Some of the plan's ranks may still be alike.
 };
 
 /// Works out the costs of a schedule's tasks. Throws TooLarge if, judging by the first rank, there are too many.

@@ -85,8 +85,7 @@ class Walker {
     const int32_t sender = at_this_moment([&](int32_t other) {
       const Activity& signal = plan_.activities[other];
       bool reaches = false;
-      for_each_target(plan_.header, signal,
-                      [&](int32_t rank, int32_t /*unused*/) { reaches |= rank == rank_of_[index]; });
+      for_each_target(plan_, signal, [&](int32_t rank, int32_t /*unused*/) { reaches |= rank == rank_of_[index]; });
       return reaches && (signal.signal_flag == activity.wait_flag || signal.early_flag == activity.wait_flag);
     });
     return sender != none ? sender : before_[index];

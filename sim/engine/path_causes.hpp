@@ -11,6 +11,7 @@ namespace fusesim::engine {
 struct PathCauses {
   /// The time for each `Bound`. The last entry is contention: how much longer flows took than they would alone.
   std::array<Seconds, bound_names.size() + 1> by_cause{};
+  Seconds bubble{};  ///< A pipeline's bubble is a further cause.
   std::map<std::string, Seconds> by_label;
 };
 

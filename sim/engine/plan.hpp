@@ -54,6 +54,12 @@ struct Lane {
   bool is_stream = true;
 };
 
+/// A simulated rank whose flag a signal raises, and by how much.
+struct Target {
+  int32_t rank = 0;
+  int32_t count = 1;
+};
+
 struct Plan {
   struct Header {
     int32_t ranks = 0;
@@ -70,15 +76,20 @@ struct Plan {
   std::vector<int32_t> routes;     ///< The routes' resources, each listed as often as a byte of the flow passes it.
   std::vector<Lane> lanes;
   std::vector<Activity> activities;
+  /// In a plan whose ranks stand for classes, `signal_rank` and `signal_ranks` select from this list.
+  std::vector<Target> targets;
 };
 
 /// Calls `visit(rank, count)` for each simulated rank whose flag the activity's signal raises.
 template <typename Visit>
-void for_each_target(const Plan::Header& header, const Activity& sender, const Visit& visit) {
+void for_each_target(const Plan& plan, const Activity& sender, const Visit& visit) {
+  const Plan::Header& header = plan.header;
   // Every real rank that the sender stands for signals all ranks.
   for (int32_t rank = 0; sender.signal_rank == none && rank < header.ranks; ++rank) visit(rank, header.copies);
-  for (int32_t index = 0; sender.signal_rank != none && index < sender.signal_ranks; ++index)
-    visit((sender.signal_rank + index * sender.signal_stride) % header.ranks, 1);
+  for (int32_t index = 0; sender.signal_rank != none && index < sender.signal_ranks; ++index) {
+    const int32_t at = sender.signal_rank + index * sender.signal_stride;
+    plan.targets.empty() ? visit(at % header.ranks, 1) : visit(plan.targets[at].rank, plan.targets[at].count);
+  }
 }
 
 /// When an activity passed its flag, began, and ended. The times are negative if it never ran.

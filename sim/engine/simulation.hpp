@@ -2,7 +2,7 @@
 
 #include "fusesim/sim/engine/lowering.hpp"
 #include "fusesim/sim/engine/path_causes.hpp"
-#include "fusesim/sim/engine/worker.hpp"
+#include "fusesim/sim/engine/rank_classes.hpp"
 
 namespace fusesim {
 
@@ -14,20 +14,20 @@ class Simulation {
   Simulation(const System& system, const Schedule& schedule, const SimulationOptions& options, engine::Worker& worker,
              const Simulation* similar = nullptr);
 
-  Simulation(engine::Lowered lowered, engine::Worker& worker, const Simulation* similar = nullptr, bool repeats = true);
-
   /// Makes everything take `factor` times as long.
   void stretch(double factor);
 
   Seconds time() const { return time_; }
+  /// The part of that time in which the busiest stage of a pipeline waits for the others.
+  Seconds bubble() const { return bubble_; }
   bool is_padded() const { return lowered_.padded; }
   const std::vector<std::pair<std::string, std::string>>& knobs() const { return lowered_.knobs; }
 
-  /// The sections, each with the time of all its repeats.
+  /// The sections of the busiest stage by name, each with the time of all its repeats, and then the bubble.
   const std::vector<std::pair<Section, Seconds>>& sections() const { return sections_; }
 
   /// The number of simulated ranks, which is fewer than the schedule has if it was folded.
-  int simulated_ranks() const { return lowered_.plan.header.ranks; }
+  int simulated_ranks() const { return run_.classes; }
   /// The number of kernels and transfers that SimGrid ran as flows.
   int64_t flows() const;
 
@@ -45,11 +45,16 @@ class Simulation {
   Bound bound() const;
 
   /// The critical path's time by cause. The parts add up to `time`.
-  engine::PathCauses path_causes() const { return engine::path_causes(lowered_, spans_); }
+  engine::PathCauses path_causes() const;
 
  private:
-  /// Stretches each section's time by its repeats.
-  void repeat_sections();
+  void run(engine::Lowered lowered, engine::Worker& worker, const Simulation* similar);
+  /// Runs ever longer samples, until the last is steady.
+  void run_outline(const System& system, const Schedule& schedule, const SimulationOptions& options,
+                   engine::Worker& worker, const Simulation* similar);
+  /// Stretches the time between each two seams by its section's repeats.
+  void repeat_sections(const std::vector<double>& seams, const std::vector<double>& repeats);
+  void measure();
 
   template <typename Visit>
   void for_each_activity(int rank, const Visit& visit) const;
@@ -59,10 +64,13 @@ class Simulation {
   std::pair<double, Bound> load_of(int rank) const;
 
   engine::Lowered lowered_;
-  std::vector<engine::Span> spans_;
+  engine::ClassRun run_;
+  /// A sample's plan and spans before they were stretched.
+  std::shared_ptr<const std::pair<engine::Plan, engine::ClassRun>> sample_;
 
   std::vector<std::pair<Section, Seconds>> sections_;
   Seconds time_{};
+  Seconds bubble_{};
   int slowest_rank_ = 0;
   Seconds computation_{};
   int busiest_rank_ = 0;

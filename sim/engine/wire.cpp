@@ -10,7 +10,7 @@ namespace fusesim::engine {
 namespace {
 
 /// Raise the first number when the meaning of a field changes.
-constexpr uint64_t signature = (uint64_t{3} << 32U) | (sizeof(Activity) << 16U) | sizeof(Plan::Header);
+constexpr uint64_t signature = (uint64_t{4} << 32U) | (sizeof(Activity) << 16U) | sizeof(Plan::Header);
 
 template <typename Header, size_t Lists>
 struct Envelope {
@@ -61,12 +61,12 @@ bool receive_all(int socket, Idle idle, Header& header, Lists&... lists) {
 }  // namespace
 
 bool send(int socket, const Plan& plan, Idle idle) {
-  return send_all(socket, idle, plan.header, plan.capacities, plan.routes, plan.lanes, plan.activities);
+  return send_all(socket, idle, plan.header, plan.capacities, plan.routes, plan.lanes, plan.activities, plan.targets);
 }
 
 bool receive(int socket, Plan& plan) {
   return receive_all(
-      socket, [] {}, plan.header, plan.capacities, plan.routes, plan.lanes, plan.activities);
+      socket, [] {}, plan.header, plan.capacities, plan.routes, plan.lanes, plan.activities, plan.targets);
 }
 
 bool send(int socket, const Reply& reply) {

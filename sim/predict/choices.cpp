@@ -7,6 +7,31 @@
 #include "fusesim/sim/predict/predict.hpp"
 
 namespace fusesim {
+namespace {
+
+Seconds quick_time(const Query& query, engine::Worker& worker) {
+  return simulate(query, query.op->schedules.back(), worker, {.repetition = Repetition::quick}).time();
+}
+
+/// `time` is that with the first option. `fixed` is the user's option, or null.
+ChoiceGain best_option(Query& query, const Choice& choice, const std::string* fixed, Seconds time,
+                       engine::Worker& worker) {
+  ChoiceGain best{choice.name, choice.options.front()};
+  for (const std::string& option :
+       fixed != nullptr ? std::vector{*fixed} : std::vector(choice.options.begin() + 1, choice.options.end())) {
+    query.choices[choice.name] = option;
+    try {
+      const Seconds saved = time - quick_time(query, worker);
+      if (fixed != nullptr || saved > best.saved + 1e-7 * time) best = {choice.name, option, saved};
+    } catch (const Error&) {
+      // An option that does not suit the algorithm, or is too large, is skipped unless the user chose it.
+      if (fixed != nullptr) throw;
+    }
+  }
+  return best;
+}
+
+}  // namespace
 
 void settle_options(Query& query, engine::Worker& worker) {
   if (!query.op->settle) return;
@@ -14,33 +39,29 @@ void settle_options(Query& query, engine::Worker& worker) {
                    [&](const Query& trial, const ScheduleKind& kind) { return simulate(trial, kind, worker).time(); });
 }
 
-std::vector<ChoiceGain> make_choices(Query& query, engine::Worker& worker) {
+MadeChoices make_choices(Query& query, engine::Worker& worker) {
   settle_options(query, worker);
-  const ScheduleKind& kind = query.op->schedules.back();
-  if (!query.op->choices || schedules_to_compare(query).back() != &kind) return {};
+  if (!query.op->choices || schedules_to_compare(query).back() != &query.op->schedules.back()) return {};
   const std::vector<Choice> choices = query.op->choices(query);
   const Flags fixed = query.choices;
   for (const Choice& choice : choices) query.choices[choice.name] = choice.options.front();
-  std::vector<ChoiceGain> gains;
-  Seconds time = choices.empty() ? Seconds{} : simulate(query, kind, worker).time();
+  MadeChoices made;
   for (const Choice& choice : choices) {
-    ChoiceGain best{choice.name, choice.options.front()};
-    const bool is_fixed = fixed.contains(choice.name);
-    for (const std::string& option : is_fixed ? std::vector{fixed.at(choice.name)}
-                                              : std::vector(choice.options.begin() + 1, choice.options.end())) {
-      query.choices[choice.name] = option;
-      try {
-        const Seconds saved = time - simulate(query, kind, worker).time();
-        if (is_fixed || saved > best.saved + 1e-7 * time) best = {choice.name, option, saved};
-      } catch (const Error&) {
-        // An option that does not suit the algorithm, or is too large, is skipped unless the user chose it.
-        if (is_fixed) throw;
-      }
-    }
-    query.choices[choice.name] = best.option;
-    time -= best.saved;
-    gains.push_back(best);
+    query.focus = choice.is_local ? choice.name : "";
+    const Seconds time = made.time && !choice.is_local ? *made.time : quick_time(query, worker);
+    const auto given = fixed.find(choice.name);
+    made.gains.push_back(best_option(query, choice, given != fixed.end() ? &given->second : nullptr, time, worker));
+    query.choices[choice.name] = made.gains.back().option;
+    made.time = choice.is_local ? std::nullopt : std::optional(time - made.gains.back().saved);
   }
+  query.focus.clear();
+  return made;
+}
+
+std::vector<ChoiceGain> scaled_to(std::vector<ChoiceGain> gains, Seconds whole) {
+  Seconds sum{};
+  for (const ChoiceGain& gain : gains) sum += gain.saved;
+  for (ChoiceGain& gain : gains) gain.saved *= sum != Seconds{} ? whole / sum : 1;
   return gains;
 }
 

@@ -12,12 +12,20 @@ struct ChoiceGain {
   Seconds saved{};
 };
 
+struct MadeChoices {
+  std::vector<ChoiceGain> gains;
+  std::optional<Seconds> time;  ///< That of the last schedule with them, if it was simulated whole.
+};
+
 /// Lets the op decide what its flags have left open, such as the mode of dispatch.
 void settle_options(Query& query, engine::Worker& worker);
 
-/// Makes the op's open choices one after another, each for the least time of the whole. The gains add up to what the
-/// last schedule saves. Nothing is chosen where only `serial` is asked for.
-std::vector<ChoiceGain> make_choices(Query& query, engine::Worker& worker);
+/// Makes the op's open choices one after another, each for the least time of the whole. It compares quick simulations.
+/// Nothing is chosen where only `serial` is asked for.
+MadeChoices make_choices(Query& query, engine::Worker& worker);
+
+/// The gains, made to add up to what the steady simulations show.
+std::vector<ChoiceGain> scaled_to(std::vector<ChoiceGain> gains, Seconds whole);
 
 /// The query with its anchors applied and its choices made.
 Query prepared(const Query& query, engine::Worker& worker);

@@ -22,6 +22,12 @@ constexpr int most_ranks_unfolded_in_a_trace = 64;
 
 bool same_time(Seconds a, Seconds b) { return std::abs((a - b).count()) <= 1e-9 * a.count(); }
 
+SimulationOptions options_for(const Query& query, SimulationOptions options) {
+  options.eager = query.eager;
+  options.fold &= query.folds;
+  return options;
+}
+
 ScheduleResult result_of(const Query& query, const ScheduleKind& kind, const Simulation& simulation,
                          const Simulation& serial) {
   const Support support =
@@ -33,6 +39,7 @@ ScheduleResult result_of(const Query& query, const ScheduleKind& kind, const Sim
       .knobs = simulation.knobs(),
       .simulated_ranks = simulation.simulated_ranks(),
       .time = simulation.time(),
+      .bubble = simulation.bubble(),
       .low = simulation.time() * std::exp(-support.spread),
       .high = simulation.time() * std::exp(support.spread),
       .speedup_spread = support.speedup_spread,
@@ -56,16 +63,22 @@ size_t fastest_from(const std::vector<ScheduleResult>& results, size_t first) {
 }
 
 /// Removes the costs one after another, and charges each with how much nearer its removal gets to perfect overlap.
-Losses find_losses(const Prediction& prediction, size_t schedule, engine::Worker& worker) {
+Losses find_losses(const Prediction& prediction, size_t schedule, std::optional<Seconds> quick_time,
+                   engine::Worker& worker) {
   const Query& query = prediction.query;
   const ScheduleResult& result = prediction.schedules[schedule];
   // The serial collective pays latencies too, so only the latencies beyond those are a loss.
-  const Simulation serial = simulate(query, query.op->schedules.front(), worker, {.without_launches = true});
-  const Seconds perfect_without_launches = std::max(serial.computation(), serial.time() - serial.computation());
+  SimulationOptions options{.repetition = Repetition::quick, .without_launches = true};
+  const Simulation serial = simulate(query, query.op->schedules.front(), worker, options);
+  const Seconds perfect_without_launches =
+      perfect_time(serial.computation(), serial.time() - serial.computation() - serial.bubble(), serial.bubble());
 
-  SimulationOptions options;
   std::optional<Simulation> last;
-  Seconds excess = result.time - prediction.perfect();
+  // A model's quick simulations compare only with each other. What they miss goes to the remainder.
+  if (!quick_time && query.op->job)
+    quick_time = simulate(query, *result.kind, worker, {.repetition = Repetition::quick}).time();
+  const Seconds missed = result.time - quick_time.value_or(result.time);
+  Seconds excess = result.time - missed - prediction.perfect();
   const auto saved_by = [&](bool& option) {
     option = true;
     const Seconds before = excess;
@@ -79,7 +92,7 @@ Losses find_losses(const Prediction& prediction, size_t schedule, engine::Worker
   losses.power = saved_by(options.without_power);
   losses.sms = saved_by(options.without_held_sms);
   losses.waves = saved_by(options.without_waves);
-  losses.pipeline = excess;
+  losses.pipeline = excess + missed;
   return losses;
 }
 
@@ -89,7 +102,9 @@ GainSplit split_gain(const Prediction& prediction, const ScheduleResult& result,
   // The user's timing of the whole kernel says nothing of its transfers alone, so they keep their ratio to `serial`.
   const ScheduleKind& serial = *prediction.schedules.front().kind;
   const auto modelled = [&](const ScheduleKind& kind, SimulationOptions options) {
-    return Simulation(lower(queued, kind, options), worker, nullptr, options.repeats).time();
+    options.repetition = Repetition::quick;
+    const Simulation alone(*queued.system, make_schedule(queued, kind), options_for(queued, options), worker);
+    return alone.time() - alone.bubble();
   };
   const double stretch =
       anchor_of(queued, serial) != nullptr ? anchored_slowdown(queued, serial, modelled(serial, {})) : 1;
@@ -138,14 +153,12 @@ bool changes_nothing(const Prediction& prediction, size_t index, const AnchorFac
 }  // namespace
 
 engine::Lowered lower(const Query& query, const ScheduleKind& kind, SimulationOptions options) {
-  options.eager = query.eager;
-  options.fold &= query.folds;
-  return engine::lower(*query.system, make_schedule(query, kind), options);
+  return engine::lower(*query.system, make_schedule(query, kind), options_for(query, options));
 }
 
 Simulation simulate(const Query& query, const ScheduleKind& kind, engine::Worker& worker, SimulationOptions options,
                     const Simulation* similar) {
-  Simulation simulation(lower(query, kind, options), worker, similar, options.repeats);
+  Simulation simulation(*query.system, make_schedule(query, kind), options_for(query, options), worker, similar);
   if (const double slowdown = anchored_slowdown(query, kind, simulation.time()); slowdown != 1)
     simulation.stretch(slowdown);
   // With a routing log, the typical step's simulation is stretched to the mean time of all steps.
@@ -185,11 +198,16 @@ Prediction compare(const Query& query, const std::vector<const ScheduleKind*>& k
   prediction.chosen = query.schedule != nullptr ? results.size() - 1 : fastest_from(results, 0);
   const Parts parts = query.op->parts(query);
   if (parts.gemm || parts.is_composite()) prediction.gemm = serial.computation();
-  if (query.placement.ranks > 1) {
-    std::optional<Query> queued;
-    if (query.eager) queued.emplace(query).eager = false;
-    const Seconds time = queued ? simulate(*queued, *kinds.front(), worker).time() : serial.time();
-    prediction.communication = std::max(time - prediction.gemm, Seconds{});
+  prediction.bubble = serial.bubble();
+  if (query.placement.ranks > 1 || serial.bubble() > Seconds{}) {
+    std::optional<Simulation> queued;
+    if (query.eager) {
+      Query ahead = query;
+      ahead.eager = false;
+      queued = simulate(ahead, *kinds.front(), worker);
+    }
+    const Simulation& timed = queued ? *queued : serial;
+    prediction.communication = std::max(timed.time() - timed.bubble() - prediction.gemm, Seconds{});
   }
   if (is_padded) {
     prediction.warnings.emplace_back(
@@ -201,14 +219,15 @@ Prediction compare(const Query& query, const std::vector<const ScheduleKind*>& k
 Prediction predict(const Query& query, engine::Worker& worker) {
   const AnchorFactors factors = find_anchor_factors(query, worker);
   Query settled = anchored(query, factors);
-  std::vector<ChoiceGain> gains = make_choices(settled, worker);
+  MadeChoices made = make_choices(settled, worker);
   Prediction prediction = compare(settled, schedules_to_compare(query), worker);
-  prediction.choices = std::move(gains);
+  prediction.choices =
+      scaled_to(std::move(made.gains), prediction.schedules.front().time - prediction.schedules.back().time);
   const auto& results = prediction.schedules;
   if (query.placement.ranks > 1) {
     if (results.size() > 1) {
       const size_t overlapped = query.schedule != nullptr ? prediction.chosen : fastest_from(results, 1);
-      prediction.losses = find_losses(prediction, overlapped, worker);
+      prediction.losses = find_losses(prediction, overlapped, made.time, worker);
       for (ScheduleResult& result : std::span(prediction.schedules).subspan(1))
         result.split = split_gain(prediction, result, worker);
     }
@@ -238,7 +257,8 @@ std::vector<std::string> warnings_of(const Query& asked, const Prediction& predi
 
 Timeline predicted_timeline(const Query& query, const ScheduleKind& kind, engine::Worker& worker) {
   Timeline timeline =
-      simulate(query, kind, worker, {.repeats = false, .fold = query.placement.ranks > most_ranks_unfolded_in_a_trace})
+      simulate(query, kind, worker,
+               {.repetition = Repetition::sample, .fold = query.placement.ranks > most_ranks_unfolded_in_a_trace})
           .timeline();
   timeline.title =
       fmt::format("{} {} on {}, {} ranks", query.op->name, kind.name, query.system->name, query.placement.ranks);

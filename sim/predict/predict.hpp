@@ -23,7 +23,8 @@ struct ScheduleResult {
   std::vector<std::pair<std::string, std::string>> knobs;
   int simulated_ranks = 0;  ///< The ranks simulated; fewer than the query has if it was folded.
   Seconds time{};
-  Seconds low{};  ///< `low` and `high` bound the time's 80% interval.
+  Seconds bubble{};  ///< The part of the time in which a pipeline's busiest stage waits for the others.
+  Seconds low{};     ///< `low` and `high` bound the time's 80% interval.
   Seconds high{};
   double speedup = 1;
   double speedup_spread = 0;
@@ -63,14 +64,21 @@ struct RoutingEffects {
   int copies = 0;
 };
 
+/// The time if the shorter of computation and communication were all hidden. A bubble shrinks with the stages' work.
+inline Seconds perfect_time(Seconds computation, Seconds communication, Seconds bubble) {
+  const Seconds longer = std::max(computation, communication);
+  return bubble > Seconds{} ? longer * (1 + bubble / (computation + communication)) : longer;
+}
+
 struct Prediction {
   Query query;                            ///< The query, with its anchors applied.
   std::vector<ScheduleResult> schedules;  ///< `serial` comes first.
   size_t chosen = 0;                      ///< The index of the schedule asked for, or else of the fastest.
   /// `gemm` and `communication` are the two parts of `serial`. For a composite op they are all its kernels, and the
-  /// rest.
+  /// rest apart from a pipeline's bubble.
   Seconds gemm{};
   Seconds communication{};
+  Seconds bubble{};
   /// The schedules that were too large to simulate, each with the cause.
   std::vector<std::pair<const ScheduleKind*, std::string>> left_out;
   std::optional<Losses> losses;  ///< The losses of the overlapped schedule that was asked for or is fastest.
@@ -79,7 +87,7 @@ struct Prediction {
   std::string advice;
   std::vector<std::string> warnings;
 
-  Seconds perfect() const { return std::max(gemm, communication); }
+  Seconds perfect() const { return perfect_time(gemm, communication, bubble); }
   /// The time that a schedule saves, as a share of the serial one's communication.
   double hidden_share(const ScheduleResult& result) const {
     return communication > Seconds{} ? (schedules.front().time - result.time) / communication : 0;

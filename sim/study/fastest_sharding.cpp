@@ -7,6 +7,8 @@ namespace fusesim {
 namespace {
 
 using namespace sharding;
+using graphs::Graph, graphs::Node, graphs::Value, graphs::Placements, graphs::Move, graphs::Mesh, graphs::Shape,
+    graphs::Strategy, graphs::ShardedPlan, graphs::elements_of, graphs::partial;
 using Kind = Node::Kind;
 
 constexpr size_t widest_beam = 128;
@@ -71,7 +73,7 @@ class BeamSearch {
 
   Seconds computing(const Node& node, const Strategy& strategy) const {
     if (node.kind <= Kind::view) return {};
-    const size_t first = node.has_bias ? 1 : 0;
+    const size_t first = node.first_operand();
     const Value& operand = graph_.values[node.inputs[first]];
     const Shape left = graph_.mesh.local_shape(operand.shape, strategy.inputs[first], 0);
     if (node.kind >= Kind::sum_to_shape)
@@ -152,7 +154,7 @@ class BeamSearch {
 
 Prediction predict_plan(const Query& machine, ShardedPlan plan, engine::Worker& worker) {
   Query query = with_plan(machine, std::move(plan));
-  std::vector<ChoiceGain> gains = make_choices(query, worker);
+  std::vector<ChoiceGain> gains = make_choices(query, worker).gains;
   Prediction prediction = compare(query, schedules_to_compare(query), worker);
   prediction.choices = std::move(gains);
   return prediction;

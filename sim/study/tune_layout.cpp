@@ -66,7 +66,9 @@ class LayoutSearch {
     const Query query = in_full ? prepared(query_of(layout, true), worker_) : query_of(layout, false);
     Seconds time(unlimited);
     for (const ScheduleKind* kind : schedules_to_compare(query))
-      time = std::min(time, simulate(query, *kind, worker_).time());
+      time = std::min(
+          time, simulate(query, *kind, worker_, {.repetition = in_full ? Repetition::until_steady : Repetition::quick})
+                    .time());
     shortest_ = std::min(shortest_, time);
     return time;
   }

@@ -12,7 +12,8 @@
 #include "fusesim/models/cases/case_file.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/models/routing/routing_file.hpp"
-#include "fusesim/models/sharding/plan.hpp"
+#include "fusesim/models/sharding/chain.hpp"
+#include "fusesim/models/sharding/chain_op.hpp"
 #include "fusesim/models/system/system_file.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 #include "fusesim/sim/replay/replay.hpp"
@@ -84,9 +85,9 @@ void fuzz_study(const std::string& path) {
 }
 
 void fuzz_chain(const std::string& path) {
-  const auto graph = std::make_shared<const sharding::Graph>(sharding::graph_of(sharding::read_chain(path)));
+  const auto graph = std::make_shared<const graphs::Graph>(sharding::graph_of(sharding::read_chain(path)));
   if (graph->mesh.ranks() > 16) return;
-  lower_all(sharding::with_plan(sharded_query(*graph, {}, built_in_systems()), dtensor_plan(graph, 8)));
+  lower_all(sharding::with_plan(sharding::sharded_query(*graph, {}, built_in_systems()), dtensor_plan(graph, 8)));
 }
 
 void fuzz_config(const std::string& path) {

@@ -1,7 +1,8 @@
 #include "fusesim/kernels/open_backend.hpp"
 #include "fusesim/kernels/run/sharded_run.hpp"
 #include "fusesim/models/check/check.hpp"
-#include "fusesim/models/sharding/plan.hpp"
+#include "fusesim/models/sharding/chain.hpp"
+#include "fusesim/models/sharding/chain_op.hpp"
 #include "fusesim/tests/support/random_chains.hpp"
 #include "fusesim/tests/support/random_queries.hpp"
 #include "fusesim/tests/support/support.hpp"
@@ -9,6 +10,7 @@
 namespace fusesim::test {
 namespace {
 
+using namespace graphs;
 using namespace sharding;
 
 /// Any strategy must give the numbers, whichever policy might take it.

@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "fusesim/models/llm/step_figures.hpp"
+#include "fusesim/models/llm/step_graphs.hpp"
 #include "fusesim/tests/support/support.hpp"
 
 namespace fusesim::test {
@@ -26,7 +26,8 @@ class Checkpoint {
 
   /// The bytes saved against 16-bit weights, divided by the elements of one matrix.
   double saved() const {
-    return (memory_of(step_in(query("--dtype bf16"))).weights - memory_of(step_in(query())).weights) / matrix_weights;
+    const auto weights = [](const Query& step) { return graphs_in(step).memory(step).weights; };
+    return (weights(query("--dtype bf16")) - weights(query())) / matrix_weights;
   }
 
   Scratch scratch;

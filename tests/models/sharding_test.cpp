@@ -5,12 +5,15 @@
 #include "fusesim/base/files.hpp"
 #include "fusesim/base/json.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/models/sharding/plan.hpp"
+#include "fusesim/models/operands/shard.hpp"
+#include "fusesim/models/sharding/chain.hpp"
+#include "fusesim/models/sharding/chain_op.hpp"
 #include "fusesim/tests/support/support.hpp"
 
 namespace fusesim::test {
 namespace {
 
+using namespace graphs;
 using namespace sharding;
 using Words = std::vector<std::string>;
 
@@ -28,7 +31,7 @@ std::string collectives_of(const ShardedPlan& plan, bool backward) {
   Words names;
   for (size_t node = 0; node < plan.strategies.size(); ++node) {
     for (const Exchange& each :
-         plan.graph->nodes[node].is_backward == backward ? plan.exchanges_of(node) : std::vector<Exchange>{})
+         plan.graph->nodes[node].is_backward() == backward ? plan.exchanges_of(node) : std::vector<Exchange>{})
       names.push_back(each.name());
   }
   return join(names, " ");
@@ -159,6 +162,40 @@ TEST(ShardedChains, OfTwoGroupedProductsDependOnTheirStrides) {
   };
   EXPECT_THAT(with_width(32), testing::ElementsAre(testing::_, "P", "", testing::_, "ag0"));
   EXPECT_THAT(with_width(16), testing::ElementsAre(testing::_, "R", "ag0 ag0", testing::_, "ag0 ag0 ag0 ag0"));
+}
+
+TEST(ShardedChains, LeaveWeightsWhereTheyAre) {
+  const auto with = [](bool is_weight) {
+    return record_of(planned({{{"x", "8192x8192", "S0"}, {"w", "8192x1024", "S1", "", is_weight}},
+                              {{"mm", {"x", "w"}, "y"}},
+                              {{"mesh", "8"}}}));
+  };
+  // The weight is the smaller, so DTensor gathers that.
+  EXPECT_EQ(with(false), (Words{"S0 R", "S0", "ag0"}));
+  EXPECT_EQ(with(true), (Words{"R S1", "S1", "ag0"}));
+  EXPECT_THAT(error_of([] {
+                planned({{{"x", "8x8", "R"}, {"w", "8x8", "P", "", true}}, {{"mm", {"x", "w"}, "y"}}, {{"mesh", "2"}}});
+              }),
+              HasSubstr("leaves its weights"));
+}
+
+TEST(Zigzags, GiveEachRankAnEarlyAndALateChunk) {
+  const ShardedPlan plan = planned(one_op("mm", {{"mesh", "3"}, {"shapes", "12x1 1x1"}, {"placements", "Z0 R"}}));
+  EXPECT_EQ(record_of(plan), (Words{"Z0 R", "Z0", ""}));
+  const Graph graph = shard(plan);
+  std::vector<int64_t> rows;
+  for (int64_t at = 0; at < 12; ++at)
+    rows.push_back(graph.shard_of(graph.values[graph.outputs.back()], static_cast<int>(at / 4))->whole_index(at % 4));
+  EXPECT_THAT(rows, testing::ElementsAre(0, 1, 10, 11, 2, 3, 8, 9, 4, 5, 6, 7));
+  // Attention trades its positions for heads.
+  const std::string heads = "1x4x65536x128 ";
+  EXPECT_EQ(record_of(planned(
+                one_op("sdpa", {{"mesh", "4"}, {"shapes", heads + heads + heads}, {"placements", "Z2 Z2 Z2"}}))),
+            (Words{"S1 S1 S1", "S1", "aa0 aa0 aa0"}));
+  EXPECT_THAT(error_of([] {
+                planned(one_op("t", {{"mesh", "4"}, {"shapes", "12x4"}, {"placements", "Z0"}}));
+              }),
+              HasSubstr("two equal chunks a rank"));
 }
 
 TEST(ShardedOps, AreRefusedWithTheTensorAndTheDimension) {

@@ -56,8 +56,14 @@ def test_commands_work(page, monkeypatch, capsys):
                 assert "".join(line.split()) in "".join(printed.split())
 
 
+def test_the_example_architecture_is_the_real_one_and_short():
+    shown = next(text for language, text in blocks(ROOT / "docs/architecture.md") if language == "cpp")
+    assert shown == (ROOT / "models/llm/families/gemma3.cpp").read_text()
+    assert len(shown.splitlines()) < 60
+
+
 def test_the_example_kind_of_kernel_and_its_op_compile(tmp_path):
-    kind, op = (text for language, text in blocks(ROOT / "docs/architecture.md") if language == "cpp")
+    _, kind, op = (text for language, text in blocks(ROOT / "docs/architecture.md") if language == "cpp")
     for folder in ("base", "models"):
         shutil.copytree(ROOT / folder, tmp_path / "fusesim" / folder)
     kinds = tmp_path / "fusesim/models/kernel_kinds"

@@ -3,7 +3,7 @@
 #include "fusesim/base/files.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/models/check/check.hpp"
-#include "fusesim/models/llm/step_figures.hpp"
+#include "fusesim/models/llm/step_graphs.hpp"
 #include "fusesim/sim/study/tune_layout.hpp"
 #include "fusesim/tests/support/random_queries.hpp"
 #include "fusesim/tests/support/support.hpp"
@@ -17,6 +17,9 @@ Query step_of(const std::string& model, const std::string& flags) {
                               model.starts_with("tiny") ? source_path("examples/" + model + ".json") : model, flags));
 }
 
+graphs::Memory memory_of(const Query& query) { return graphs_in(query).memory(query); }
+double flops_of(const Query& query) { return graphs_in(query).flops(); }
+
 Seconds serial_time(const Query& query) { return simulate(query, query.op->schedules.front(), worker()).time(); }
 
 TEST(Models, HaveThePublishedParameters) {
@@ -25,13 +28,13 @@ TEST(Models, HaveThePublishedParameters) {
   ASSERT_EQ(lines.size(), 12);
   for (const std::string& line : std::span(lines).subspan(1)) {
     const auto cells = split(line, "\t");
-    EXPECT_EQ(load_architecture(measurement_path("models/" + cells[0])).parameters(), std::stoll(cells[1])) << cells[0];
+    EXPECT_EQ(load_architecture(measurement_path("models/" + cells[0])).parameters, std::stoll(cells[1])) << cells[0];
   }
   for (const std::string& file : files_below(measurement_path("models"))) {
     if (!file.ends_with(".json") || file.find("-VL-") != std::string::npos) continue;
     const Architecture own = load_architecture(file);
     const Architecture built_in = load_architecture(own.name);
-    EXPECT_EQ(built_in.parameters(), own.parameters()) << file;
+    EXPECT_EQ(built_in.parameters, own.parameters) << file;
     EXPECT_EQ(own.quantisation_fault, "") << file;
     EXPECT_TRUE(built_in.layers == own.layers) << file;
   }
@@ -60,7 +63,7 @@ TEST(Steps, MultiplyInSixteenBitsWhatTheDeviceCannot) {
   const Query narrow = step_of("tiny-dense", flags + "--set device.rate.fp8=0 --dtype fp8");
   const Query wide = step_of("tiny-dense", flags);
   EXPECT_NEAR(serial_time(narrow) / serial_time(wide), 1, 1e-9);
-  EXPECT_EQ(memory_of(step_in(wide)).weights - memory_of(step_in(narrow)).weights, 3 * 30'720);
+  EXPECT_EQ(memory_of(wide).weights - memory_of(narrow).weights, 3 * 30'720);
   EXPECT_THAT(narrow.warnings, testing::Contains(HasSubstr("no fp8 GEMM")));
   EXPECT_EQ(step_of("tiny-dense", flags + "--dtype fp8-block").dtype, DType::fp8);
   EXPECT_THAT(
@@ -89,41 +92,22 @@ TEST(Steps, AreNoSlowerWithALatentCacheOfHalfTheBytes) {
 }
 
 TEST(Steps, TakeTheAlgorithmUnderSequenceParallelism) {
-  // Each of 3 x 4 + 1 gathers and scatters takes 3 hops of a ring, or one in one shot.
+  // Each gather and scatter takes 3 hops of a ring, or one in one shot. Three layers have four each, the embedding has
+  // a scatter, and the head a gather. Training mirrors them all, and sums each section's norms' gradients, but the
+  // embedding's: that all-reduce takes 6 hops or one.
   const std::string flags = "--tp 4 --sequence-parallel yes --batch 1 --seq 8 --set link.latency=10us --algorithm ";
   const auto time_with = [&](const char* algorithm) { return serial_time(step_of("tiny-dense", flags + algorithm)); };
-  EXPECT_NEAR(in_microseconds(time_with("ring") - time_with("one-shot")), 13 * 2 * 10, 1e-3);
+  EXPECT_NEAR(in_microseconds(time_with("ring") - time_with("one-shot")), 14 * 2 * 10, 1e-3);
+  EXPECT_NEAR(in_microseconds(time_with("ring --phase train") - time_with("one-shot --phase train")),
+              (28 * 2 + 4 * 5) * 10, 0.1);
   EXPECT_NEAR(time_with("tree") / time_with("library"), 1, 1e-9);
 }
 
-TEST(Steps, SendToTheNextStageOverTheWireBetweenTheirNodes) {
-  // A stage sends 100 tokens x 64 x 2 bytes, at the network's 5 GB/s or the link's 50.
-  const auto send = [](int ranks_per_node) {
-    const Query query = step_of(
-        "tiny-dense", fmt::format("--tp 1 --pp 3 --batch 1 --seq 100 --set network.bandwidth=5GB/s --ranks-per-node {}",
-                                  ranks_per_node));
-    const auto [section, time] = simulate(query, query.op->schedules.front(), worker()).sections().back();
-    return in_microseconds(time) / section.repeats;
-  };
-  EXPECT_NEAR(send(2), 2.56, 1e-6);
-  EXPECT_NEAR(send(3), 0.256, 1e-6);
-}
-
 TEST(Steps, PayOnlyForTheSequencesThatTheyHave) {
-  const auto time_of_layers = [](const std::string& flags) {
-    const Query query = step_of("tiny-dense", "--tp 1 --seq 512 " + flags);
-    const Simulation simulation = simulate(query, query.op->schedules.front(), worker());
-    Seconds sum{};
-    for (const auto& [section, time] : simulation.sections())
-      sum += section.name.starts_with("dense") ? time : Seconds{};
-    return sum;
+  const auto time_of = [](const std::string& flags) {
+    return serial_time(step_of("tiny-dense", "--tp 1 --seq 512 " + flags));
   };
-  const Seconds a_layer = time_of_layers("--batch 1") / 3;
-  // The micro-batches are four single sequences with a bubble of two, or 2 + 1 + 1 with a bubble of twice the largest.
-  EXPECT_NEAR(time_of_layers("--pp 3 --batch 4") / a_layer, 4 + 2, 1e-6);
-  EXPECT_NEAR(time_of_layers("--pp 3 --batch 4 --micro-batches 3") / a_layer, 4 + 2 * 2, 1e-6);
-  EXPECT_NEAR(time_of_layers("--batch 5 --micro-batches 4 --phase train") / time_of_layers("--batch 1 --phase train"),
-              5, 1e-6);
+  EXPECT_NEAR(time_of("--batch 5 --micro-batches 4 --phase train") / time_of("--batch 1 --phase train"), 5, 1e-6);
 }
 
 TEST(Steps, TimeEachLoggedStepWithItsOwnImbalance) {
@@ -146,8 +130,8 @@ TEST(Steps, FitOnlyWhatAProgramCanAllocate) {
 
 TEST(Steps, CountAPromptInChunksAsTheWhole) {
   const auto flops = [](const std::string& parts) {
-    return flops_of(step_in(
-        step_of("tiny-dense", "--tp 1 --phase mixed --batch 4 --seq 8 --prefill-tokens 64 --micro-batches " + parts)));
+    return flops_of(
+        step_of("tiny-dense", "--tp 1 --phase mixed --batch 4 --seq 8 --prefill-tokens 64 --micro-batches " + parts));
   };
   EXPECT_EQ(flops("4"), flops("1"));
 }
@@ -157,8 +141,8 @@ TEST(Steps, OfADenseModelCountAsByHand) {
   // pass three of them, with 55 pairs a head and sequence, and 2 tokens pass the head.
   const Query query = step_of("tiny-dense", "--tp 2 --batch 2 --seq 10");
   const double flops = 3 * (2 * 20 * 30'720 + 2 * 8 * 55 * 4 * 8) + 2 * 2 * 128 * 64;
-  EXPECT_EQ(flops_of(step_in(query)), flops);
-  const StepMemory memory = memory_of(step_in(query));
+  EXPECT_EQ(flops_of(query), flops);
+  const graphs::Memory memory = memory_of(query);
   EXPECT_EQ(memory.weights, 2 * (3 * (30'720 / 2 + 128) + 2 * 64 * 64 + 64));
   EXPECT_EQ(memory.kv_cache, 2 * 3 * 20 * 2 * 2 * 8);
   // Each rank has half of the FLOPs at 100 TFLOP/s, and sends each of seven sums of 20 x 64 elements once, and 2 x 64
@@ -170,22 +154,72 @@ TEST(Steps, OfAnMoeModelCountAsByHand) {
   // Attention has 12,288 weights, the router 512 and an expert 6,144. Four replicas decode 3 tokens each, which see
   // the window's 5 keys.
   const Query query = step_of("tiny-moe", "--dp 4 --ep 4 --phase decode --batch 3 --seq 100 --kv-dtype fp8");
-  EXPECT_EQ(flops_of(step_in(query)), 12 * (2 * (2 * (12'288 + 512 + 2 * 6'144) + 8 * 5 * 4 * 8) + 2 * 128 * 64));
-  const StepMemory memory = memory_of(step_in(query));
+  EXPECT_EQ(flops_of(query), 12 * (2 * (2 * (12'288 + 512 + 2 * 6'144) + 8 * 5 * 4 * 8) + 2 * 128 * 64));
+  const graphs::Memory memory = memory_of(query);
   EXPECT_EQ(memory.weights, 2 * (2 * (12'288 + 512 + 2 * 6'144 + 128) + 2 * 128 * 64 + 64));
   EXPECT_EQ(memory.kv_cache, 2 * 3 * 5 * 2 * 4 * 8);
 }
 
-TEST(Steps, OfTrainingHoldSixteenBytesAParameterAndPayTheirBubble) {
-  const Query whole = step_of("tiny-dense", "--tp 1 --dp 4 --phase train --batch 4 --seq 8");
-  const StepMemory memory = memory_of(step_in(whole));
-  EXPECT_EQ(memory.weights + memory.gradients + memory.optimiser, 16 * step_in(whole).model.parameters());
-  EXPECT_EQ(4 * memory_of(step_in(step_of("tiny-dense", "--tp 1 --dp 4 --phase train --batch 4 --seq 8 --fsdp yes")))
-                    .optimiser,
-            memory.optimiser);
-  // Each stage has one layer, and the pipeline takes 4 + 2 turns.
-  const Query staged = step_of("tiny-dense", "--tp 1 --pp 3 --phase train --batch 4 --micro-batches 4 --seq 8");
-  EXPECT_NEAR(make_schedule(staged, staged.op->schedules.front()).program(0, false).sections[1].repeats, 6, 1e-9);
+TEST(Steps, OfTrainingHoldSixteenBytesAParameter) {
+  const std::string flags = "--tp 1 --dp 4 --phase train --batch 4 --seq 8";
+  const Query whole = step_of("tiny-dense", flags);
+  const graphs::Memory memory = memory_of(whole);
+  EXPECT_EQ(memory.weights + memory.gradients + memory.optimiser, 16 * step_in(whole).model.parameters);
+  EXPECT_EQ(4 * memory_of(step_of("tiny-dense", flags + " --fsdp yes")).optimiser, memory.optimiser);
+}
+
+TEST(Steps, OfTrainingKeepWhatTheirBackwardPassReads) {
+  const Scratch scratch;
+  const auto activations = [&](int layers, const std::string& flags) {
+    std::string config = read_text_file(source_path("examples/tiny-dense.json"), 10'000);
+    config.replace(config.find(": 3,"), 4, fmt::format(": {},", layers));
+    return memory_of(step_of(scratch.write("config.json", config), "--phase train --batch 4 --seq 8 " + flags))
+        .activations;
+  };
+  const auto a_layer = [&](const std::string& flags) {
+    return (activations(3, flags) - activations(2, flags)) / (32 * 2);
+  };
+  // A token keeps the input and the result of two norms, its queries, keys and values, attention's result, and the
+  // input and the result of the activation.
+  EXPECT_EQ(a_layer("--tp 1"), 4 * 64 + (64 + 32 + 32) + 64 + (192 + 96));
+  // Two ranks halve all but the norms' results, which are gathered.
+  EXPECT_EQ(a_layer("--tp 2 --sequence-parallel yes"), 2 * 64 + (2 * 64 + 128 + 64 + 288) / 2);
+  EXPECT_EQ(a_layer("--tp 1 --recompute yes"), 64);
+  // The first of two stages holds two micro-batches of 8 tokens.
+  const std::string staged = "--tp 1 --pp 2 --micro-batches 4";
+  EXPECT_EQ(activations(40, staged) - activations(38, staged), 2 * 8 * 2 * 736);
+}
+
+TEST(Steps, CopyKeyHeadsThatTheRanksOutnumber) {
+  // Each of eight ranks has one head of queries, and a copy of one of the four heads of keys and of values.
+  const Query query = step_of("tiny-dense", "--tp 8 --batch 1 --seq 10");
+  EXPECT_EQ(memory_of(query).kv_cache, 2 * 3 * 10 * 2 * 8);
+  EXPECT_EQ(memory_of(query).weights, 2 * (3 * (64 * 3 * 8 + 8 * 64 + 3 * 64 * 12 + 128) + 2 * 16 * 64 + 64));
+}
+
+TEST(Steps, TakeOneScheduleForEveryPlaceThatHasIt) {
+  const std::string flags = "--tp 4 --sequence-parallel yes --batch 1 --seq 64 --fusions ";
+  EXPECT_EQ(step_of("tiny-dense", flags + "ring").choices,
+            (Flags{{"qkv", "ring"}, {"attention-out", "ring"}, {"mlp-up", "ring"}, {"mlp-down", "ring"}}));
+  EXPECT_EQ(step_of("tiny-dense", flags + "mlp-down=chunked+epilogue").choices,
+            (Flags{{"attention-out", "epilogue"}, {"mlp-down", "chunked"}}));
+  EXPECT_THAT(error_of([&] { step_of("tiny-dense", flags + "two-batch"); }),
+              AllOf(HasSubstr("two-batch"), HasSubstr("ring")));
+}
+
+TEST(Gemma3, HasThePublishedParametersAndItsWindows) {
+  // The text model of google/gemma-3-27b-it. Five layers in six see 1,024 keys.
+  const Query query = step_of("gemma-3-27b", "--tp 1 --phase decode --batch 1 --seq 4096");
+  EXPECT_EQ(step_in(query).model.parameters, 27'009'346'304);
+  EXPECT_EQ(memory_of(query).kv_cache, (52 * 1024 + 10 * 4096) * 2 * 16 * 128 * 2);
+}
+
+TEST(Gemma3, GetsItsFusionsForNothing) {
+  const Query query =
+      step_of("gemma-3-27b", "--system h100-sxm --phase train --sequence-parallel yes --batch 1 --seq 4096");
+  const Prediction prediction = predict(query, worker());
+  EXPECT_EQ(prediction.choices.size(), 8);
+  EXPECT_GT(prediction.schedules[1].speedup, 1.05);
 }
 
 TEST(Steps, CostAsMuchToSimulateWhateverTheirLayers) {
@@ -198,7 +232,7 @@ TEST(Steps, CostAsMuchToSimulateWhateverTheirLayers) {
                    "--system h100-sxm --batch 1 --seq 4096");
   };
   const auto activities = [](const Query& query) {
-    return lower(query, query.op->schedules.back()).plan.activities.size();
+    return simulate(query, query.op->schedules.back(), worker()).flows();
   };
   EXPECT_EQ(activities(with_layers(126)), activities(with_layers(1)));
   const Seconds layer = serial_time(with_layers(2)) - serial_time(with_layers(1));
@@ -221,20 +255,16 @@ TEST(Steps, TakeEachLayersRoutingFromAFile) {
       scratch.write("counts.json", R"({"logical_count": [[1, 1, 1, 1, 1, 1, 1, 1], [99, 99, 1, 1, 1, 1, 1, 1]]})");
   const Query query = step_of("tiny-moe", "--dp 4 --batch 4 --seq 256 --routing " + file);
   const auto sections = simulate(query, query.op->schedules.front(), worker()).sections();
-  ASSERT_EQ(sections.size(), 3);
+  ASSERT_EQ(sections.size(), 4);
   EXPECT_GT(sections[2].second, 1.3 * sections[1].second);
 }
 
-TEST(StepProperty, PassesTheCheckAndFolds) {
+TEST(StepProperty, PassesTheCheck) {
   for_all([] {
     const std::string line = draw_step() + " --system h100-sxm --ranks-per-node " + draw_one({"2", "8"});
     const Query query = query_of(line);
-    const ScheduleKind& kind = query.op->schedules.back();
-    const std::vector<Finding> findings = check(make_schedule(query, kind)).findings;
+    const std::vector<Finding> findings = check(make_schedule(query, query.op->schedules.back())).findings;
     expect(findings.empty(), line + ": " + (findings.empty() ? "" : findings.front().message));
-    expect(std::abs(simulate(query, kind, worker()).time() / simulate(query, kind, worker(), {.fold = false}).time() -
-                    1) < 1e-6,
-           line + " folds wrongly");
   });
 }
 

@@ -7,9 +7,10 @@
 namespace fusesim::test {
 namespace {
 
+using namespace graphs;
 using namespace sharding;
 
-Prediction by_dtensor(const std::shared_ptr<const sharding::Graph>& graph, const Flags& machine) {
+Prediction by_dtensor(const std::shared_ptr<const graphs::Graph>& graph, const Flags& machine) {
   static Catalog catalog;
   const Query query = sharded_query(*graph, machine, catalog);
   return predict_plan(query, dtensor_plan(graph, query.placement.ranks_per_node), worker());
@@ -35,7 +36,7 @@ TEST(ShardedOps, TakeTheTimeOfTheirCollectiveAndProduct) {
   const Flags options{{"mesh", "4"}, {"shapes", "10000x5000 5000x2000"}, {"placements", "S0 S1"}};
   Chain chain = chain_of("mm", options);
   chain.options = options;
-  const auto graph = std::make_shared<const sharding::Graph>(graph_of(chain));
+  const auto graph = std::make_shared<const graphs::Graph>(graph_of(chain));
   Catalog catalog;
   const Prediction prediction =
       predict_plan(sharded_query(*graph, {{"system", "ideal"}}, catalog), plan_of(graph, {0, 0, 3}), worker());
@@ -45,7 +46,7 @@ TEST(ShardedOps, TakeTheTimeOfTheirCollectiveAndProduct) {
 
 TEST(ShardedChains, OfAnLlmsSizeAreFasterThanPyTorchPlacesThem) {
   const Prediction baseline = by_dtensor(
-      std::make_shared<const sharding::Graph>(graph_of(read_chain(source_path("examples/mlp-chain.json")))), {});
+      std::make_shared<const graphs::Graph>(graph_of(read_chain(source_path("examples/mlp-chain.json")))), {});
   EXPECT_GT(baseline.schedules[0].time / fastest_plan(baseline, worker()).schedules[0].time, 1.2);
 }
 

@@ -8,7 +8,7 @@
 namespace fusesim::test {
 namespace {
 
-using sharding::Shape;
+using graphs::Shape;
 
 std::vector<Shape> draw_shapes(const std::string& op, Flags& options) {
   const bool is_even = draw(0, 1) == 0;
@@ -34,35 +34,39 @@ std::vector<Shape> draw_shapes(const std::string& op, Flags& options) {
   return std::vector(3, Shape{batch, draw(1, 4), m, k});
 }
 
-std::string draw_placement(size_t mesh_dimensions, const Shape& shape, bool may_be_partial, int skipped = -1) {
-  std::string text;
-  for (size_t each = 0; each < mesh_dimensions; ++each) {
-    const int64_t choice = draw(may_be_partial ? -2 : -1, std::ssize(shape) - 1);
-    text += choice == -2 ? "P" : choice == -1 || choice == skipped ? "R" : fmt::format("S{}", choice);
+std::string draw_placement(const graphs::Mesh& mesh, const Shape& shape, bool may_be_partial, int skipped = -1) {
+  graphs::Placements placements;
+  for (size_t each = 0; each < mesh.dimensions(); ++each) {
+    const auto choice =
+        static_cast<int>(draw(may_be_partial ? graphs::partial : graphs::replicate, std::ssize(shape) - 1));
+    placements.push_back(choice == skipped ? graphs::replicate : choice);
   }
-  return text;
+  graphs::Placements with_zigzag = placements;
+  if (int& one = with_zigzag[draw(0, std::ssize(placements) - 1)]; one >= 0 && draw(0, 1) == 0)
+    one = graphs::zigzag(one);
+  return graphs::placements_text(mesh.has_room_for_zigzags(shape, with_zigzag) ? with_zigzag : placements);
 }
 
 }  // namespace
 
-std::pair<std::shared_ptr<const sharding::Graph>, std::string> draw_sharded_op() {
+std::pair<std::shared_ptr<const graphs::Graph>, std::string> draw_sharded_op() {
   const std::string op = draw(0, 2) == 0 ? "mm" : draw_one(sharding::sharded_op_names());
   Flags options{{"mesh", draw_one({"2", "3", "4", "2x2", "1x3", "3x2", "2x1x2"})},
                 {"dtype", op == "scaled-mm" ? "fp8" : draw_one({"fp32", "bf16"})}};
-  const size_t dimensions = split(options["mesh"], "x").size();
+  const graphs::Mesh mesh = graphs::Mesh::parse(options["mesh"]);
   const std::vector<Shape> shapes = draw_shapes(op, options);
   for (const Shape& shape : shapes) {
-    options["shapes"] += sharding::shape_text(shape) + " ";
-    options["placements"] +=
-        draw_placement(dimensions, shape, true, op == "matmul" && shape.size() == 3 ? 1 : -1) + " ";
+    options["shapes"] += graphs::shape_text(shape) + " ";
+    options["placements"] += draw_placement(mesh, shape, true, op == "matmul" && shape.size() == 3 ? 1 : -1) + " ";
   }
-  if (op == "redistribute" || op == "mm") options["to"] = draw_placement(dimensions, shapes[0], false);
+  if (op == "redistribute" || op == "mm")
+    options["to"] = draw_placement(mesh, op == "mm" ? Shape{shapes[0][0], shapes[1][1]} : shapes[0], false);
   if (op != "scaled-mm" && draw(0, 2) > 0) options["backward"] = "yes";
   sharding::Chain chain = sharding::chain_of(op, options);
   chain.options = options;
   std::string words = op;
   for (const auto& [name, value] : options) words += fmt::format(" --{} {}", name, value);
-  return {std::make_shared<const sharding::Graph>(sharding::graph_of(chain)), words};
+  return {std::make_shared<const graphs::Graph>(sharding::graph_of(chain)), words};
 }
 
 }  // namespace fusesim::test

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <rapidcheck.h>
 
+#include "fusesim/models/llm/architecture.hpp"
 #include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/models/ops/single/tensor_collectives.hpp"
 #include "fusesim/tests/support/support.hpp"
@@ -135,24 +136,30 @@ std::string draw_aiter(const Op& op) {
 
 }  // namespace
 
-std::string draw_step() {
-  const std::string model = draw_one({"dense", "moe", "latent"});
+std::string draw_step(const std::string& config) {
+  const std::string model = draw_one({"dense", "moe", "latent", "gemma", "gpt2", "gpt-oss"});
+  const std::string path = config.empty() ? source_path("examples/tiny-" + model + ".json") : config;
+  const Architecture architecture = load_architecture(path);
+  const bool has_experts = architecture.experts.count > 0;
   const int64_t tp = 1 << draw(0, 2);
   const int64_t dp = 1 << draw(0, 1);
-  const int64_t ep = model == "dense" ? 1 : 1 << draw(0, log2_up(static_cast<int>(tp * dp)));
-  const std::string phase =
-      draw_one({"prefill", "decode", "mixed --prefill-tokens 5", "train", "train --fsdp yes --recompute yes"});
-  const int64_t batch = draw(1, 3);
+  const int64_t ep = has_experts ? 1 << draw(0, log2_up(static_cast<int>(tp * dp))) : 1;
+  const std::string phase = draw_one({"prefill", "decode", "mixed --prefill-tokens 5", "train", "train --fsdp yes",
+                                      "train --recompute yes", "train --fsdp yes --recompute yes"});
+  const int64_t batch = draw(1, 5);
   std::string line = fmt::format(
-      "model --config {} --tp {} --dp {} --ep {} --batch {} --seq {} --phase {} --sequence-parallel {}",
-      source_path("examples/tiny-" + model + ".json"), tp, dp, ep, batch, draw(2, 9), phase, ep > 1 ? 1 : draw(0, 1));
+      "model --config {} --tp {} --dp {} --ep {} --pp {} --batch {} --seq {} --phase {} --sequence-parallel {}", path,
+      tp, dp, ep, draw(1, std::min<int64_t>(std::ssize(architecture.layers), config.empty() ? 2 : 4)), batch,
+      draw(2, 9), phase, ep > 1 ? 1 : draw(0, 1));
   line += fmt::format(" --micro-batches {}", draw(1, batch));
-  if (model != "dense")
+  if (has_experts)
     line += " --routing " + draw_one({"balanced", "uniform"}) + " --dispatch " + draw_one(dispatch_names());
   const Query query = query_of(line);
   std::string fusions;
-  for (const Choice& choice : query.op->choices(query))
+  for (Choice choice : query.op->choices(query)) {
+    std::ranges::copy(choice.on_request, std::back_inserter(choice.options));
     fusions += fmt::format("{}={}+", choice.name, draw_one(choice.options));
+  }
   return fusions.empty() ? line : line + " --fusions " + fusions;
 }
 

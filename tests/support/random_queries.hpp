@@ -28,7 +28,7 @@ std::string draw_system();
 /// An op with one of its schedules, a shape and a system, as query_of reads them.
 std::string draw_query(const Drawing& drawing = {});
 
-/// A step of one of the tiny models, with all its fusions fixed.
-std::string draw_step();
+/// A step of that config, or else of one of the tiny models, with all its fusions fixed.
+std::string draw_step(const std::string& config = "");
 
 }  // namespace fusesim::test

@@ -60,7 +60,7 @@ class Operands {
     terms.push_back({b_.rank(), residual_.with_rows(rows)});
     b_.promise(residual_out_.with_rows(rows), std::move(terms));
     const auto norm_of = [&](int owner, Range some) {
-      return Contribution{owner, residual_out_.with_rows(some), 0, weight_, 1, &norm_function, options_.epsilon};
+      return Contribution{owner, residual_out_.with_rows(some), owner, weight_, 1, &norm_function, options_.epsilon};
     };
     if (options_.quantised) b_.promise(normed_.with_rows(rows), {norm_of(b_.rank(), rows)});
     for (const int owner : which == Rows::all ? Group{b_.rank(), 1} : Group{0, b_.ranks()}) {

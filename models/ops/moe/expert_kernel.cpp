@@ -37,6 +37,15 @@ ExpertKernel expert_kernel(const Query& query, int ranks) {
   return is_outdone ? ExpertKernel::tuned : kernel;
 }
 
+Gemm expert_gemm(const Query& query, Launches launches) {
+  const int ranks = query.placement.ranks;
+  const bool is_packed = launches == Launches::each && ranks > 1 && expert_options(query).dispatch == Dispatch::normal;
+  return {.grouped = true,
+          .alignment = is_packed ? packed_alignment : masked_alignment,
+          .kernel = expert_kernel(query, ranks),
+          .may_widen = !expert_options(query).kernel};
+}
+
 void refuse_integer_experts(const Query& query) {
   if (is_integer(query.dtype))
     fail("--dtype: an integer MoE layer would need scales; it can be predicted, but not run");

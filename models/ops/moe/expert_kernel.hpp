@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fusesim/models/ops/moe/expert_work.hpp"
 #include "fusesim/models/ops/moe/routed_op.hpp"
 
 namespace fusesim {
@@ -8,6 +9,9 @@ namespace fusesim {
 /// kernel stands in if the system has no figures for the engine's. It also stands in if it is faster than an engine's
 /// quantised kernel that does not even reach the engine's 16-bit rate.
 ExpertKernel expert_kernel(const Query& query, int ranks);
+
+/// A grouped GEMM of the query's experts, with no products yet.
+Gemm expert_gemm(const Query& query, Launches launches);
 
 /// Fails on a query whose experts `run` cannot execute.
 void refuse_integer_experts(const Query& query);

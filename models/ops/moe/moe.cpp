@@ -1,6 +1,7 @@
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/ops/fused/fused_kernel.hpp"
 #include "fusesim/models/ops/moe/expert_kernel.hpp"
+#include "fusesim/models/ops/moe/expert_work.hpp"
 #include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/models/ops/moe/token_exchange.hpp"
 #include "fusesim/models/ops/single/grouped_gemm.hpp"
@@ -18,25 +19,21 @@ constexpr Stream dispatch_relay{2};
 constexpr Stream combining{3};
 constexpr Stream combine_relay{4};
 
-/// How the three kernels of a feed-forward network start.
-enum class Launches : uint8_t { each, first, none };
-
 class Layer {
  public:
   Layer(Builder& b, const Query& query, bool direct, const std::vector<Cut>& cuts)
       : b_(b),
         query_(query),
         routing_(*query.routing),
+        work_(query.options.get<ExpertWork>()),
         hidden_(query.sizes.at("hidden")),
         x_(b.input("x", routing_.tokens(b.rank()), hidden_, query.dtype)),
         out_(b.output("out", x_.rows.end, hidden_, query.out_dtype)),
         routed_(expert_options(query).shared > 0 ? b.scratch("routed", x_.rows.end, hidden_, DType::fp32) : out_),
-        experts_(weights("", routing_.slots_a_rank(), query.sizes.at("ffn") / routing_.request().tp)),
         terms_(b.wants_promises() ? x_.rows.end : 0) {
+    if (!work_.compute) experts_ = weights("", routing_.slots_a_rank(), query.sizes.at("ffn") / routing_.request().tp);
     if (expert_options(query).shared > 0)
       shared_ = weights("shared_", 1, expert_options(query).shared * query.sizes.at("ffn"));
-    time_as(experts_, expert_options(query).routed_formats);
-    if (shared_) time_as(*shared_, expert_options(query).shared_formats);
     // Each batch keeps a count for every pair of ranks.
     constexpr size_t most_pairs = size_t{1} << 24U;
     if (cuts.size() * b.ranks() * b.ranks() > most_pairs)
@@ -53,6 +50,7 @@ class Layer {
 
   /// Runs the rank's experts on `y`, and returns their results.
   Region compute(const Batch& batch, const Region& y, Launches launches) {
+    if (work_.compute) return compute_elsewhere(batch, y, launches);
     std::vector<Range> rows(routing_.slots_a_rank());
     for (auto index = static_cast<int>(batch.slots().begin); index < batch.slots().end; ++index)
       rows[index] = batch.rows_of({b_.rank(), index});
@@ -66,6 +64,7 @@ class Layer {
   }
 
   void compute_shared() {
+    if (work_.meanwhile) work_.meanwhile();
     if (!shared_) return;
     Region activated;
     std::tie(activated, shared_results_) = feed_forward(*shared_, x_, {x_.rows}, Launches::each);
@@ -73,7 +72,8 @@ class Layer {
       terms_[token].push_back({b_.rank(), activated.with_rows({token, token + 1}), b_.rank(), shared_->down});
   }
 
-  Combine combine(const Carrier& carrier, std::vector<const Batch*> some) const {
+  Combine combine(Carrier carrier, std::vector<const Batch*> some) const {
+    carrier.applies_gates = !work_.compute;
     return {b_, carrier, std::move(some), hidden_, query_.out_dtype};
   }
   void sum(Combine& combine, Stream stream, Range tokens) const {
@@ -103,14 +103,21 @@ class Layer {
   };
 
   Weights weights(const std::string& prefix, int count, int64_t width) {
-    return {b_.weight(prefix + "w_gate_up", 2 * width * count, hidden_, query_.dtype),
-            b_.weight(prefix + "w_down", count * hidden_, width, query_.dtype), count};
+    const Weights all{b_.weight(prefix + "w_gate_up", 2 * width * count, hidden_, query_.dtype),
+                      b_.weight(prefix + "w_down", count * hidden_, width, query_.dtype), count};
+    if (const auto& formats = expert_options(query_).formats) {
+      b_.time_as(all.up, formats->up);
+      b_.time_as(all.down, formats->down);
+    }
+    return all;
   }
 
-  void time_as(const Weights& weights, const std::optional<MlpFormats>& formats) {
-    if (!formats) return;
-    b_.time_as(weights.up, formats->up);
-    b_.time_as(weights.down, formats->down);
+  Region compute_elsewhere(const Batch& batch, const Region& y, Launches launches) {
+    const Region results = work_.compute(batch, y, launches);
+    if (!b_.wants_promises()) return results;
+    for (const auto& [own, slot, row] : batch.landings(b_.rank()))
+      terms_[own.token].push_back({slot.rank, results.with_rows({row, row + 1})});
+    return results;
   }
 
   /// Returns SwiGLU's output and the results.
@@ -122,12 +129,8 @@ class Layer {
     const Region widened = b_.scratch("gate and up", rows, 2 * width, query_.out_dtype);
     const Region activated = b_.scratch("activated", rows, width, query_.dtype);
     const Region results = b_.scratch("results", rows, hidden_, query_.out_dtype);
-    Gemm up{.whole = {rows, 2 * width, hidden_}, .grouped = is_routed};
-    Gemm down{.whole = {rows, hidden_, width}, .grouped = is_routed};
-    up.kernel = down.kernel = expert_kernel(query_, b_.ranks());
-    up.may_widen = down.may_widen = !expert_options(query_).kernel;
-    if (launches == Launches::each && b_.ranks() > 1 && expert_options(query_).dispatch == Dispatch::normal)
-      up.alignment = down.alignment = packed_alignment;
+    Gemm up = is_routed ? expert_gemm(query_, launches) : Gemm{.whole = {rows, 2 * width, hidden_}};
+    Gemm down = is_routed ? up : Gemm{.whole = {rows, hidden_, width}};
     for (int expert = 0; expert < weights.count; ++expert) {
       const Range some = rows_of[expert];
       if (some.empty()) continue;
@@ -152,6 +155,7 @@ class Layer {
   Builder& b_;
   const Query& query_;
   const Routing& routing_;
+  const ExpertWork& work_;
   int64_t hidden_;
   Region x_;
   Region out_;

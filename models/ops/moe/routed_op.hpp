@@ -16,11 +16,10 @@ struct ExpertOptions {
   /// The schedules that are faster with a mode other than `dispatch`.
   std::map<std::string, Dispatch> dispatch_by_schedule;
   std::optional<ExpertKernel> kernel;
-  std::optional<MlpFormats> routed_formats;  ///< The formats of a model's checkpoint.
-  std::optional<MlpFormats> shared_formats;
-  int shared = 0;              ///< Experts that every rank runs on its own tokens.
-  bool sends_padding = false;  ///< A combine sends its whole buffer, as PyPTO's first version does.
-  bool keeps_steps = false;    ///< The intermediate results are outputs too.
+  std::optional<MlpFormats> formats;  ///< The formats of a model's checkpoint.
+  int shared = 0;                     ///< Experts that every rank runs on its own tokens.
+  bool sends_padding = false;         ///< A combine sends its whole buffer, as PyPTO's first version does.
+  bool keeps_steps = false;           ///< The intermediate results are outputs too.
 };
 
 inline const ExpertOptions& expert_options(const Query& query) { return query.options.get<ExpertOptions>(); }

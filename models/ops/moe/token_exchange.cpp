@@ -37,21 +37,22 @@ Gather spread(const Region& source, const TokenRows& held, const Region& out, co
 }
 
 /// The inverse of `spread`: each row of `out` is the sum of the rows that came from it. The gates are applied where
-/// picks are summed into their token.
-Gather collect(const Routing& routing, const Region& source, const TokenRows& held, const Region& out,
+/// picks are summed into their token, unless `gates` is null.
+Gather collect(const Routing* gates, const Region& source, const TokenRows& held, const Region& out,
                const TokenRows& wanted) {
   Gather gather{source, out};
   const RowIndex index(wanted);
   std::vector<int> counts(wanted.size());
   for (const TokenRow& row : held) gather.width = std::max(gather.width, ++counts[index[row]]);
   gather.rows.assign(wanted.size() * gather.width, Gather::no_row);
-  const bool weighs = !index.has_picks() && !held.empty() && held.front().pick != TokenRow::whole_token;
+  const bool weighs =
+      gates != nullptr && !index.has_picks() && !held.empty() && held.front().pick != TokenRow::whole_token;
   if (weighs) gather.factors.resize(gather.rows.size());
   std::ranges::fill(counts, 0);
   for (size_t at = 0; at < held.size(); ++at) {
     const size_t place = static_cast<size_t>(index[held[at]]) * gather.width + counts[index[held[at]]]++;
     gather.rows[place] = static_cast<int32_t>(at);
-    if (weighs) gather.factors[place] = routing.gate(held[at].source, held[at].token, held[at].pick);
+    if (weighs) gather.factors[place] = gates->gate(held[at].source, held[at].token, held[at].pick);
   }
   return gather;
 }
@@ -227,7 +228,7 @@ void Combine::send(const Region& results) {
     Leg leg{*hop, true, is_first ? carrier_.stream : carrier_.relay, is_first && carrier_.is_launched};
     if (is_last) leg.landing_offset = [this](int rank) { return rows_before(rank); };
     reorder(b_, leg.stream, "sort by source",
-            collect(batch.routing(), held, contents, outgoing, listed(b_, [&] { return batch.received(*hop, me); })),
+            collect(gates(), held, contents, outgoing, listed(b_, [&] { return batch.received(*hop, me); })),
             is_first && carrier_.sorts_at_experts);
     Transfer transfer = hop_transfer(b_, carrier_, batch, carrier_.back, outgoing);
     if (carrier_.sends_padding)
@@ -253,7 +254,7 @@ Returned Combine::finish(Stream stream, const Region& out, int64_t first_token) 
   TokenRows tokens;
   for (int64_t row = 0; b_.wants_promises() && row < out.rows.size(); ++row)
     tokens.push_back({b_.rank(), first_token + row});
-  Gather sum = collect(batches_.front()->routing(), returned_.rows, returned_.contents, out, tokens);
+  Gather sum = collect(gates(), returned_.rows, returned_.contents, out, tokens);
   // DeepEP's kernels sum as the rows arrive. A fused kernel does so at its end.
   if (carrier_.is_launched) {
     reorder(b_, stream, "sum by token", std::move(sum), carrier_.sorts_at_source || b_.ranks() == 1);

@@ -21,6 +21,7 @@ struct Carrier {
   bool sorts_at_source = false;   ///< A separate kernel sorts the rows on the source rank.
   bool sorts_at_experts = false;  ///< A separate kernel sorts the rows on the experts' rank.
   bool sends_padding = false;
+  bool applies_gates = true;  ///< A combine weighs the results as it sums them.
 };
 
 /// The carrier for the query's --dispatch. DeepEP's normal mode leaves the sorting by experts to its caller, so only a
@@ -60,6 +61,7 @@ class Combine {
 
  private:
   int64_t rows_before(int rank) const;
+  const Routing* gates() const { return carrier_.applies_gates ? &batches_.front()->routing() : nullptr; }
 
   Builder& b_;
   Carrier carrier_;

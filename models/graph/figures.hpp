@@ -1,0 +1,29 @@
+#pragma once
+
+#include "fusesim/models/graph/graph.hpp"
+
+// What a model's graph implies, over all that it repeats.
+
+namespace fusesim::graphs {
+
+/// The FLOPs of the forward pass's products and attention, on all ranks.
+double forward_flops(const Graph& graph);
+
+/// The bytes on one device.
+struct Memory {
+  double weights = 0;
+  double kv_cache = 0;
+  double activations = 0;
+  double gradients = 0;
+  double optimiser = 0;
+  double staging = 0;
+
+  double total() const { return weights + kv_cache + activations + gradients + optimiser + staging; }
+  /// Each part with its name.
+  std::vector<std::pair<const char*, double>> parts() const;
+};
+
+/// The peak of live tensors on the fullest stage of a placed graph, whose largest micro-batch must be its last.
+Memory peak_memory(const Graph& graph);
+
+}  // namespace fusesim::graphs

@@ -1,0 +1,237 @@
+#pragma once
+
+#include "fusesim/models/collectives/collective_cost.hpp"
+#include "fusesim/models/graph/mesh.hpp"
+#include "fusesim/models/schedule/outline.hpp"
+
+// A model's step, or a chain of matrix ops, as nodes on whole tensors. passes.hpp lists what turns it into a schedule.
+
+namespace fusesim::graphs {
+
+struct ExpertLayer;
+struct Function;
+
+/// A run of heads, or of single columns, in a dimension that tensor parallelism cuts. Each rank takes its share of
+/// every part. If the ranks outnumber a part's units, neighbours hold copies of one, and their gradients are addends.
+struct Part {
+  int64_t units = 1;
+  int64_t width = 1;
+
+  int64_t size_among(int ranks) const { return divide_up(units, ranks) * width; }
+  int copies_among(int ranks) const { return static_cast<int>(std::max<int64_t>(ranks / units, 1)); }
+};
+
+struct Value {
+  enum class Role : uint8_t {
+    activation,
+    weight,  ///< No collective moves it for the sake of a product. Its gradient has this role too.
+    cache,
+    index,  ///< Token numbers, which have no gradient.
+    rider   ///< A few numbers a token, such as gates. They travel with the tokens, at no cost.
+  };
+
+  std::string name;
+  Shape shape;
+  DType dtype = DType::bf16;
+  bool is_transposed = false;  ///< The second-to-last dimension is the contiguous one.
+  Role role = Role::activation;
+  bool is_gradient = false;
+  int parted = -1;  ///< The dimension that consists of `parts`, if any.
+  std::vector<Part> parts{};
+  /// An index into the graph's expert layers, for routed rows and experts' weights. These lie on the expert mesh.
+  int experts = -1;
+  std::optional<WeightFormat> format{};
+  double magnitude = 1;  ///< That of an input's random values; an index stays below it.
+
+  // The pass `shard` sets these.
+  Placements placements{};
+  int stage = 0;
+
+  double bytes() const { return elements_of(shape) * size_of(dtype); }
+  bool is_weight() const { return role == Role::weight; }
+  bool has_routed_rows() const { return experts >= 0 && !is_weight(); }
+  /// Every rank's shard is then all of it.
+  bool is_one_unit() const { return parts.size() == 1 && parts.front().units == 1; }
+};
+
+/// The same elements under other dimensions. Each dimension of either side is some of the finest ones, merged.
+struct View {
+  Shape finest;
+  std::vector<std::vector<int>> from;
+  std::vector<std::vector<int>> to;
+};
+
+enum class Phase : uint8_t { forward, backward, update };
+
+/// When a node runs.
+struct Turn {
+  int micro_batch = 0;
+  Phase phase = Phase::forward;
+  int section = 0;
+
+  auto operator<=>(const Turn&) const = default;
+};
+
+struct Node {
+  enum class Kind : uint8_t {
+    input,
+    redistribute,
+    view,
+    product,          ///< Two matrices or batches, multiplied. A bias comes before them, and two scales after.
+    grouped,          ///< Runs of rows, each times its matrix.
+    grouped_weights,  ///< The gradient of those matrices.
+    attention,
+    attention_gradients,
+    sum_to_shape,
+    add,
+
+    // Only models have these.
+    function,
+    function_gradients,
+    split,  ///< Cuts each of `groups` equal runs along `dimension` into a piece for every output.
+    join,   ///< The reverse. Zeros fill what is left of a run.
+    cache,  ///< Each sequence's cached rows, if it has any, and then its new ones.
+    /// Each head times its own columns of a weight: the first ones, transposed, or with `dimension` 1 the last ones.
+    product_by_heads,
+    dispatch,
+    combine,
+
+    // Passes add these.
+    move,           ///< One collective, or a slice.
+    send,           ///< To another stage.
+    sum_copies,     ///< Sums a gradient among the ranks that hold copies of a part.
+    pack,           ///< Lays tensors one after another in a bucket.
+    unpack,         ///< The reverse.
+    residual_norm,  ///< Adds its first `groups` inputs, and gives their norm and their sum.
+    update,         ///< The optimiser's step on its weights, whose state `groups` ranks share.
+  };
+
+  Kind kind = Kind::input;
+  std::string name;  ///< In a chain, the op's name in PyTorch.
+  std::vector<int> inputs;
+  std::vector<int> outputs;
+  int call = -1;  ///< The call of a chain whose main node this is, or -1.
+
+  /// The placements of an input, or the target of a redistribution. If empty, a model's layout decides.
+  Placements placements;
+  int like = -1;  ///< If set, this value's placements are used instead, with R for P.
+  View view;
+  bool has_bias = false;
+  bool has_scales = false;
+  bool is_causal = false;
+  double alpha = 1;
+  double beta = 1;
+  Shape offsets;
+  std::shared_ptr<const Function> function;
+  std::optional<AttentionShape> attention;  ///< A model's, over all replicas and heads.
+  int dimension = 0;
+  int64_t groups = 1;
+
+  std::optional<Move> move;  ///< A move's own, or the one that is fused into this node.
+  Algorithm algorithm = Algorithm::library;
+  std::string schedule;           ///< If not empty, the node runs as this schedule of a fused op.
+  std::pair<int, int> origin{};  ///< In a chain, the node and the input that this stems from.
+
+  Turn turn;
+  int half = 0;   ///< Which half of its micro-batch it works on, if that is cut in two.
+  int queue = 0;  ///< Nodes on different queues wait only for the values that they read.
+  /// It begins when the main queue has come as far, since it would otherwise begin much too early.
+  bool is_paced = false;
+  /// If false, it only makes the numbers right. Real engines do it within a neighbour, or before or after the step.
+  bool is_timed = true;
+
+  bool is_backward() const { return turn.phase == Phase::backward; }
+  /// The input at which the operands of a product begin.
+  size_t first_operand() const { return has_bias ? 1 : 0; }
+};
+
+/// A part of a model that is timed as a whole, such as a layer.
+struct GraphSection {
+  std::string name;
+  int stage = 0;
+  bool is_layer = false;
+  double share = 1;  ///< Sections that stand for one layer in several logged steps share its count.
+};
+
+/// How a short graph stands for a whole step.
+struct Repeats {
+  struct MicroBatch {
+    int64_t count = 1;
+    bool is_like_the_previous = false;
+  };
+
+  std::vector<std::vector<Block>> stages;  ///< Each real stage's sections.
+  std::vector<MicroBatch> micro_batches{{}};
+  Placement devices{};  ///< How the ranks of all stages fill the nodes.
+  int copies = 0;  ///< `copies` and `loops` are as in Outline.
+  bool loops = false;
+};
+
+/// The axes of a model's mesh. Its expert mesh has the same ranks: replicas of the experts, the experts, and the slices
+/// of each.
+inline constexpr size_t data_axis = 0;
+inline constexpr size_t tensor_axis = 1;
+inline constexpr size_t expert_axis = 1;
+inline constexpr size_t slice_axis = 2;
+
+struct Graph {
+  Mesh mesh;  ///< That of one stage.
+  std::vector<Value> values;
+  std::vector<Node> nodes;
+  /// A chain lists the output of each call, and the last is its result. A model lists each micro-batch's.
+  std::vector<int> outputs;
+  std::vector<std::pair<int, int>> gradients;  ///< Pairs of an input and its gradient.
+
+  // The rest is for models.
+  std::vector<GraphSection> sections;
+  Repeats repeats;
+  Mesh expert_mesh;
+  std::vector<std::shared_ptr<const ExpertLayer>> expert_layers;
+  DType dtype = DType::bf16;  ///< That of activations and gradients.
+  DType cache_dtype = DType::bf16;
+  std::vector<Turn> turns;  ///< The pass `order` lists them, and sorts the nodes alike.
+  bool joins_at_seams = false;  ///< Each section ends when all its queues do.
+
+  bool is_model() const { return !sections.empty(); }
+  bool trains() const { return !gradients.empty(); }
+  int stages() const { return is_model() ? sections.back().stage + 1 : 1; }
+  int stage_of(const Turn& turn) const { return is_model() ? sections[turn.section].stage : 0; }
+  bool is_one_pass(const Turn& a, const Turn& b) const {
+    return a.micro_batch == b.micro_batch && a.phase == b.phase && stage_of(a) == stage_of(b);
+  }
+  /// A model's replicas talk to each other only in training.
+  bool has_crossing_lines() const { return !is_model() || trains(); }
+  const Mesh& mesh_of(const Value& value) const { return value.experts >= 0 ? expert_mesh : mesh; }
+
+  /// The outputs that count, and the gradients.
+  std::vector<int> results() const;
+
+  /// Adds a node, and returns its first output.
+  int add(Node node, std::vector<Value> written);
+  int add_view(int value, View view, const std::string& name);
+  int add_transpose(int value);
+  /// Adds a product of two matrices, or of two batches.
+  int add_product(int left, int right, const std::string& name);
+  /// Adds the moves that bring a placed value to `target`, each otherwise like `model`. Returns the moved value.
+  int add_moves(int value, const Placements& target, const Node& model);
+
+  // A placed value's shards. Routed rows count as spread evenly.
+
+  TensorRanges box_of(const Value& value, int rank) const;
+  bool divides_evenly(const Value& value) const;
+  double local_elements(const Value& value) const;
+  double local_bytes(const Value& value) const { return local_elements(value) * size_of(value.dtype); }
+  /// Maps the elements of a rank's shard to those of the whole tensor.
+  std::shared_ptr<const Shard> shard_of(const Value& value, int rank) const;
+};
+
+using Dimensions = std::vector<int>;
+
+Dimensions counting(size_t begin, size_t end);
+/// Puts each of `count` dimensions in its own group.
+std::vector<Dimensions> one_by_one(size_t count);
+
+/// The same graph on one rank. It must not be placed yet.
+Graph unsharded(Graph graph);
+
+}  // namespace fusesim::graphs

@@ -1,0 +1,201 @@
+#include "fusesim/models/graph/function.hpp"
+#include "fusesim/models/graph/lowering/lowering.hpp"
+#include "fusesim/models/ops/fused/ar_norm.hpp"
+
+namespace fusesim::graphs {
+namespace {
+
+Operand shape_of(const TensorRanges& box) {
+  const auto [rows, columns] = matrix_size(box);
+  return {rows, columns, box.front().begin, box.back().begin};
+}
+
+Range along(const Region& region, int dimension) { return dimension == 0 ? region.rows : region.columns; }
+
+Region with(const Region& region, int dimension, Range range) {
+  return dimension == 0 ? region.with_rows(range) : region.with_columns(range);
+}
+
+/// A rank that normalises only its own tokens keeps only their residual. The next all-reduce of that kind needs no
+/// more, but a backward pass and the comparison of `run` do.
+Region whole_residual(Builder& b, const Region& residual, Group line) {
+  const Region whole = b.scratch("whole residual", residual.rows.size(), residual.columns.size(), b.dtype_of(residual));
+  b.embed("residual", line, {}, [&] {
+    const Blocks blocks = row_blocks(b, whole);
+    const Region own = b.between("own rows", whole.rows.size(), whole.columns.size(), b.dtype_of(whole));
+    b.hand_on({blocks(b.rank()).in(residual)}, blocks(b.rank()).in(own));
+    all_gather(b, {.algorithm = Algorithm::ring, .dtype = b.dtype_of(whole)}, blocks(b.rank()).in(own), blocks);
+    for (int owner = 0; owner < b.ranks(); ++owner) {
+      if (!blocks(owner).empty()) b.promise(blocks(owner), {{owner, blocks(owner).in(own)}});
+    }
+  });
+  return whole;
+}
+
+}  // namespace
+
+Local Lowering::attention(const Node& node) {
+  const size_t first = node.kind == Node::Kind::attention ? 0 : 1;
+  const Shape queries = input(node, first).shape();
+  const Shape values = input(node, first + 2).shape();
+  Attention task{node.attention.value_or(AttentionShape{}), input(node, first).region, input(node, first + 1).region,
+                 input(node, first + 2).region, input(node, 0).region};
+  AttentionShape& shape = task.shape;
+  if (node.attention) {
+    shape.batch = queries[0] / shape.queries;
+    shape.heads = queries[1] / shape.width;
+    shape.key_heads = task.keys.columns.size() / shape.width;
+    task.values.columns.end = task.values.columns.begin + shape.key_heads * shape.value_width;
+  } else {
+    shape = {queries[0] * queries[1], queries[2], values[2], 1, 1, queries[3], values[3], 0, node.is_causal};
+  }
+  for (const int output : node.outputs) {
+    const auto [rows, columns] = matrix_size(box_of(output));
+    (first == 0 ? task.out : task.gradients.emplace_back()) =
+        b_.scratch("attended", rows, columns, value_of(output).dtype);
+  }
+  if (!task.out.empty()) b_.launch(Stream::main, node.name, task);
+  for (Promise& result :
+       task.out.empty() || !b_.wants_promises() ? std::vector<Promise>{} : results_of(task, b_.rank()))
+    b_.promise(std::move(result));
+  for (size_t each = 0; each < node.outputs.size(); ++each) {
+    const int output = node.outputs[each];
+    locals_[output] =
+        sum_of(b_, {first == 0 ? task.out : task.gradients[each]}, box_of(output), value_of(output).dtype);
+  }
+  return locals_[node.outputs[0]];
+}
+
+void Lowering::add_host_function(const Node& node, HostFunction kernel, std::optional<double> traffic) {
+  for (const int output : node.outputs) kernel.outputs.push_back((locals_[output] = fresh(output)).region);
+  for (Promise& result : b_.wants_promises() ? results_of(kernel, b_.rank()) : std::vector<Promise>{}) {
+    if (!result.region.empty()) b_.promise(std::move(result));
+  }
+  if (!traffic) {
+    if (b_.wants_promises()) b_.fuse(Stream::main, node.name, std::move(kernel));
+  } else if (const auto kind = node.function->timed_as) {
+    b_.launch(node.name, std::move(kernel), *kind, *traffic);
+  } else {
+    b_.launch(Stream::main, node.name, std::move(kernel), *traffic);
+  }
+}
+
+Local Lowering::function(const Node& node, bool is_timed) {
+  const bool is_forward = node.kind == Node::Kind::function;
+  const Value& first = value_of(node.outputs[0]);
+  const Experts* experts = first.has_routed_rows() ? &experts_of(first) : nullptr;
+  HostFunction kernel;
+  double bytes = 0;
+  for (const int value : node.inputs) {
+    kernel.inputs.push_back(locals_[value].region);
+    bytes += value_of(value).is_weight() ? 0 : b_.bytes_of(kernel.inputs.back());
+  }
+  Operands shapes;
+  for (const int value : node.outputs) {
+    const Operand& own = (is_forward ? shapes.out : shapes.in).emplace_back(shape_of(box_of(value)));
+    bytes += value_of(value).is_weight() ? 0 : real(own.rows) * real(own.columns) * size_of(value_of(value).dtype);
+  }
+  is_timed &= node.function->passes > 0 && (experts == nullptr || experts->launches == Launches::each);
+  const std::optional<double> traffic = is_timed ? std::optional(node.function->passes * bytes) : std::nullopt;
+  if (!b_.wants_promises()) {
+    add_host_function(node, std::move(kernel), traffic);
+    return locals_[node.outputs[0]];
+  }
+
+  if (is_forward && node.function->is_swiglu) {
+    const Local out = fresh(node.outputs[0]);
+    const SwiGlu swiglu{passed_on(b_, kernel.inputs[0], b_.dtype_of(kernel.inputs[0])), out.region};
+    b_.launch(Stream::main, node.name, swiglu);
+    b_.promise(fusesim::result_of(swiglu, b_.rank()));
+    return out;
+  }
+  // A gradient's first inputs are shaped like the function's results.
+  for (int64_t index = 0; index < (is_forward ? std::ssize(node.inputs) : node.groups); ++index)
+    (is_forward ? shapes.in : shapes.out).push_back(shape_of(input(node, index).box));
+  for (int64_t slot = 0; experts != nullptr && slot < experts->batch->slots().size(); ++slot) {
+    const Slot own{experts->own, static_cast<int>(experts->batch->slots().begin + slot)};
+    shapes.slots.resize(experts->batch->rows_of(own).end, own.index);
+    shapes.experts.resize(shapes.slots.size(), experts->batch->routing().expert_in(own));
+  }
+  kernel.evaluate = [function = node.function, shapes, is_forward](const std::vector<Doubles>& operands) {
+    return is_forward ? evaluate(*function, shapes, operands) : gradients_of(*function, shapes, operands);
+  };
+  add_host_function(node, std::move(kernel), traffic);
+  return locals_[node.outputs[0]];
+}
+
+Local Lowering::residual_norm(const Node& node) {
+  const int sum = node.outputs[1];
+  const DType dtype = value_of(sum).dtype;
+  const TensorRanges box = box_of(sum);
+  const Group line = node.move ? graph_.mesh.line(rank_, node.move->dimension) : Group{rank_, 1};
+  Query part{.op = &find_op("ar-norm"),
+             .system = query_.system,
+             .sizes = {{"tokens", box[0].size()}, {"hidden", box[1].size()}},
+             .dtype = dtype,
+             .out_dtype = dtype,
+             .algorithm = lines_lie_alike_ ? node.algorithm : Algorithm::ring};
+  const std::optional<float> epsilon = node.function->rms_epsilon;
+  if (epsilon) part.options.get<NormOptions>().epsilon = *epsilon;
+  const std::vector residual = node.groups > 1 ? std::vector{input(node, 1).region} : std::vector<Region>{};
+  const Regions results = embed_op(b_, node.name, line, std::move(part), node.schedule,
+                                   {{"input", passed_on(b_, input(node, 0).region, dtype)},
+                                    {"residual", sum_of(b_, residual, box, dtype).region},
+                                    {"weight", passed_on(b_, input(node, node.groups).region, dtype)}});
+  const bool is_scattered = b_.wants_promises() && node.move && node.schedule != "serial";
+  const Region& added = results.at("residual_out");
+  locals_[sum] = sum_of(b_, {is_scattered ? whole_residual(b_, added, line) : added}, box, dtype);
+  if (epsilon || !b_.wants_promises()) return sum_of(b_, {results.at("out")}, box, dtype);
+  // Any other norm takes as long, but has its own numbers.
+  Node norm{.kind = Node::Kind::function, .name = node.name, .outputs = {node.outputs[0]}, .function = node.function};
+  norm.inputs.assign(node.inputs.begin() + node.groups - 1, node.inputs.end());
+  norm.inputs.front() = sum;
+  return function(norm, /*is_timed=*/false);
+}
+
+Local Lowering::arrange(const Node& node) {
+  const bool splits = node.kind == Node::Kind::split;
+  if (node.kind == Node::Kind::cache && node.inputs.size() == 1) return input(node, 0);
+  for (const int output : node.outputs) locals_[output] = fresh(output);
+  if (!b_.wants_promises()) return locals_[node.outputs[0]];
+  const int number = splits ? node.inputs[0] : node.outputs[0];
+  const int dimension = node.dimension;
+  const Region whole = locals_[number].region;
+  const int64_t groups =
+      node.groups == 1 ? 1 : node.groups * along(whole, dimension).size() / value_of(number).shape[dimension];
+  for (int64_t group = 0; group < groups; ++group) {
+    Range rest = along(whole, dimension).part(group, groups);
+    for (const int each : splits ? node.outputs : node.inputs) {
+      const Region all = locals_[each].region;
+      const Region piece = with(all, dimension, along(all, dimension).part(group, groups));
+      const Region place = with(whole, dimension, {rest.begin, rest.begin + along(piece, dimension).size()});
+      splits ? b_.hand_on({place}, piece) : b_.hand_on({piece}, place);
+      rest.begin = along(place, dimension).end;
+    }
+    if (!splits) b_.hand_on({}, with(whole, dimension, rest));
+  }
+  return locals_[node.outputs[0]];
+}
+
+Local Lowering::pack(const Node& node) {
+  HostFunction kernel;
+  for (const int value : node.inputs) kernel.inputs.push_back(locals_[value].region);
+  std::vector<size_t> sizes;
+  for (const int value : node.outputs) sizes.push_back(static_cast<size_t>(graph_.local_elements(value_of(value))));
+  kernel.evaluate = [sizes](const std::vector<Doubles>& operands) {
+    Doubles all;
+    for (const Doubles& operand : operands) all.insert(all.end(), operand.begin(), operand.end());
+    all.resize(std::max(all.size(), sizes.front()));
+    std::vector<Doubles> results;
+    auto next = all.begin();
+    for (const size_t size : sizes) {
+      results.emplace_back(next, next + static_cast<std::ptrdiff_t>(size));
+      next += static_cast<std::ptrdiff_t>(size);
+    }
+    return results;
+  };
+  add_host_function(node, std::move(kernel), std::nullopt);
+  return locals_[node.outputs[0]];
+}
+
+}  // namespace fusesim::graphs

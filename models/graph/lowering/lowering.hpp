@@ -1,0 +1,86 @@
+#pragma once
+
+#include "fusesim/models/graph/lowering/local.hpp"
+#include "fusesim/models/graph/passes.hpp"
+#include "fusesim/models/ops/moe/expert_work.hpp"
+#include "fusesim/models/ops/moe/token_exchange.hpp"
+
+namespace fusesim::graphs {
+
+/// Writes a placed graph's nodes into the program of one rank. Each group of members has a file of its own.
+class Lowering {
+ public:
+  /// The builder's ranks are those of one stage whenever nodes are run.
+  Lowering(Builder& b, const Query& query, const Graph& graph);
+
+  // lowering.cpp
+  void run(std::span<const Node> nodes);
+  /// Makes the main queue wait for the other.
+  void join_queues();
+  /// Writes the results that lie on a stage.
+  void write_results(int stage);
+  Local& local(int value) { return locals_[value]; }
+
+ private:
+  /// What the rank knows of a layer's experts.
+  struct Experts {
+    Query query;
+    Carrier carrier;
+    Group ranks;
+    int own = 0;                   ///< The rank's place among those.
+    const Batch* batch = nullptr;  ///< The rows that are being worked on.
+    Launches launches = Launches::each;
+  };
+
+  // lowering.cpp
+  const Value& value_of(int number) const { return graph_.values[number]; }
+  const Local& input(const Node& node, size_t index) const { return locals_[node.inputs[index]]; }
+  TensorRanges box_of(int value);
+  Local fresh(int value) { return new_local(b_, box_of(value), value_of(value).dtype); }
+  void run(const Node& node);
+  void run_on_queue(const Node& node);
+  Local result_of(const Node& node);
+  Local read_input(const Node& node);
+  Local move(const Node& node);
+  Local sum_copies(const Node& node);
+  Local add(const Node& node);
+
+  // products.cpp
+  Region operand(const Local& tensor, DType dtype);
+  Local product(const Node& node);
+  Local multiply(const Node& node, const Local& left, const Local& weights, const TensorRanges& box, DType dtype);
+  Local multiply_fused(const Node& node, const Local& left, const Local& weights, TensorRanges box, DType dtype);
+  Local product_by_heads(const Node& node);
+
+  // kernels.cpp
+  Local attention(const Node& node);
+  Local function(const Node& node, bool is_timed);
+  Local residual_norm(const Node& node);
+  Local arrange(const Node& node);
+  Local pack(const Node& node);
+  /// Gives the node's outputs to a kernel that the host evaluates.
+  void add_host_function(const Node& node, HostFunction kernel, std::optional<double> traffic);
+
+  // experts.cpp
+  Experts& experts_of(const Value& value);
+  Shape offsets_of(const Node& node);
+  Local dispatch(const Node& node);
+  Local combine(const Node& node);
+  /// Runs the nodes from a dispatch to its combine inside a schedule of the op `moe`.
+  void run_fused_experts(std::span<const Node> nodes);
+
+  Builder& b_;
+  const Query& query_;
+  const Graph& graph_;
+  int rank_;  ///< Within its stage.
+  bool lines_lie_alike_;
+  std::vector<Local> locals_;
+  std::vector<int> queue_of_;  ///< The queue that writes each value.
+  /// For each value that another queue reads, the flag that says when it is there.
+  std::map<int, Flag> events_;
+  bool has_work_beside_ = false;
+  int scopes_ = 0;
+  std::map<int, Experts> experts_;
+};
+
+}  // namespace fusesim::graphs

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "fusesim/models/llm/config_keys.hpp"
+#include "fusesim/models/llm/net.hpp"
+
+namespace fusesim::llm {
+
+// With these limits, and those of ConfigKeys, no count of weights overflows.
+inline constexpr int64_t most_layers = 1024;
+inline constexpr int64_t most_heads = 8192;
+inline constexpr int64_t most_words = 1 << 24;
+
+/// A model_type, and the function that writes its forward pass from a config.
+struct Family {
+  std::string name;
+  Tensor (*forward)(Net& net, ConfigKeys& config);
+};
+
+/// families/all_families.cpp lists them.
+const std::vector<Family>& all_families();
+
+/// The model_type, without the suffixes that only mark a text or vision-language variant.
+std::string family_of(const ConfigKeys& config);
+
+/// Whether `layer_types` gives the layer a window; `otherwise` if it does not say.
+bool has_window(const ConfigKeys& config, int layer, bool otherwise);
+
+/// The rotary embedding of the layers of one `type`, as either generation of configs states it. Of the ways to scale
+/// it, only `linear` is read.
+RopeStyle rope_of(const ConfigKeys& config, const char* type, double usual_base);
+
+}  // namespace fusesim::llm

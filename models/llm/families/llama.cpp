@@ -1,0 +1,146 @@
+#include <nlohmann/json.hpp>
+
+#include "fusesim/base/error.hpp"
+#include "fusesim/models/llm/families.hpp"
+
+// Llama, and the families that differ from it only in their attention, their experts and their modules' names.
+
+namespace fusesim::llm {
+namespace {
+
+class Decoder {
+ public:
+  Decoder(Net& net, ConfigKeys& config)
+      : net_(net),
+        config_(config),
+        family_(family_of(config)),
+        layers_(config.required({"num_hidden_layers", "n_layer"}, most_layers)),
+        hidden_(config.required({"hidden_size", "n_embd"})),
+        vocabulary_(config.required({"vocab_size"}, most_words)),
+        norm_{config.number({"rms_norm_eps"}, 1e-6)},
+        rope_(rope_of(config, "full_attention", 1e4)) {
+    read_attention();
+    read_mlp();
+    if (!family_.starts_with("deepseek")) return;
+    config.required({"n_routed_experts", "num_experts", "num_local_experts"});
+    config.required({"kv_lora_rank"});
+  }
+
+  Tensor forward() {
+    const Tensor embedded = net_.embed("model.embed_tokens", vocabulary_, hidden_);
+    const Tensor last = net_.layers("model.layers", layers_, embedded, [&](Tensor x, int layer) {
+      const Tensor attended = attend(net_.norm("input_layernorm", x, norm_), is_local(layer) ? window_ : 0);
+      x = x + net_.linear("attention-out", "self_attn.o_proj", attended, hidden_, has_bias_);
+      const Tensor normed = net_.norm("post_attention_layernorm", x, norm_);
+      return x + (has_experts(layer) ? net_.experts(normed, experts_) : net_.mlp(normed, width_, experts_.mlp));
+    });
+    return net_.head("lm_head", net_.norm("model.norm", last, norm_), config_.is("tie_word_embeddings"));
+  }
+
+ private:
+  Tensor attend(Tensor x, int64_t window) {
+    if (latent_) return net_.attend_latently(x, *latent_, window);
+    auto [q, k, v] = net_.queries_keys_values(x, attention_);
+    if (family_.starts_with("qwen3")) {
+      q = net_.norm("self_attn.q_norm", q, norm_);
+      k = net_.norm("self_attn.k_norm", k, norm_);
+    }
+    if (family_ == "gpt_oss") net_.unused_weights("self_attn.sinks", attention_.heads);
+    std::tie(q, k) = net_.rotate(q, k, rope_);
+    return net_.attend(q, k, v, window);
+  }
+
+  void read_attention() {
+    const int64_t heads = config_.required({"num_attention_heads", "n_head"}, most_heads);
+    has_bias_ = config_.is("attention_bias", family_ == "gpt_oss");
+    window_ = config_.count({"sliding_window", "attention_chunk_size"}, 0, INT32_MAX);
+    attention_ = {.heads = heads,
+                  .key_heads = config_.size({"num_key_value_heads"}, heads, most_heads),
+                  .width = config_.size({"head_dim"}, hidden_ / heads, most_heads),
+                  .has_bias = has_bias_ || family_.starts_with("qwen2"),
+                  .is_stored_fused = family_ == "phi3"};
+    if (!config_.has("kv_lora_rank")) return;
+    const int64_t key_rank = config_.required({"kv_lora_rank"});
+    const int64_t rope = config_.required({"qk_rope_head_dim"}, most_heads);
+    latent_ = {.heads = heads,
+               .query_rank = config_.count({"q_lora_rank"}, 0),
+               .key_rank = key_rank,
+               .width = config_.required({"qk_nope_head_dim"}, most_heads) + rope,
+               .rope = rope,
+               .value_width = config_.required({"v_head_dim"}, most_heads),
+               .norm = norm_,
+               .rotation = rope_};
+  }
+
+  void read_mlp() {
+    MlpStyle& mlp = experts_.mlp;
+    mlp.has_bias = config_.is("mlp_bias", family_ == "gpt_oss");
+    if (family_ == "llama4") mlp.block = "feed_forward.";
+    if (family_ == "phi3") mlp.gate = mlp.up = "gate_up_proj";
+    if (family_ == "mixtral") mlp = {silu, mlp.has_bias, "block_sparse_moe.", "w1", "w3", "w2"};
+    experts_.sizes.count = config_.count({"n_routed_experts", "num_local_experts", "num_experts"}, 0, most_heads);
+    width_ = config_.required({"intermediate_size", "moe_intermediate_size"});
+    if (family_.ends_with("moe") || family_ == "mixtral" || family_ == "gpt_oss")
+      config_.required({"num_experts", "num_local_experts"});
+    if (experts_.sizes.count > 0) read_experts();
+  }
+
+  void read_experts() {
+    Architecture::Experts& sizes = experts_.sizes;
+    sizes.top_k = config_.required({"num_experts_per_tok", "experts_per_token"}, sizes.count);
+    sizes.width = config_.required({"moe_intermediate_size", "intermediate_size"});
+    sizes.shared_width =
+        config_.count({"shared_expert_intermediate_size"},
+                      sizes.width * config_.count({"n_shared_experts"}, family_ == "llama4" ? 1 : 0, 64));
+    if (config_.count({"topk_group"}, 1) < config_.count({"n_group"}, 1))
+      sizes.group_limit = fmt::format("{}/{}", config_.count({"topk_group"}, 1), config_.count({"n_group"}, 1));
+    width_ = config_.size({"intermediate_size_mlp"}, width_);
+    if (family_.starts_with("deepseek")) experts_.shared = "shared_experts.";
+    experts_.gates_shared = family_ == "qwen2_moe";
+    RouterStyle& router = experts_.router;
+    router.is_sigmoid = family_ == "deepseek_v3" || family_ == "llama4";
+    router.scale = config_.number({"routed_scaling_factor"}, 1);
+    if (!config_.is("norm_topk_prob", family_ == "mixtral" || family_ == "gpt_oss" || family_ == "deepseek_v3"))
+      router.divides_by = router.is_sigmoid ? RouterStyle::Total::none : RouterStyle::Total::of_all;
+  }
+
+  bool is_local(int layer) const {
+    const bool is_usual = family_ == "gpt_oss" ? layer % 2 == 0
+                          : family_ == "llama4"
+                              ? layer % 4 != 3
+                              : !family_.starts_with("qwen") || (config_.is("use_sliding_window") &&
+                                                                 layer >= config_.count({"max_window_layers"}, 0));
+    return has_window(config_, layer, is_usual);
+  }
+
+  bool has_experts(int layer) const {
+    const Json* dense = config_.find({"mlp_only_layers"});
+    if (dense != nullptr && std::ssize(*dense) > most_layers)
+      fail("mlp_only_layers lists more than {} layers", most_layers);
+    return experts_.sizes.count > 0 && layer >= config_.count({"first_k_dense_replace"}, 0) &&
+           (layer + 1) % config_.size({"decoder_sparse_step", "interleave_moe_layer_step"}, 1) == 0 &&
+           layer % config_.size({"moe_layer_freq"}, 1) == 0 &&
+           (dense == nullptr || !dense->is_array() || std::ranges::count(*dense, Json(layer)) == 0);
+  }
+
+  Net& net_;
+  ConfigKeys& config_;
+  std::string family_;
+  int64_t layers_;
+  int64_t hidden_;
+  int64_t vocabulary_;
+  NormStyle norm_;
+  RopeStyle rope_;
+  AttentionStyle attention_;
+  std::optional<LatentStyle> latent_;
+  bool has_bias_ = false;
+  int64_t window_ = 0;
+  int64_t width_ = 0;
+  ExpertsStyle experts_;
+};
+
+}  // namespace
+
+Tensor llama(Net& net, ConfigKeys& config) { return Decoder(net, config).forward(); }
+
+}  // namespace fusesim::llm

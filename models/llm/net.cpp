@@ -1,0 +1,211 @@
+#include "fusesim/models/llm/net.hpp"
+
+#include "fusesim/base/error.hpp"
+
+namespace fusesim {
+
+int64_t tokens_in(const std::vector<Requests>& requests, const Parallelism& ranks) {
+  int64_t count = 0;
+  for (const Requests& some : requests) count += some.tokens();
+  return ranks.is_sequence_parallel ? divide_up(count, ranks.tp) * ranks.tp : count;
+}
+
+namespace llm {
+
+using graphs::Node;
+using graphs::Value;
+
+Tensor operator+(Tensor a, Tensor b) {
+  Net& net = *a.net;
+  if (net.value_of(a.value).shape != net.value_of(b.value).shape) fail("it adds tensors of different shapes");
+  return {&net,
+          net.add({.kind = Node::Kind::add, .name = "add", .inputs = {a.value, b.value}}, {net.like(a.value, "sum")})};
+}
+
+Tensor operator*(Tensor x, double factor) {
+  graphs::Function scaling = elementwise([=](const graphs::Real& value) { return value * factor; });
+  scaling.is_linear = true;
+  scaling.passes = 0;
+  return {x.net, x.net->apply("scale", std::move(scaling), {x.value}, {x.net->like(x.value, "scaled")})};
+}
+
+Value Net::like(int value, const std::string& name) const {
+  const Value& model = value_of(value);
+  return {.name = name,
+          .shape = model.shape,
+          .dtype = graph_.dtype,
+          .parted = model.parted,
+          .parts = model.parts,
+          .experts = model.experts};
+}
+
+int Net::add(Node node, std::vector<Value> written) {
+  if (next_section_) {
+    layers_begin_with_a_norm_ = false;
+    section_ = *std::exchange(next_section_, std::nullopt);
+  }
+  node.turn = {.micro_batch = batch_->micro_batch, .section = section_};
+  node.half = batch_->half;
+  return graph_.add(std::move(node), std::move(written));
+}
+
+int Net::apply(const std::string& name, graphs::Function function, Values inputs, std::vector<Value> written) {
+  return add({.kind = Node::Kind::function,
+              .name = name,
+              .inputs = std::move(inputs),
+              .function = std::make_shared<const graphs::Function>(std::move(function))},
+             std::move(written));
+}
+
+int Net::settled(int value, bool is_whole) {
+  return add({.kind = Node::Kind::redistribute,
+              .name = value_of(value).name,
+              .inputs = {value},
+              .placements = is_whole ? graphs::Placements{0, graphs::replicate} : graphs::Placements{}},
+             {like(value, value_of(value).name)});
+}
+
+void Net::enter(int section) {
+  if (survey_ != nullptr) graph_.sections.resize(section + 1);
+  if (!trace_.trains && layers_begin_with_a_norm_) {
+    next_section_ = section;
+  } else {
+    section_ = section;
+  }
+}
+
+int Net::weight(Value value) {
+  value.name = prefix_ + value.name;
+  value.role = Value::Role::weight;
+  // A sample may hold a layer twice. A stage has its own copy of a tied embedding.
+  const int section = next_section_.value_or(section_);
+  const std::pair key{value.name, layer_ >= 0 ? section : -1 - graph_.sections[section].stage};
+  if (const auto known = weights_.find(key); known != weights_.end()) return known->second;
+  return weights_[key] = add({}, {std::move(value)});
+}
+
+int Net::vector(const std::string& name, int64_t size, double magnitude) {
+  return weight({.name = name, .shape = {1, size}, .dtype = graph_.dtype, .magnitude = magnitude});
+}
+
+void Net::unused_weights(const std::string& name, int64_t count) { vector(name, count); }
+
+std::string Net::of_this_batch(const std::string& name) const {
+  const bool has_halves = trace_.batches.back().half > 0;
+  return name + (trace_.batches.back().micro_batch > 0 ? fmt::format(" {}", batch_->micro_batch) : "") +
+         (has_halves ? fmt::format(", half {}", batch_->half) : "");
+}
+
+int Net::token_numbers(const std::string& name, int64_t limit) {
+  return add({}, {{.name = of_this_batch(name),
+                   .shape = {tokens() * trace_.ranks.dp, 1},
+                   .dtype = DType::int32,
+                   .role = Value::Role::index,
+                   .magnitude = real(limit)}});
+}
+
+Tensor Net::embed(const std::string& module, int64_t vocabulary, int64_t hidden) {
+  vocabulary_ = vocabulary;
+  const int64_t padded = divide_up(vocabulary, trace_.ranks.tp) * trace_.ranks.tp;
+  const int table = matrix(module, hidden, {{padded}}, WeightFormat::plain(graph_.dtype));
+  embedding_ = value_of(table);
+  const Value embedded{.name = "embedding", .shape = {tokens() * trace_.ranks.dp, hidden}, .dtype = graph_.dtype};
+  tokens_ = token_numbers("tokens", vocabulary);
+  return {this, settled(apply("embedding", lookup(), {tokens_, table}, {embedded}))};
+}
+
+Tensor Net::embed_positions(const std::string& module, int64_t positions, int64_t hidden) {
+  if (survey_ != nullptr) survey_->positions = positions;
+  const int table = weight({.name = module + ".weight",
+                            .shape = {hidden, positions},
+                            .dtype = graph_.dtype,
+                            .magnitude = 1 / std::sqrt(real(hidden))});
+  const Value embedded{.name = "positions", .shape = {tokens() * trace_.ranks.dp, hidden}, .dtype = graph_.dtype};
+  return {this, apply("positions", lookup(positions_of_tokens()), {tokens_, table}, {embedded})};
+}
+
+Tensor Net::layers(const std::string& prefix, int64_t count, Tensor x,
+                   const std::function<Tensor(Tensor, int layer)>& body) {
+  const int last = survey_ != nullptr ? static_cast<int>(count) + 1 : static_cast<int>(trace_.sections.size()) - 1;
+  for (int section = 1; section < last; ++section) {
+    layer_ = survey_ != nullptr ? section - 1 : trace_.sections[section].layer;
+    if (layer_ < 0) continue;
+    if (survey_ != nullptr) survey_->layers.emplace_back();
+    x.value = settled(x.value);
+    enter(section);
+    prefix_ = fmt::format("{}.{}.", prefix, layer_);
+    matrices_ = 0;
+    x = body(x, layer_);
+  }
+  x.value = settled(x.value);
+  enter(last);
+  prefix_.clear();
+  layer_ = -1;
+  return x;
+}
+
+Tensor Net::norm(const std::string& module, Tensor x, const NormStyle& style) {
+  const std::optional<int> next = std::exchange(next_section_, std::nullopt);
+  const Value& own = value_of(x.value);
+  const int64_t width = own.parts.empty() ? own.shape[1] : own.parts.back().width;
+  const std::string name = own.parts.empty() ? "norm" : "head norm";
+  Values inputs{x.value, vector(module + ".weight", width)};
+  if (style.is_layer_norm) inputs.push_back(vector(module + ".bias", width));
+  const int result = apply(name, norm_of(width, style), std::move(inputs), {like(x.value, "normed")});
+  section_ = next.value_or(section_);
+  return {this, result};
+}
+
+Tensor Net::map(const std::string& name, Tensor x, std::function<graphs::Real(const graphs::Real&)> function) {
+  return {this, apply(name, elementwise(std::move(function)), {x.value}, {like(x.value, name)})};
+}
+
+Tensor Net::head(const std::string& module, Tensor x, bool is_tied) {
+  if (survey_ != nullptr && !is_tied) survey_->head = module;
+  const int table =
+      is_tied ? weight(embedding_) : matrix(module, embedding_.shape[0], embedding_.parts, trace_.model.head_format);
+  return {this, multiply("head", trace_.trains ? x.value : last_tokens(x.value), table)};
+}
+
+/// The loss is taken in fp32. Ranks that share the vocabulary sum two numbers for each token.
+int Net::loss_of(int logits) {
+  graphs::Function cast = elementwise([](const graphs::Real& value) { return value; });
+  cast.is_cast = true;
+  Value wide = like(logits, "logits");
+  wide.dtype = DType::fp32;
+  const auto of_tokens = [&](const std::string& name, int64_t columns) {
+    return Value{.name = name, .shape = {wide.shape[0], columns}, .dtype = DType::fp32, .role = Value::Role::rider};
+  };
+  const int widened = apply("widen logits", std::move(cast), {logits}, {wide});
+  const int terms = apply("loss", softmax_terms(vocabulary_), {widened, token_numbers("labels", vocabulary_)},
+                          {of_tokens("terms", 2)});
+  return apply("loss", cross_entropy(), {terms}, {of_tokens(of_this_batch("loss"), 1)});
+}
+
+void Net::run(const Trace::Batch& batch) {
+  batch_ = &batch;
+  section_ = 0;
+  const int logits = trace_.model.forward(*this).value;
+  if (trace_.trains) return graph_.outputs.push_back(loss_of(logits));
+  graph_.values[logits].name = of_this_batch("logits");
+  const int whole = settled(logits, /*is_whole=*/true);
+  apply("sampling", softmax(vocabulary_), {whole}, {like(whole, "probabilities")});
+  graph_.outputs.push_back(whole);
+}
+
+graphs::Graph graph_of(const Trace& trace, Survey* survey) {
+  const Parallelism& ranks = trace.ranks;
+  graphs::Graph graph{.mesh = {{ranks.dp, ranks.tp}},
+                      .sections = {trace.sections.begin(), trace.sections.end()},
+                      .repeats = trace.repeats,
+                      .expert_mesh = {{ranks.dp * ranks.tp / ranks.expert_ranks(), ranks.ep, ranks.expert_slices()}},
+                      .dtype = trace.model.dtype,
+                      .cache_dtype = trace.kv_dtype};
+  if (survey != nullptr) graph.sections.resize(1);
+  Net net(graph, trace, survey);
+  for (const Trace::Batch& batch : trace.batches) net.run(batch);
+  return graph;
+}
+
+}  // namespace llm
+}  // namespace fusesim

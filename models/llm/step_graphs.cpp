@@ -1,0 +1,152 @@
+#include "fusesim/models/llm/step_graphs.hpp"
+
+#include "fusesim/base/error.hpp"
+#include "fusesim/models/graph/passes.hpp"
+
+namespace fusesim {
+namespace {
+
+constexpr const char* dual_batch = "dual-batch";
+/// Past this, a step is too long to write out, and so to check or to run.
+constexpr int64_t most_layers_written_out = 4096;
+
+/// The schedule of each place that is not serial.
+class Fusions {
+ public:
+  Fusions(const Query& query, bool overlaps) : sums_once_(!step_in(query).is_fully_sharded) {
+    for (const Choice& choice : overlaps ? graphs_in(query).choices(query) : std::vector<Choice>{}) {
+      if (const std::string& option = option_of(query, choice); option != "serial")
+        knobs_.emplace_back(choice.name, option);
+    }
+    schedules_ = {knobs_.begin(), knobs_.end()};
+    has_halves = schedules_.contains("experts") && schedules_.at("experts") == dual_batch;
+    if (has_halves) schedules_.erase("experts");
+  }
+
+  Sampling sampling(int copies) const {
+    return {copies, copies != Sampling::everything && (has_halves || prefetches()), has_halves};
+  }
+
+  graphs::Graph applied(const graphs::Graph& placed, bool is_pipelined) const {
+    return order(fuse(placed, schedules_), {prefetches(), sums_once_, is_pipelined});
+  }
+
+  void name_in(Schedule& schedule) const {
+    schedule.program = [write = std::move(schedule.program), knobs = knobs_](int rank, bool with_promises) {
+      Program program = write(rank, with_promises);
+      program.knobs = knobs;
+      return program;
+    };
+  }
+
+  bool has_halves = false;
+
+ private:
+  bool prefetches() const { return schedules_.contains("data-parallel"); }
+
+  std::vector<std::pair<std::string, std::string>> knobs_;
+  Flags schedules_;
+  bool sums_once_;
+};
+
+void require_short(const ModelStep& step) {
+  if (const int64_t layers = std::ssize(step.model.layers) * step.micro_batches; layers > most_layers_written_out)
+    throw TooLarge(
+        fmt::format("its micro-batches pass {} layers in all, and at most {} can be written out; take fewer of either",
+                    layers, most_layers_written_out));
+}
+
+/// Two halves hide their tokens as the op `moe` does with its two, so they dispatch alike.
+void dispatch_as_two_batches(llm::Trace& trace) {
+  for (llm::Trace::Section& section : trace.sections) {
+    ExpertOptions& options = section.experts.options;
+    if (options.dispatch_by_schedule.contains("two-batch"))
+      options.dispatch = options.dispatch_by_schedule.at("two-batch");
+  }
+}
+
+}  // namespace
+
+graphs::Graph StepGraphs::after_first_passes(graphs::Graph graph, Algorithm algorithm) const {
+  const graphs::Layout layout{step_.is_sequence_parallel, step_.recomputes, step_.is_fully_sharded, algorithm};
+  graph = shard(std::move(graph), layout);
+  return step_.trains() ? synchronise_weights(differentiate(std::move(graph), layout), layout) : graph;
+}
+
+const graphs::Graph& StepGraphs::placed(const Sampling& sampling, Algorithm algorithm) const {
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = placed_.find({sampling, algorithm}); known != placed_.end()) return known->second;
+  if (sampling.copies == Sampling::everything) require_short(step_);
+  llm::Trace trace = trace_of(step_, sampling);
+  if (sampling.has_halves) dispatch_as_two_batches(trace);
+  return placed_[{sampling, algorithm}] = after_first_passes(graph_of(trace), algorithm);
+}
+
+const graphs::Graph& StepGraphs::narrowed(const Query& query) const {
+  const std::scoped_lock lock(mutex_);
+  const std::pair key{query.focus, query.algorithm};
+  if (!narrowed_.contains(key)) narrowed_[key] = narrowed_to(query.focus, placed({}, query.algorithm));
+  return narrowed_.at(key);
+}
+
+graphs::Graph StepGraphs::unsharded(bool has_halves) const {
+  const llm::Trace trace = trace_of(step_, {.copies = Sampling::everything, .has_halves = has_halves});
+  return after_first_passes(graphs::unsharded(graph_of(trace)), Algorithm::library);
+}
+
+const std::vector<Choice>& StepGraphs::choices(const Query& query) const {
+  const std::scoped_lock lock(mutex_);
+  if (choices_) return *choices_;
+  const graphs::Graph& graph = placed({}, query.algorithm);
+  std::vector<Choice> all = choices_in(graph);
+  // Fused kernels differ between groups that meet the nodes differently, and the replicas' collectives need them alike.
+  if (graph.has_crossing_lines() && !lines_lie_alike(graph.mesh, query.placement))
+    std::erase_if(all, [](const Choice& choice) { return choice.name != "experts" && choice.name != "data-parallel"; });
+  // An eager host launches during whatever runs before.
+  for (Choice& choice : all) choice.is_local &= !query.eager;
+  const auto experts = std::ranges::find(all, "experts", &Choice::name);
+  if (experts != all.end() && !step_.trains() && step_.batch / step_.micro_batches > 1)
+    experts->on_request = {dual_batch};
+  return choices_.emplace(std::move(all));
+}
+
+double StepGraphs::flops() const {
+  // Each product has two gradients of its own size. By convention attention's counts twice too.
+  return forward_flops(graph_of(trace_of_sequences(step_))) * (step_.trains() ? 3 : 1);
+}
+
+Schedule step_schedule(const Query& query, bool overlaps) {
+  const Fusions fusions(query, overlaps);
+  struct WrittenOut {
+    std::once_flag is_built;
+    graphs::Graph graph;
+  };
+  const auto write_out = [fusions, whole = std::make_shared<WrittenOut>()](Builder& b, const Query& own) {
+    std::call_once(whole->is_built, [&] {
+      whole->graph = fusions.applied(graphs_in(own).placed(fusions.sampling(Sampling::everything), own.algorithm),
+                                     /*is_pipelined=*/true);
+    });
+    lower(b, own, whole->graph);
+  };
+  Schedule schedule = schedule_of(query, step_in(query).placement, write_out);
+  if (schedule.slow_rank) schedule.slow_rank->period = query.placement.ranks;
+  fusions.name_in(schedule);
+  schedule.outline = [query, fusions](int copies) {
+    const StepGraphs& step = graphs_in(query);
+    const graphs::Graph& placed =
+        query.focus.empty() ? step.placed(fusions.sampling(copies), query.algorithm) : step.narrowed(query);
+    Outline outline = outline_of(query, fusions.applied(placed, /*is_pipelined=*/false));
+    fusions.name_in(outline.sample);
+    return outline;
+  };
+  schedule.unsharded = [query, has_halves = fusions.has_halves] {
+    Query alone = query;
+    alone.placement = {};
+    Builder b(*query.system, alone.placement, 0, /*with_promises=*/true);
+    lower(b, alone, order(graphs_in(query).unsharded(has_halves), {}));
+    return std::move(b).finish();
+  };
+  return schedule;
+}
+
+}  // namespace fusesim

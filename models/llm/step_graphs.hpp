@@ -1,0 +1,52 @@
+#pragma once
+
+#include <mutex>
+
+#include "fusesim/models/graph/figures.hpp"
+#include "fusesim/models/llm/step_traces.hpp"
+
+namespace fusesim {
+
+/// A step with its graphs. Each is built when it is first needed, and kept, since one query is simulated many times.
+class StepGraphs {
+ public:
+  explicit StepGraphs(ModelStep step) : step_(std::move(step)) {}
+
+  const ModelStep& step() const { return step_; }
+
+  /// The graph after the passes that no choice of a fusion changes.
+  const graphs::Graph& placed(const Sampling& sampling, Algorithm algorithm) const;
+  /// The part of the shortest such graph that the query's focus can change.
+  const graphs::Graph& narrowed(const Query& query) const;
+  /// The whole step, placed on one rank.
+  graphs::Graph unsharded(bool has_halves) const;
+
+  /// The places where the step may overlap.
+  const std::vector<Choice>& choices(const Query& query) const;
+  graphs::Memory memory(const Query& query) const { return peak_memory(placed({}, query.algorithm)); }
+  /// The FLOPs of the matrices and of attention on all devices. Recomputation and padding do not count.
+  double flops() const;
+
+ private:
+  graphs::Graph after_first_passes(graphs::Graph graph, Algorithm algorithm) const;
+
+  ModelStep step_;
+  mutable std::recursive_mutex mutex_;
+  mutable std::map<std::pair<Sampling, Algorithm>, graphs::Graph> placed_;
+  mutable std::map<std::pair<std::string, Algorithm>, graphs::Graph> narrowed_;
+  mutable std::optional<std::vector<Choice>> choices_;
+};
+
+/// What a query of the op `model` asks for.
+inline const StepGraphs& graphs_in(const Query& query) {
+  return *query.options.get<std::shared_ptr<const StepGraphs>>();
+}
+inline const ModelStep& step_in(const Query& query) { return graphs_in(query).step(); }
+inline void set_step(Query& query, ModelStep step) {
+  query.options.get<std::shared_ptr<const StepGraphs>>() = std::make_shared<const StepGraphs>(std::move(step));
+}
+
+/// The step with the query's choices, or with none if `overlaps` is false.
+Schedule step_schedule(const Query& query, bool overlaps);
+
+}  // namespace fusesim

@@ -1,0 +1,178 @@
+#include "fusesim/models/llm/step_traces.hpp"
+
+namespace fusesim {
+namespace {
+
+using Kinds = std::span<const int>;
+
+constexpr size_t longest_period = 12;
+constexpr int copies_with_a_middle = 3;
+
+/// The run of layers at the front that repeats furthest, and how often.
+std::pair<size_t, int64_t> leading_period(Kinds kinds) {
+  std::pair<size_t, int64_t> best{1, 1};
+  for (size_t period = 1; period <= std::min(longest_period, kinds.size() / 2); ++period) {
+    const auto end = std::ranges::mismatch(kinds.subspan(period), kinds).in1;
+    const int64_t count = (end - kinds.begin()) / static_cast<int64_t>(period);
+    if (count > 1 && period * count > best.first * best.second) best = {period, count};
+  }
+  return best;
+}
+
+class Tracer {
+ public:
+  Tracer(const ModelStep& step, const Sampling& sampling, int stages)
+      : step_(step), sampling_(sampling), stages_(stages), trace_{step.model, step, step.trains(), step.kv_dtype} {
+    trace_.repeats = {
+        .micro_batches = {}, .devices = step.placement, .copies = sampling.copies, .loops = step.decodes()};
+  }
+
+  llm::Trace with_sections() && {
+    sampling_.copies == Sampling::everything ? add_all_layers()
+    : sampling_.copies == 0                  ? add_each_kind()
+                                             : add_each_stage();
+    return std::move(trace_);
+  }
+
+ private:
+  Range layers_of(int stage) const { return Range{0, std::ssize(step_.kind_of_layer)}.part(stage, stages_); }
+  Kinds kinds_of(int stage) const {
+    return Kinds(step_.kind_of_layer).subspan(layers_of(stage).begin, layers_of(stage).size());
+  }
+  int next() const { return static_cast<int>(trace_.sections.size()); }
+
+  Block add(const std::string& name) {
+    trace_.sections.push_back({{name, stage_}});
+    return {next() - 1};
+  }
+
+  Block begin_stage(bool is_first) { return add(is_first ? "embedding" : "between stages"); }
+
+  Block end_stage(bool is_last) {
+    const Block end = add(is_last ? "head" : "between stages");
+    ++stage_;
+    return end;
+  }
+
+  /// Adds a section for each of the kind's logged steps.
+  void add_kind(int number) {
+    const LayerKind& kind = step_.kinds[number];
+    for (const LayerKind::Step& step : kind.steps) {
+      trace_.sections.push_back({{step.name, stage_, /*is_layer=*/true, step.share}, kind.layer, kind.experts});
+      trace_.sections.back().experts.routing = step.routing;
+    }
+  }
+
+  void add_all_layers() {
+    for (int stage = 0; stage < stages_; ++stage) {
+      begin_stage(stage == 0);
+      for (auto layer = static_cast<int>(layers_of(stage).begin); layer < layers_of(stage).end; ++layer) {
+        const LayerKind& kind = step_.kinds[step_.kind_of_layer[layer]];
+        trace_.sections.push_back({{kind.steps.front().name, stage_, /*is_layer=*/true}, layer, kind.experts});
+      }
+      end_stage(stage + 1 == stages_);
+    }
+  }
+
+  void add_each_kind() {
+    const Block embedding = begin_stage(true);
+    // The cut lies before a layer, since that decides which tensors cross it.
+    const Block leaving = stages_ > 1 ? end_stage(false) : Block{};
+    const Block entering = stages_ > 1 ? begin_stage(false) : Block{};
+    std::vector<Block> kinds;
+    for (int kind = 0; kind < std::ssize(step_.kinds); ++kind) {
+      const auto length = static_cast<int>(step_.kinds[kind].steps.size());
+      const bool has_middle = sampling_.overlaps_seams && std::ranges::count(step_.kind_of_layer, kind) > 1;
+      kinds.push_back({next() + (has_middle ? length : 0), length});
+      for (int copy = 0; copy < (has_middle ? copies_with_a_middle : 1); ++copy) add_kind(kind);
+    }
+    const Block head = end_stage(true);
+    for (int stage = 0; stage < stages_; ++stage) {
+      std::vector<Block>& blocks = trace_.repeats.stages.emplace_back(1, stage == 0 ? embedding : entering);
+      for (int kind = 0; kind < std::ssize(kinds); ++kind) {
+        if (const int64_t count = std::ranges::count(kinds_of(stage), kind); count > 0)
+          blocks.emplace_back(kinds[kind]).count = count;
+      }
+      blocks.push_back(stage + 1 == stages_ ? head : leaving);
+    }
+  }
+
+  std::vector<Block> add_stage(int stage) {
+    std::vector blocks{begin_stage(stage == 0)};
+    for (Kinds rest = kinds_of(stage); !rest.empty();) {
+      const auto [period, count] = leading_period(rest);
+      Block block{next(), 0, static_cast<int>(std::min<int64_t>(trace_.repeats.copies, count)), count};
+      for (const int kind : rest.first(period * block.copies)) add_kind(kind);
+      block.length = (next() - block.first) / block.copies;
+      blocks.push_back(block);
+      rest = rest.subspan(period * count);
+    }
+    blocks.push_back(end_stage(stage + 1 == stages_));
+    return blocks;
+  }
+
+  /// Stages between the first and the last that have the same layers share one.
+  void add_each_stage() {
+    if (sampling_.overlaps_seams) trace_.repeats.copies = std::max(sampling_.copies, copies_with_a_middle);
+    std::vector<std::vector<Block>>& stages = trace_.repeats.stages;
+    for (int stage = 0; stage < stages_; ++stage) {
+      int alike = stage + 1 < stages_ ? 1 : stage;
+      while (alike < stage && !std::ranges::equal(kinds_of(alike), kinds_of(stage))) ++alike;
+      stages.push_back(alike < stage ? std::vector(stages[alike]) : add_stage(stage));
+    }
+  }
+
+  const ModelStep& step_;
+  Sampling sampling_;
+  int stages_;
+  int stage_ = 0;
+  llm::Trace trace_;
+};
+
+void add_micro_batch(llm::Trace& trace, std::vector<Requests> requests, graphs::Repeats::MicroBatch repeats,
+                     bool has_halves) {
+  if (repeats.count == 0) return;
+  const auto number = static_cast<int>(trace.repeats.micro_batches.size());
+  trace.repeats.micro_batches.push_back(repeats);
+  if (has_halves) {
+    Requests first = requests.front();
+    first.batch = divide_up(first.batch, 2);
+    requests.front().batch -= first.batch;
+    trace.batches.push_back({{first}, number});
+  }
+  trace.batches.push_back({std::move(requests), number, has_halves ? 1 : 0});
+}
+
+}  // namespace
+
+llm::Trace trace_of(const ModelStep& step, const Sampling& sampling) {
+  llm::Trace trace = Tracer(step, sampling, step.pp).with_sections();
+  std::vector<Requests> smaller = step.requests;
+  --smaller.front().batch;
+  if (sampling.copies == Sampling::everything) {
+    for (int number = 0; number < step.micro_batches; ++number)
+      add_micro_batch(trace, number < step.smaller_micro_batches() ? smaller : step.requests, {}, sampling.has_halves);
+    return trace;
+  }
+  const int largest = step.micro_batches - step.smaller_micro_batches();
+  // Gradients that are not sharded can travel beside the last micro-batch's backward pass alone.
+  const bool last_differs = step.trains() && !step.is_fully_sharded && sampling.overlaps_seams && largest > 1;
+  add_micro_batch(trace, smaller, {step.smaller_micro_batches()}, sampling.has_halves);
+  add_micro_batch(trace, step.requests, {largest - (last_differs ? 1 : 0)}, sampling.has_halves);
+  add_micro_batch(trace, step.requests, {last_differs ? 1 : 0, /*is_like_the_previous=*/true}, sampling.has_halves);
+  return trace;
+}
+
+llm::Trace trace_of_sequences(const ModelStep& step) {
+  llm::Trace trace = Tracer(step, {}, 1).with_sections();
+  trace.ranks = {};
+  for (llm::Trace::Section& section : trace.sections) section.experts = {};
+  Requests one = step.requests.front();
+  one.batch = 1;
+  add_micro_batch(trace, {one}, {step.batch * step.dp}, false);
+  if (const int64_t prompt = step.requests.back().queries * step.micro_batches; step.requests.size() > 1)
+    add_micro_batch(trace, {{1, prompt, prompt}}, {step.dp}, false);
+  return trace;
+}
+
+}  // namespace fusesim

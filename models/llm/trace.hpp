@@ -1,0 +1,82 @@
+#pragma once
+
+#include "fusesim/models/graph/expert_layer.hpp"
+#include "fusesim/models/graph/graph.hpp"
+#include "fusesim/models/llm/architecture.hpp"
+#include "fusesim/models/llm/module_rules.hpp"
+
+// Running a family's function writes a graph. A trace says which layers and micro-batches that graph gets.
+
+namespace fusesim {
+
+/// The degrees of a layout. Ranks of a tensor-parallel group are neighbours, and stages follow each other.
+struct Parallelism {
+  int tp = 1;
+  int dp = 1;
+  int ep = 1;
+  int pp = 1;
+  int shared_ranks = 0;  ///< The expert-parallel ranks that hold only the shared expert.
+  bool is_sequence_parallel = false;
+
+  int devices() const { return tp * dp * pp; }
+  /// The ranks that hold one copy of all experts, and those among them that share one expert's width.
+  int expert_ranks() const { return std::max(ep, tp); }
+  int expert_slices() const { return expert_ranks() / ep; }
+};
+
+/// Sequences that each bring `queries` new tokens, and then have `keys`.
+struct Requests {
+  int64_t batch = 0;
+  int64_t queries = 0;
+  int64_t keys = 0;
+
+  int64_t tokens() const { return batch * queries; }
+};
+
+/// The tokens of one replica. Under sequence parallelism they are padded, so that the ranks divide them.
+int64_t tokens_in(const std::vector<Requests>& requests, const Parallelism& ranks);
+
+namespace llm {
+
+struct Trace {
+  struct Section : graphs::GraphSection {
+    int layer = -1;
+    graphs::ExpertLayer experts{};  ///< With the routing of the largest micro-batch.
+  };
+
+  /// A micro-batch of one replica, or half of one.
+  struct Batch {
+    std::vector<Requests> requests;
+    int micro_batch = 0;
+    int half = 0;
+  };
+
+  const Architecture& model;
+  Parallelism ranks{};
+  bool trains = false;
+  DType kv_dtype = DType::bf16;
+  /// The embedding, layers and the two sides of each cut between stages, and the head. If empty, the trace is a survey,
+  /// which gives every layer a section.
+  std::vector<Section> sections{};
+  std::vector<Batch> batches{};
+  graphs::Repeats repeats{};
+};
+
+/// What a survey finds besides its graph.
+struct Survey {
+  /// A matrix that runs as one GEMM, by its modules in a checkpoint, each with its columns.
+  struct Matrix {
+    std::vector<std::pair<ModuleName, int64_t>> modules;
+    bool is_of_experts = false;  ///< Its modules' names have "{}" for the expert's number.
+  };
+
+  std::vector<std::vector<Matrix>> layers;
+  std::optional<std::string> head;  ///< Its module, unless it is tied to the embedding.
+  Architecture::Experts experts;
+  int64_t positions = 0;
+};
+
+graphs::Graph graph_of(const Trace& trace, Survey* survey = nullptr);
+
+}  // namespace llm
+}  // namespace fusesim
