@@ -68,7 +68,7 @@ PredictResult::Entry predict_one(const Arguments& arguments, Query query, engine
   const Prediction& prediction = entry.prediction;
   if (const auto trace = arguments.option("trace")) {
     Timeline timeline = predicted_timeline(prediction, worker);
-    record_query(query, prediction.schedules[prediction.chosen].kind->name, arguments.query, timeline);
+    record_query(prediction.query, prediction.schedules[prediction.chosen].kind->name, arguments.query, timeline);
     write_file(*trace, to_chrome_trace(timeline));
   }
   if (arguments.has("explain")) entry.explanation = explain(prediction, worker);

@@ -92,7 +92,10 @@ Context::Context(const Schedule& schedule) {
     if (rows / (rank + 1) * ranks > most_gathered_rows)
       fail("more than {} gathered rows are too many to check; use fewer ranks or tokens", most_gathered_rows);
     if (result_.tasks / (rank + 1) * ranks > most_tasks) {
-      fail("more than {} tasks are too many to check; use fewer ranks, rows or chunks", most_tasks);
+      fail(
+          "more than {} tasks are too many to check; use fewer ranks, rows or chunks, or for a model fewer layers or "
+          "micro-batches",
+          most_tasks);
     }
   }
 }

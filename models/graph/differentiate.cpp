@@ -30,15 +30,16 @@ class Backward {
     here_.turn.phase = Phase::backward;
     recomputed_.clear();
     if (layout_.recomputes && graph_.sections[here_.turn.section].is_layer) recompute(nodes);
-    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-      here_.name = node->name + " backward";
-      seed(*node);
-      pass(*node);
-    }
+    std::for_each(nodes.rbegin(), nodes.rend(), [&](const Node& node) {
+      here_.name = node.name + " backward";
+      seed(node);
+      pass(node);
+    });
     // Gradients leave a section placed like their values, so that no section depends on its neighbours.
     for (const Node& node : nodes) {
       for (const int input : node.inputs) {
-        if (gradients_[input] >= 0) gradients_[input] = moved(gradients_[input], summed(graph_.values[input].placements));
+        if (gradients_[input] >= 0)
+          gradients_[input] = moved(gradients_[input], summed(graph_.values[input].placements));
       }
     }
   }
@@ -106,7 +107,8 @@ class Backward {
     // Addends stay addends if they can, so that one collective serves both.
     Placements target = summed(graph_.values[value].placements);
     for (size_t axis = 0; axis < target.size(); ++axis) {
-      const auto [low, high] = std::minmax(graph_.values[sum].placements[axis], graph_.values[gradient].placements[axis]);
+      const auto [low, high] =
+          std::minmax(graph_.values[sum].placements[axis], graph_.values[gradient].placements[axis]);
       if (low == high || (low == partial && high == replicate)) target[axis] = low;
     }
     Node add{.kind = Node::Kind::add, .name = "add gradients", .inputs = {moved(sum, target), moved(gradient, target)}};
@@ -116,7 +118,7 @@ class Backward {
     sum = graph_.add(std::move(add), {result});
   }
 
-  /// A bias of a Partial result is divided among the ranks first.
+  /// A bias was made Partial to be added to a Partial result. Its gradient must pass back through that move.
   bool is_moved_weight(int value) const { return std::ranges::count(graph_.values[value].placements, partial) > 0; }
 
   void send_back(const Node& send, int gradient) {
@@ -132,6 +134,7 @@ class Backward {
     if (node.kind == Node::Kind::input || std::ranges::none_of(node.outputs, has_gradient)) return;
     if (!std::ranges::all_of(node.outputs, has_gradient)) fail("{} has a result that nothing uses", node.name);
     std::vector<int> given;
+    given.reserve(node.outputs.size());
     for (const int output : node.outputs) given.push_back(std::exchange(gradients_[output], -1));
     // A move changes no number. Whoever made its input will say where the gradient is wanted.
     if (node.kind == Node::Kind::move) return give(node.inputs[0], given[0]);
@@ -190,7 +193,14 @@ Graph differentiate(Graph graph, const std::string& placement) {
     const auto given = gradients.find(node.outputs.front());
     if (given == gradients.end()) continue;
     if (node.kind == Node::Kind::input) {
-      graph.gradients.insert(graph.gradients.begin(), *given);
+      auto [input, gradient] = *given;
+      // The optimiser needs a weight's gradient where the weight lies.
+      if (graph.values[input].is_weight()) {
+        gradient =
+            graph.add({.kind = Node::Kind::redistribute, .name = "redistribute", .inputs = {gradient}, .like = input},
+                      {gradient_of(graph, input)});
+      }
+      graph.gradients.insert(graph.gradients.begin(), {input, gradient});
       continue;
     }
     add_gradients(graph, node, {given->second}, [&](size_t input, int gradient) {

@@ -125,15 +125,15 @@ class Liveness {
       }
     };
     double& peak = holdings_[turn.section].transient;
-    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-      const Node::Kind kind = (*node)->kind;
+    for (const Node* node : std::vector(nodes.rbegin(), nodes.rend())) {
+      const Node::Kind kind = node->kind;
       if (kind == Node::Kind::view) continue;
-      revive((*node)->outputs);
+      revive(node->outputs);
       // A piece shares its memory with the whole.
-      if (kind != Node::Kind::split && kind != Node::Kind::join && (*node)->is_timed) revive((*node)->inputs);
+      if (kind != Node::Kind::split && kind != Node::Kind::join && node->is_timed) revive(node->inputs);
       peak = std::max(peak, bytes);
-      revive((*node)->inputs);
-      for (const int output : (*node)->outputs) {
+      revive(node->inputs);
+      for (const int output : node->outputs) {
         if (const auto dead = live.extract(output)) bytes -= dead.mapped();
       }
     }

@@ -69,7 +69,7 @@ void add_gathers(const Graph& graph, const Wiring& wiring, size_t product, std::
   for (int side = 0; side < 2; ++side) {
     const int operand = graph.nodes[product].inputs[graph.nodes[product].first_operand() + side];
     const Node& gather = graph.nodes[wiring.writer(operand)];
-    // A gather between stages comes before one layer alone, which must stay like the others.
+    // Only a stage's first layer follows the gather between stages, so fusing it would make that layer unlike the rest.
     if (gather.turn != graph.nodes[product].turn) continue;
     if (is_collective(graph, gather) && gather.move.value().from == side && gather.move.value().to == replicate &&
         wiring.first_reader(operand) == product && graph.divides_evenly(graph.values[gather.inputs[0]]))
@@ -147,6 +147,12 @@ bool is_norm_of_tokens(const Graph& graph, const Node& node) {
          graph.values[node.inputs[0]].parted < 0;
 }
 
+bool sums_a_layers_tokens(const Graph& graph, const Node& node) {
+  if (!is_all_reduce(graph, node) || !graph.sections[node.turn.section].is_layer) return false;
+  const Value& sum = graph.values[node.outputs[0]];
+  return sum.role == Value::Role::activation && !sum.is_gradient;
+}
+
 bool spreads_experts(const Graph& graph, const Node& node) {
   return node.kind == Node::Kind::dispatch && node.is_timed && graph.expert_mesh.sizes[expert_axis] > 1;
 }
@@ -197,7 +203,7 @@ class Fuser {
     }
   }
 
-  /// The node that writes a value just for `reader`, or for it first.
+  /// The node that writes `value`, if it lies in the section of `reader` and no other node reads the value earlier.
   std::optional<size_t> leading_to(size_t reader, int value) const {
     const size_t writer = wiring_.writer(value);
     const bool is_near = graph_.nodes[writer].turn == graph_.nodes[reader].turn;
@@ -254,6 +260,13 @@ std::vector<Choice> choices_in(const Graph& graph) {
   for (Fusion& fusion : fusions_in(graph)) {
     fusion.choice.is_local = graph.is_model();
     add(std::move(fusion.choice));
+  }
+  // An all-reduce that follows no product, such as that of two branches' sum, can still go with the norm after it.
+  if (has([&](const Node& node) { return sums_a_layers_tokens(graph, node); })) {
+    Choice choice = all_reduce_choice();
+    std::erase_if(choice.options, std::not_fn(goes_with_the_norm));
+    choice.is_local = true;
+    add(std::move(choice));
   }
   if (has([&](const Node& node) { return spreads_experts(graph, node); }))
     add({"experts", {serial_schedule, "two-batch", "fused", "chunked"}});

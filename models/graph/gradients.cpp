@@ -54,6 +54,7 @@ class Formulas {
   /// Adds a node that writes the gradients of the first `count` inputs.
   void add_for_inputs(Node node, size_t count) {
     std::vector<Value> written;
+    written.reserve(count);
     for (size_t input = 0; input < count; ++input) written.push_back(of_input(input));
     const int first = graph_.add(std::move(node), std::move(written));
     for (size_t input = 0; input < count; ++input) take_(input, first + static_cast<int>(input));

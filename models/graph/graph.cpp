@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/graph/expert_layer.hpp"
+#include "fusesim/models/ops/flag_reading.hpp"
 
 namespace fusesim::graphs {
 
@@ -27,7 +27,8 @@ std::vector<int> Graph::results() const {
 
 int Graph::add(Node node, std::vector<Value> written) {
   for (Value& value : written) {
-    if (!is_model() && elements_of(value.shape) > most_elements) fail("{} would have more than 2^48 elements", value.name);
+    if (!is_model() && elements_of(value.shape) > most_elements)
+      fail("{} would have more than 2^48 elements", value.name);
     if (value.shape.size() > 2 * most_tensor_dimensions)
       fail("{} would have more than {} dimensions", value.name, 2 * most_tensor_dimensions);
     node.outputs.push_back(static_cast<int>(values.size()));
@@ -48,7 +49,8 @@ int Graph::add_view(int value, View view, const std::string& name) {
   }
   viewed.is_transposed = view.to.size() > 1 && !view.from.empty() && view.to[view.to.size() - 2] == view.from.back() &&
                          !values[value].is_transposed;
-  return add({.kind = Node::Kind::view, .name = "view", .inputs = {value}, .view = std::move(view)}, {std::move(viewed)});
+  return add({.kind = Node::Kind::view, .name = "view", .inputs = {value}, .view = std::move(view)},
+             {std::move(viewed)});
 }
 
 int Graph::add_transpose(int value) {

@@ -129,13 +129,13 @@ struct Node {
 
   std::optional<Move> move;  ///< A move's own, or the one that is fused into this node.
   Algorithm algorithm = Algorithm::library;
-  std::string schedule;           ///< If not empty, the node runs as this schedule of a fused op.
+  std::string schedule;          ///< If not empty, the node runs as this schedule of a fused op.
   std::pair<int, int> origin{};  ///< In a chain, the node and the input that this stems from.
 
   Turn turn;
   int half = 0;   ///< Which half of its micro-batch it works on, if that is cut in two.
   int queue = 0;  ///< Nodes on different queues wait only for the values that they read.
-  /// It begins when the main queue has come as far, since it would otherwise begin much too early.
+  /// It waits for the main queue to reach it. A prefetch reads only weights, so it would otherwise begin at once.
   bool is_paced = false;
   /// If false, it only makes the numbers right. Real engines do it within a neighbour, or before or after the step.
   bool is_timed = true;
@@ -163,7 +163,7 @@ struct Repeats {
   std::vector<std::vector<Block>> stages;  ///< Each real stage's sections.
   std::vector<MicroBatch> micro_batches{{}};
   Placement devices{};  ///< How the ranks of all stages fill the nodes.
-  int copies = 0;  ///< `copies` and `loops` are as in Outline.
+  int copies = 0;       ///< `copies` and `loops` are as in Outline.
   bool loops = false;
 };
 
@@ -189,7 +189,7 @@ struct Graph {
   std::vector<std::shared_ptr<const ExpertLayer>> expert_layers;
   DType dtype = DType::bf16;  ///< That of activations and gradients.
   DType cache_dtype = DType::bf16;
-  std::vector<Turn> turns;  ///< The pass `order` lists them, and sorts the nodes alike.
+  std::vector<Turn> turns;      ///< The pass `order` lists them, and sorts the nodes alike.
   bool joins_at_seams = false;  ///< Each section ends when all its queues do.
 
   bool is_model() const { return !sections.empty(); }

@@ -99,7 +99,8 @@ Group Mesh::line(int rank, size_t dimension) const {
 
 int Mesh::pieces(const Placements& placements, int dimension) const {
   int count = 1;
-  for (size_t each = 0; each < sizes.size(); ++each) count *= dimension_of(placements[each]) == dimension ? sizes[each] : 1;
+  for (size_t each = 0; each < sizes.size(); ++each)
+    count *= dimension_of(placements[each]) == dimension ? sizes[each] : 1;
   return count;
 }
 
@@ -151,8 +152,10 @@ Placements Mesh::parse_placements(const std::string& text, const Shape& shape) c
   if (placements.size() != sizes.size())
     fail("'{}' places it on {} mesh dimensions, and the mesh has {}", printable(text), placements.size(), sizes.size());
   if (!has_room_for_zigzags(shape, placements))
-    fail("'{}': a zigzag cuts a dimension of {} into two equal chunks a rank, and no other mesh dimension may cut it too",
-         printable(text), shape_text(shape));
+    fail(
+        "'{}': a zigzag cuts a dimension of {} into two equal chunks a rank, and no other mesh dimension may cut it "
+        "too",
+        printable(text), shape_text(shape));
   return placements;
 }
 
@@ -173,7 +176,9 @@ std::vector<Move> moves_between(const Mesh& mesh, Placements from, const Placeme
   if (std::ranges::none_of(changes, has_zigzag)) return dtensor_moves(mesh, std::move(from), to);
   // A zigzag is done and undone while its dimension is whole. One move does that only if no other shard is in its way.
   const auto cuts_alone = [&](int placement) {
-    const auto cuts = [&](const Placements& all) { return std::ranges::count(all, dimension_of(placement), dimension_of); };
+    const auto cuts = [&](const Placements& all) {
+      return std::ranges::count(all, dimension_of(placement), dimension_of);
+    };
     return placement < 0 || cuts(from) + cuts(to) == 1;
   };
   if (changes.size() == 1 && cuts_alone(changes[0].from) && cuts_alone(changes[0].to)) return changes;

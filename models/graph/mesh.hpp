@@ -20,8 +20,8 @@ inline constexpr int partial = -2;
 inline constexpr int routed = -3;
 
 inline constexpr int first_zigzag = 64;
-/// Among n ranks, rank i has chunks i and 2n - 1 - i of the dimension, which evens out causal attention. That is a plain
-/// shard of the tensor with its chunks in that order, and boxes count in that order.
+/// Among n ranks, rank i has chunks i and 2n - 1 - i of the dimension, which evens out causal attention. That is a
+/// plain shard of the tensor with its chunks in that order, and boxes count in that order.
 constexpr int zigzag(int dimension) { return first_zigzag + dimension; }
 constexpr bool is_zigzag(int placement) { return placement >= first_zigzag; }
 /// The tensor dimension that a placement cuts; negative if none.

@@ -31,7 +31,7 @@ std::vector<Turn> turns_of(const Graph& graph, bool is_pipelined) {
   return turns;
 }
 
-/// Takes the nodes that are such out of a section, keeping the order of both lots.
+/// Removes and returns the nodes that match. Both lists keep their order.
 template <typename IsSuch>
 Nodes take_out(Nodes& nodes, const IsSuch& is_such) {
   const auto rest = std::stable_partition(nodes.begin(), nodes.end(), std::not_fn(is_such));
@@ -52,7 +52,7 @@ class Orderer {
     graph.nodes.clear();
   }
 
-  /// Gradients that are summed once a step, and that no layer hides, wait until the stage has sent its last on.
+  /// A sum of gradients that no later layer can hide moves to the update, so that it delays no other stage.
   void defer_sums(bool prefetches) {
     const auto is_summing = [&](const Node& node) { return sums_gradients(graph_, node); };
     for (size_t place = 0; place < sections_.size(); ++place) {
@@ -94,12 +94,12 @@ class Orderer {
   /// section, so that the first half's attention there hides the second half's combine.
   void interleave_halves() {
     std::array<Nodes, 2> waiting;
-    for (size_t place = 0; place < sections_.size(); ++place) {
-      for (Node& node : sections_[place]) waiting.at(node.half).push_back(std::move(node));
-      sections_[place].clear();
+    for (Nodes& section : sections_) {
+      for (Node& node : section) waiting.at(node.half).push_back(std::move(node));
+      section.clear();
       const bool has_experts = std::ranges::any_of(waiting[0], travels_to_or_from_experts);
       do {
-        for (Nodes& half : waiting) issue_until_tokens_leave(half, sections_[place]);
+        for (Nodes& half : waiting) issue_until_tokens_leave(half, section);
       } while (has_experts && std::ranges::any_of(waiting[0], travels_to_or_from_experts));
     }
   }

@@ -67,8 +67,9 @@ struct Ordering {
 /// take turns, so that one's tokens travel while the other computes.
 Graph order(Graph graph, const Ordering& ordering);
 
-/// Whether all lines of the mesh meet the nodes alike. If not, the library could choose another method on each.
-bool lines_lie_alike(const Mesh& mesh, Placement placement);
+/// Whether all lines along an axis meet the nodes alike; in a chain, along every axis. If not, the library could choose
+/// another method on each, and ranks that later meet along another axis would number their flags differently.
+bool lines_lie_alike(const Graph& graph, const Mesh& mesh, size_t axis, Placement placement);
 
 /// Writes a rank's program. A graph with several stages takes as many times its mesh's ranks, or else is a sample.
 void lower(Builder& b, const Query& query, const Graph& graph);

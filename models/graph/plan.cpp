@@ -52,7 +52,6 @@ std::vector<Exchange> ShardedPlan::exchanges_of(size_t node) const {
   return exchanges;
 }
 
-
 double dtensor_cost(const ShardedPlan& plan, const Strategy& strategy, int ranks_per_node) {
   const Node& node = plan.next();
   // Python's sum is compensated, and ties are decided on its last bit.

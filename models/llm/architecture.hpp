@@ -36,6 +36,8 @@ struct Architecture {
     int64_t width = 0;
     int64_t shared_width = 0;
     std::string group_limit{};  ///< The text for --group-limit.
+
+    bool operator==(const Experts&) const = default;
   };
 
   std::string name;

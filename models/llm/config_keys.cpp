@@ -34,6 +34,7 @@ int64_t ConfigKeys::count(Keys keys, int64_t otherwise, int64_t most) const {
 
 double ConfigKeys::number(Keys keys, double otherwise) const {
   const double value = find(keys) == nullptr ? 0 : at_place(*keys.begin(), [&] { return parse_number(text(keys)); });
+  if (value < 0) fail("{}: it must not be negative", *keys.begin());
   return value > 0 ? value : otherwise;
 }
 

@@ -31,7 +31,7 @@ class ConfigKeys {
   int64_t size(Keys keys, int64_t otherwise, int64_t most = widest) const {
     return std::max<int64_t>(count(keys, otherwise, most), 1);
   }
-  /// A number; `otherwise` unless it is above 0.
+  /// A positive number; `otherwise` if it is absent or 0.
   double number(Keys keys, double otherwise) const;
   /// Reads a count, and adds the key to `missing` if it is absent or 0.
   int64_t required(Keys keys, int64_t most = widest);

@@ -22,11 +22,14 @@ const std::vector<Family>& all_families();
 /// The model_type, without the suffixes that only mark a text or vision-language variant.
 std::string family_of(const ConfigKeys& config);
 
+/// The heads of attention, from the keys that most configs have.
+AttentionStyle attention_of(ConfigKeys& config, int64_t hidden, bool usually_has_bias = false);
+
 /// Whether `layer_types` gives the layer a window; `otherwise` if it does not say.
 bool has_window(const ConfigKeys& config, int layer, bool otherwise);
 
 /// The rotary embedding of the layers of one `type`, as either generation of configs states it. Of the ways to scale
 /// it, only `linear` is read.
-RopeStyle rope_of(const ConfigKeys& config, const char* type, double usual_base);
+RopeStyle rope_of(const ConfigKeys& config, const char* type, RopeStyle usual);
 
 }  // namespace fusesim::llm

@@ -26,6 +26,14 @@ void normalise(std::span<const Real> run, std::span<Real> out, const NormStyle& 
   for (size_t at = 0; at < run.size(); ++at) out[at] = (run[at] - mean) / root;
 }
 
+/// The weight and the bias repeat along a row that is longer than they are.
+void apply_weight(Operands& x, const NormStyle& style) {
+  fill(x, [&](int64_t row, int64_t column) {
+    const int64_t at = column % x.in[1].columns;
+    return x.out[0](row, column) * (style.offset + x.in[1](0, at)) + (style.has_bias ? x.in[2](0, at) : 0);
+  });
+}
+
 /// The logits of one row that are no padding.
 std::span<const Real> words_in(const Operand& logits, int64_t row, int64_t vocabulary) {
   return std::span(logits.values)
@@ -67,37 +75,61 @@ Function norm_of(int64_t width, const NormStyle& style) {
   const auto apply = [=](Operands& x) {
     for (size_t run = 0; run < x.in[0].values.size(); run += width)
       normalise(std::span(x.in[0].values).subspan(run, width), std::span(x.out[0].values).subspan(run, width), style);
-    fill(x, [&](int64_t row, int64_t column) {
-      return x.out[0](row, column) * (style.offset + x.in[1](0, column % width)) +
-             (style.is_layer_norm ? x.in[2](0, column % width) : 0);
-    });
+    apply_weight(x, style);
   };
-  const bool is_plain = !style.is_layer_norm && style.offset == 0;
+  const bool is_plain = !style.is_layer_norm && !style.has_bias && style.offset == 0;
   return {.apply = apply,
           .splits_columns = true,
           .timed_as = Pointwise::norm,
           .rms_epsilon = is_plain ? std::optional(static_cast<float>(style.epsilon)) : std::nullopt};
 }
 
+Function moments() {
+  const auto apply = [](Operands& x) {
+    fill(x, [&](int64_t row, int64_t power) {
+      Real sum;
+      for (const Real& value : std::span(x.in[0].values).subspan(row * x.in[0].columns, x.in[0].columns))
+        sum += power == 0 ? 1 : power == 1 ? value : value * value;
+      return sum;
+    });
+  };
+  return {.apply = apply, .splits_columns = true, .passes = 0};
+}
+
+Function norm_by_moments(const NormStyle& style) {
+  const auto apply = [=](Operands& x) {
+    Operand& sums = x.in.back();
+    fill(x, [&](int64_t row, int64_t column) {
+      const Real mean = style.is_layer_norm ? sums(row, 1) / sums(row, 0) : 0;
+      return (x.in[0](row, column) - mean) / sqrt(sums(row, 2) / sums(row, 0) - mean * mean + style.epsilon);
+    });
+    apply_weight(x, style);
+  };
+  return {.apply = apply, .splits_columns = true, .timed_as = Pointwise::norm};
+}
+
 Function rotation_of(int64_t width, const RopeStyle& style, std::function<int64_t(int64_t token)> position_of) {
   const auto apply = [width, style, position_of = std::move(position_of)](Operands& x) {
-    const int64_t half = width / 2;
+    const auto pairs = static_cast<int64_t>(style.share * real(width)) / 2;
     for (size_t index = 0; index < x.in.size(); ++index) {
       const Operand& in = x.in[index];
       std::vector<Real>& out = x.out[index].values = in.values;
       for (int64_t at = 0; at < std::ssize(out); ++at) {
-        if (at % width >= half) continue;
+        const int64_t pair = at % width;
+        if (pair >= pairs) continue;
         const double angle = real(position_of(in.first_row + at / in.columns)) / style.stretch *
-                             std::pow(style.base, -real(at % width) / real(half));
-        out[at] = in.values[at] * std::cos(angle) - in.values[at + half] * std::sin(angle);
-        out[at + half] = in.values[at + half] * std::cos(angle) + in.values[at] * std::sin(angle);
+                             std::pow(style.base, -real(pair) / real(pairs));
+        const auto [a, b] = style.is_interleaved ? std::pair(at + pair, at + pair + 1) : std::pair(at, at + pairs);
+        out[a] = in.values[a] * std::cos(angle) - in.values[b] * std::sin(angle);
+        out[b] = in.values[b] * std::cos(angle) + in.values[a] * std::sin(angle);
       }
     }
   };
   return {.apply = apply, .splits_columns = true, .is_linear = true, .timed_as = Pointwise::rope};
 }
 
-Function activation_of(Activation activation, bool is_gated) {
+Function activation_of(const Activation& activation, bool is_gated) {
+  const auto* plain = activation.target<Real (*)(const Real&)>();
   const auto apply = [=](Operands& x) {
     fill(x, [&](int64_t row, int64_t column) {
       return activation(x.in[0](row, column)) * (is_gated ? x.in[0](row, x.out[0].columns + column) : 1);
@@ -105,11 +137,11 @@ Function activation_of(Activation activation, bool is_gated) {
   };
   return {.apply = apply,
           .splits_columns = true,
-          .is_swiglu = is_gated && activation == silu,
+          .is_swiglu = is_gated && plain != nullptr && *plain == silu,
           .timed_as = Pointwise::activation};
 }
 
-Function elementwise(std::function<Real(const Real&)> function) {
+Function elementwise(Activation function) {
   const auto apply = [function = std::move(function)](Operands& x) {
     std::ranges::transform(x.in[0].values, x.out[0].values.begin(), function);
   };

@@ -6,21 +6,28 @@
 
 namespace fusesim::llm {
 
-using Activation = graphs::Real (*)(const graphs::Real&);
+using Activation = std::function<graphs::Real(const graphs::Real&)>;
 
 graphs::Real silu(const graphs::Real& x);
 /// GELU as GPT-2 and Gemma approximate it, with tanh.
 graphs::Real gelu(const graphs::Real& x);
 
 struct NormStyle {
+  /// What a norm does with a tensor that consists of heads.
+  enum class Heads : uint8_t { apart_with_one_weight, apart_with_own_weights, together };
+
   double epsilon = 1e-6;
   double offset = 0;           ///< It is added to the weight.
-  bool is_layer_norm = false;  ///< It subtracts the mean, and has a bias.
+  bool is_layer_norm = false;  ///< It subtracts the mean.
+  bool has_bias = false;
+  Heads heads = Heads::apart_with_one_weight;
 };
 
 struct RopeStyle {
   double base = 10'000;
-  double stretch = 1;  ///< Positions are divided by it.
+  double stretch = 1;           ///< Positions are divided by it.
+  double share = 1;             ///< Only this share of a head's columns, its first, are turned.
+  bool is_interleaved = false;  ///< Pairs are neighbours. Otherwise they lie half of the turned columns apart.
 };
 
 struct RouterStyle {
@@ -31,13 +38,17 @@ struct RouterStyle {
   double scale = 1;
 };
 
-/// Takes x, a weight and for a layer norm a bias, and normalises each run of `width` columns.
+/// Takes x, a weight and maybe a bias, and normalises each run of `width` columns.
 graphs::Function norm_of(int64_t width, const NormStyle& style);
-/// Turns the pairs (i, i + width / 2) of each head, in every input.
+/// Gives each row's count of columns, their sum, and the sum of their squares.
+graphs::Function moments();
+/// Takes x, a weight, maybe a bias, and last those moments, and normalises rows that several ranks share.
+graphs::Function norm_by_moments(const NormStyle& style);
+/// Turns pairs of columns in each head of every input.
 graphs::Function rotation_of(int64_t width, const RopeStyle& style, std::function<int64_t(int64_t token)> position_of);
 /// With a gate, that is the left half of the input.
-graphs::Function activation_of(Activation activation, bool is_gated);
-graphs::Function elementwise(std::function<graphs::Real(const graphs::Real&)> function);
+graphs::Function activation_of(const Activation& activation, bool is_gated);
+graphs::Function elementwise(Activation function);
 /// Takes each head's own columns and those that all heads share, and lays them side by side.
 graphs::Function joining_shared_columns(int64_t width);
 

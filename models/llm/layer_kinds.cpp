@@ -74,14 +74,18 @@ void choose_logged_steps(std::vector<LayerKind>& kinds) {
   }
 }
 
+void refuse_expert_flags(const Flags& flags, const Architecture& model) {
+  for (const char* name : {"routing", "dispatch", "redundant"}) {
+    if (flags.contains(name)) fail("--{}: {} has no experts", name, model.name);
+  }
+}
+
 }  // namespace
 
 void sort_layers(const Flags& flags, const Query& query, ModelStep& step) {
   const std::vector<Architecture::Layer>& layers = step.model.layers;
   const auto sparse = std::ranges::count_if(layers, [](const auto& layer) { return layer.experts.has_value(); });
-  for (const char* name : {"routing", "dispatch", "redundant"}) {
-    if (sparse == 0 && flags.contains(name)) fail("--{}: {} has no experts", name, step.model.name);
-  }
+  if (sparse == 0) refuse_expert_flags(flags, step.model);
   const std::vector<std::string> routed = routed_layers(flags);
   // A window that holds all keys is none.
   const auto window_of = [keys = std::ranges::max(step.requests, {}, &Requests::keys).keys](const auto& layer) {

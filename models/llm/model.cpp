@@ -34,6 +34,9 @@ void read_fusions(const std::string& text, Query& query) {
   std::vector<std::string> places(choices.size());
   std::ranges::transform(choices, places.begin(), &Choice::name);
   if (places.empty()) fail("this step has nothing to overlap");
+  if (text.find("dual-batch") != std::string::npos &&
+      std::ranges::all_of(choices, &std::vector<std::string>::empty, &Choice::on_request))
+    fail("dual-batch needs inference with --ep, and two sequences or more in each micro-batch");
   Flags named;
   for (const std::string& item : split(text, "+, ")) {
     const auto sides = split(item, "=");

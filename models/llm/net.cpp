@@ -23,8 +23,18 @@ Tensor operator+(Tensor a, Tensor b) {
 }
 
 Tensor operator*(Tensor x, double factor) {
+  const std::vector<Node>& nodes = x.net->graph_.nodes;
+  // A product takes the factor as its own, so that nothing lies between it and a collective that could fuse with it.
+  const auto writer = std::ranges::find(nodes.rbegin(), nodes.rend(), std::vector{x.value}, &Node::outputs);
+  if (writer != nodes.rend() && writer->kind == Node::Kind::product) {
+    Node product = *writer;
+    product.outputs.clear();
+    product.alpha *= factor;
+    product.beta *= factor;
+    return {x.net, x.net->add(std::move(product), {x.net->value_of(x.value)})};
+  }
   graphs::Function scaling = elementwise([=](const graphs::Real& value) { return value * factor; });
-  scaling.is_linear = true;
+  scaling.is_linear = scaling.keeps_partial = true;
   scaling.passes = 0;
   return {x.net, x.net->apply("scale", std::move(scaling), {x.value}, {x.net->like(x.value, "scaled")})};
 }
@@ -126,6 +136,7 @@ Tensor Net::embed_positions(const std::string& module, int64_t positions, int64_
 
 Tensor Net::layers(const std::string& prefix, int64_t count, Tensor x,
                    const std::function<Tensor(Tensor, int layer)>& body) {
+  if (survey_ != nullptr && !survey_->layers.empty()) fail("a model may have only one stack of layers");
   const int last = survey_ != nullptr ? static_cast<int>(count) + 1 : static_cast<int>(trace_.sections.size()) - 1;
   for (int section = 1; section < last; ++section) {
     layer_ = survey_ != nullptr ? section - 1 : trace_.sections[section].layer;
@@ -146,25 +157,38 @@ Tensor Net::layers(const std::string& prefix, int64_t count, Tensor x,
 
 Tensor Net::norm(const std::string& module, Tensor x, const NormStyle& style) {
   const std::optional<int> next = std::exchange(next_section_, std::nullopt);
-  const Value& own = value_of(x.value);
+  const Value own = value_of(x.value);
   const int64_t width = own.parts.empty() ? own.shape[1] : own.parts.back().width;
-  const std::string name = own.parts.empty() ? "norm" : "head norm";
-  Values inputs{x.value, vector(module + ".weight", width)};
-  if (style.is_layer_norm) inputs.push_back(vector(module + ".bias", width));
-  const int result = apply(name, norm_of(width, style), std::move(inputs), {like(x.value, "normed")});
+  const bool has_own_weights = !own.parts.empty() && style.heads != NormStyle::Heads::apart_with_one_weight;
+  Value parameter{
+      .name = module + ".weight", .shape = {1, has_own_weights ? own.shape[1] : width}, .dtype = graph_.dtype};
+  if (has_own_weights) std::tie(parameter.parted, parameter.parts) = std::tie(own.parted, own.parts);
+  Values inputs{x.value, weight(parameter)};
+  parameter.name = module + ".bias";
+  if (style.has_bias) inputs.push_back(weight(parameter));
+  // Ranks that share a token's heads sum three numbers for it.
+  const bool spans_ranks = has_own_weights && style.heads == NormStyle::Heads::together;
+  if (spans_ranks) {
+    inputs.push_back(
+        apply("moments", moments(), {x.value},
+              {{.name = "moments", .shape = {own.shape[0], 3}, .dtype = DType::fp32, .role = Value::Role::rider}}));
+  }
+  const int result =
+      apply(own.parts.empty() ? "norm" : "head norm", spans_ranks ? norm_by_moments(style) : norm_of(width, style),
+            std::move(inputs), {like(x.value, "normed")});
   section_ = next.value_or(section_);
   return {this, result};
 }
 
-Tensor Net::map(const std::string& name, Tensor x, std::function<graphs::Real(const graphs::Real&)> function) {
+Tensor Net::map(const std::string& name, Tensor x, Activation function) {
   return {this, apply(name, elementwise(std::move(function)), {x.value}, {like(x.value, name)})};
 }
 
-Tensor Net::head(const std::string& module, Tensor x, bool is_tied) {
+Tensor Net::head(const std::string& module, Tensor x, bool is_tied, bool has_bias) {
   if (survey_ != nullptr && !is_tied) survey_->head = module;
   const int table =
       is_tied ? weight(embedding_) : matrix(module, embedding_.shape[0], embedding_.parts, trace_.model.head_format);
-  return {this, multiply("head", trace_.trains ? x.value : last_tokens(x.value), table)};
+  return {this, multiply("head", trace_.trains ? x.value : last_tokens(x.value), table, bias_for(table, has_bias))};
 }
 
 /// The loss is taken in fp32. Ranks that share the vocabulary sum two numbers for each token.
@@ -193,6 +217,20 @@ void Net::run(const Trace::Batch& batch) {
   graph_.outputs.push_back(whole);
 }
 
+namespace {
+
+/// A product that was scaled leaves the unscaled one behind.
+void drop_unread_products(graphs::Graph& graph) {
+  std::vector<bool> is_read(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    for (const int input : node.inputs) is_read[input] = true;
+  }
+  std::erase_if(graph.nodes,
+                [&](const Node& node) { return node.kind == Node::Kind::product && !is_read[node.outputs[0]]; });
+}
+
+}  // namespace
+
 graphs::Graph graph_of(const Trace& trace, Survey* survey) {
   const Parallelism& ranks = trace.ranks;
   graphs::Graph graph{.mesh = {{ranks.dp, ranks.tp}},
@@ -204,6 +242,7 @@ graphs::Graph graph_of(const Trace& trace, Survey* survey) {
   if (survey != nullptr) graph.sections.resize(1);
   Net net(graph, trace, survey);
   for (const Trace::Batch& batch : trace.batches) net.run(batch);
+  drop_unread_products(graph);
   return graph;
 }
 

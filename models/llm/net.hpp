@@ -14,6 +14,8 @@ struct Tensor {
   int value = -1;
 };
 
+/// Ranks sum their shares of a product's result before they add a whole tensor to it. So `x + (a + b)` takes one
+/// all-reduce for two products, and `x + a + b` two.
 Tensor operator+(Tensor a, Tensor b);
 /// The factor costs no time, as if it were part of a neighbouring kernel.
 Tensor operator*(Tensor x, double factor);
@@ -75,11 +77,11 @@ class Net {
   Tensor layers(const std::string& prefix, int64_t count, Tensor x,
                 const std::function<Tensor(Tensor, int layer)>& body);
   /// The logits. Inference wants only those after each sequence's last token.
-  Tensor head(const std::string& module, Tensor x, bool is_tied);
-  /// Normalises each token, or each head if `x` consists of heads.
+  Tensor head(const std::string& module, Tensor x, bool is_tied, bool has_bias = false);
+  /// Normalises each token. If `x` consists of heads, the style says how.
   Tensor norm(const std::string& module, Tensor x, const NormStyle& style);
   /// A kernel that applies `function` to each element.
-  Tensor map(const std::string& name, Tensor x, std::function<graphs::Real(const graphs::Real&)> function);
+  Tensor map(const std::string& name, Tensor x, Activation function);
   /// Parameters that count, but take no part in the numbers.
   void unused_weights(const std::string& name, int64_t count);
 

@@ -6,7 +6,7 @@ namespace fusesim::llm {
 using graphs::Node;
 using graphs::Value;
 
-/// `sizes` are those within one of the `groups` runs. Runs of columns are heads, and one run is one unit.
+/// Cuts each of `groups` equal runs into pieces of `sizes`. Along the columns, a run is a head.
 Net::Values Net::split(int x, int dimension, int64_t groups, const std::vector<int64_t>& sizes) {
   std::vector<Value> pieces(sizes.size(), like(x, "piece"));
   for (size_t index = 0; index < sizes.size(); ++index) {
@@ -31,8 +31,8 @@ int Net::join(const Values& pieces, int dimension, int64_t groups, int64_t padde
 
 /// The rows of each kind of request, without the padding.
 Net::Values Net::by_requests(int x) {
-  std::vector<int64_t> sizes;
-  for (const Requests& some : batch_->requests) sizes.push_back(some.tokens());
+  std::vector<int64_t> sizes(batch_->requests.size());
+  std::ranges::transform(batch_->requests, sizes.begin(), &Requests::tokens);
   return sizes.front() == tokens() ? Values{x} : split(x, 0, trace_.ranks.dp, sizes);
 }
 
@@ -169,7 +169,10 @@ Tensor Net::attend_latently(Tensor x, const LatentStyle& style, int64_t window) 
     const int cached = with_cache("latents", all[2][index], some, window);
     // To decode, it folds the up-projection into the queries and the output.
     if (some.queries == 1 && some.keys > 1) {
-      const int absorbed = join({by_heads("absorb keys", all[0][index], up, 0, key_rank), all[1][index]}, 1, heads);
+      const Tensor wider{this,
+                         join({by_heads("absorb keys", all[0][index], up, 0, key_rank), all[1][index]}, 1, heads)};
+      // The kernel divides by the root of this width, and the model by that of a head's own.
+      const int absorbed = (wider * std::sqrt(real(key_rank + rope) / real(width))).value;
       results.push_back(
           by_heads("absorb values", attention(some, absorbed, cached, cached, window, key_rank), up, 1, value_width));
       continue;

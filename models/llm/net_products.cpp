@@ -133,7 +133,7 @@ int Net::activate(int x, const MlpStyle& style, DType dtype) {
   out.shape[1] /= style.gate.empty() ? 1 : 2;
   out.parts.resize(std::min<size_t>(out.parts.size(), 1));
   graphs::Function function = activation_of(style.activation, !style.gate.empty());
-  // The grouped kernels' figures were fitted with a plain copy's speed for it.
+  // The fit of the expert kernels counts their activation as a plain copy, so it must cost that here too.
   if (out.experts >= 0) function.timed_as.reset();
   return apply("activation", std::move(function), {x}, {std::move(out)});
 }
@@ -215,7 +215,11 @@ int Net::shared_expert(int x, const ExpertsStyle& style) {
 }
 
 Tensor Net::experts(Tensor x, const ExpertsStyle& style) {
-  if (survey_ != nullptr) survey_->experts = style.sizes;
+  if (survey_ != nullptr) {
+    if (survey_->experts.count > 0 && survey_->experts != style.sizes)
+      fail("all layers' experts must have the same sizes");
+    survey_->experts = style.sizes;
+  }
   const MlpStyle& mlp = style.mlp;
   const std::string all = mlp.block + "experts.";
   const WeightFormat up = next_format(up_modules(all + "{}.", all, mlp));

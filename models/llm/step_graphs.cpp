@@ -56,7 +56,7 @@ void require_short(const ModelStep& step) {
                     layers, most_layers_written_out));
 }
 
-/// Two halves hide their tokens as the op `moe` does with its two, so they dispatch alike.
+/// Dual-batch overlap takes the dispatch mode that was found fastest for `moe`'s `two-batch`, its nearest schedule.
 void dispatch_as_two_batches(llm::Trace& trace) {
   for (llm::Trace::Section& section : trace.sections) {
     ExpertOptions& options = section.experts.options;
@@ -100,7 +100,7 @@ const std::vector<Choice>& StepGraphs::choices(const Query& query) const {
   const graphs::Graph& graph = placed({}, query.algorithm);
   std::vector<Choice> all = choices_in(graph);
   // Fused kernels differ between groups that meet the nodes differently, and the replicas' collectives need them alike.
-  if (graph.has_crossing_lines() && !lines_lie_alike(graph.mesh, query.placement))
+  if (!lines_lie_alike(graph, graph.mesh, graphs::tensor_axis, query.placement))
     std::erase_if(all, [](const Choice& choice) { return choice.name != "experts" && choice.name != "data-parallel"; });
   // An eager host launches during whatever runs before.
   for (Choice& choice : all) choice.is_local &= !query.eager;

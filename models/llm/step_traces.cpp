@@ -28,9 +28,13 @@ class Tracer {
   }
 
   llm::Trace with_sections() && {
-    sampling_.copies == Sampling::everything ? add_all_layers()
-    : sampling_.copies == 0                  ? add_each_kind()
-                                             : add_each_stage();
+    if (sampling_.copies == Sampling::everything) {
+      add_all_layers();
+    } else if (sampling_.copies == 0) {
+      add_each_kind();
+    } else {
+      add_each_stage();
+    }
     return std::move(trace_);
   }
 

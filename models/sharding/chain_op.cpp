@@ -15,7 +15,7 @@ std::vector<Choice> choices_of(const Query& query) { return choices_in(chain_in(
 Schedule chain_schedule(const Query& query, const ScheduleKind& kind) {
   const graphs::Graph& placed = chain_in(query).graph;
   Flags schedules;
-  if (&kind != &query.op->schedules.front() && lines_lie_alike(placed.mesh, query.placement)) {
+  if (&kind != &query.op->schedules.front() && lines_lie_alike(placed, placed.mesh, 0, query.placement)) {
     for (const Choice& choice : choices_of(query)) schedules[choice.name] = option_of(query, choice);
   }
   return schedule_of(query, query.placement,
@@ -58,7 +58,8 @@ std::string fusion_of(const Query& query, const graphs::Exchange& exchange) {
   const graphs::Graph& graph = chain_in(query).graph;
   for (const graphs::Fusion& fusion : fusions_in(graph)) {
     const graphs::Node& own = graph.nodes[fusion.move];
-    if (own.origin != std::pair<int, int>(exchange.node, exchange.input) || own.move.value().text() != exchange.move.text())
+    if (own.origin != std::pair<int, int>(exchange.node, exchange.input) ||
+        own.move.value().text() != exchange.move.text())
       continue;
     const std::string& option = option_of(query, fusion.choice);
     return option == "serial" ? "" : option;

@@ -108,6 +108,7 @@ Totals fill_and_drain(const Outline& outline, std::span<const double> times) {
   constexpr int64_t stride = 840;
   const int64_t most = 2 * stride + std::ssize(outline.updates);
   std::vector<int64_t> counts;
+  counts.reserve(outline.micro_batches.size());
   for (const MicroBatches& kind : outline.micro_batches) counts.push_back(std::min(kind.count, most));
   const Totals walked = Flow(outline, times, counts).run();
   Totals totals = walked;

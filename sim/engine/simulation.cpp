@@ -84,6 +84,7 @@ void Simulation::run_outline(const System& system, const Schedule& schedule, con
     if (options.repetition == Repetition::sample) return;
     const engine::SampleTimes sample(outline, lowered_, run_.spans);
     std::vector<double> times;
+    times.reserve(outline.passes.size());
     for (const Pass& pass : outline.passes) times.push_back(sample.time_of(pass));
     const engine::PipelineTime step = engine::time_pipeline(outline, times);
     // Ranks that never meet each keep a pace of their own. The total then shows whether more copies change anything.
@@ -96,6 +97,8 @@ void Simulation::run_outline(const System& system, const Schedule& schedule, con
     for (size_t pass = 0; pass < step.runs.size(); ++pass) sample.count(outline.passes[pass], step.runs[pass], repeats);
     sample_ = std::make_shared<const std::pair<engine::Plan, engine::ClassRun>>(lowered_.plan, run_);
     repeat_sections(sample.seams(), repeats);
+    // Sends are counted by their time, which leaves noise in the last digits.
+    for (auto& [section, time] : sections_) section.repeats = std::round(section.repeats * 1e9) / 1e9;
     bubble_ = Seconds(step.bubble);
     if (outline.micro_batches.front().forward.size() > 1) sections_.emplace_back(Section{bubble_name}, bubble_);
     return;

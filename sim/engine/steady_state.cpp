@@ -27,8 +27,8 @@ SampleTimes::SampleTimes(const Outline& outline, const Lowered& lowered, std::sp
   }
 }
 
-int SampleTimes::steady_copy(const Block& block) const {
-  // The last copy is followed by something else, so it serves only if there is no other behind the first.
+int SampleTimes::steady_copy(const Block& block) {
+  // The last copy overlaps with other work than its own kind, so the one before it serves, unless that is the first.
   return block.first + block.length * (block.copies - (block.copies > 2 ? 2 : 1));
 }
 

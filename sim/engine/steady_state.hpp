@@ -33,7 +33,7 @@ class SampleTimes {
   };
 
   /// The first section of the copy that stands for those left out.
-  int steady_copy(const Block& block) const;
+  static int steady_copy(const Block& block);
   /// When a stream reaches the start of a section. One that is idle keeps up with its rank's main stream.
   double arrival(int rank, int section, size_t stream) const;
   Paces paces(int first, int end) const;

@@ -42,8 +42,15 @@ void settle_options(Query& query, engine::Worker& worker) {
 MadeChoices make_choices(Query& query, engine::Worker& worker) {
   settle_options(query, worker);
   if (!query.op->choices || schedules_to_compare(query).back() != &query.op->schedules.back()) return {};
-  const std::vector<Choice> choices = query.op->choices(query);
+  std::vector<Choice> choices = query.op->choices(query);
   const Flags fixed = query.choices;
+  // An option that must be asked for changes the whole step, so it comes first, and the others are tried within it.
+  const auto is_requested = [&](const Choice& choice) {
+    return fixed.contains(choice.name) && std::ranges::count(choice.on_request, fixed.at(choice.name)) > 0;
+  };
+  if (std::ranges::stable_partition(choices, is_requested).begin() != choices.begin()) {
+    for (Choice& choice : choices) choice.is_local = false;
+  }
   for (const Choice& choice : choices) query.choices[choice.name] = choice.options.front();
   MadeChoices made;
   for (const Choice& choice : choices) {

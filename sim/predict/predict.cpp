@@ -30,8 +30,10 @@ SimulationOptions options_for(const Query& query, SimulationOptions options) {
 
 ScheduleResult result_of(const Query& query, const ScheduleKind& kind, const Simulation& simulation,
                          const Simulation& serial) {
-  const Support support =
-      find_support(query, kind, {simulation.time(), serial.time(), serial.computation(), &simulation.knobs()});
+  // In a stage's bubble the other stages compute and communicate, in about its own proportions.
+  const double with_bubble = serial.bubble() > Seconds{} ? serial.time() / (serial.time() - serial.bubble()) : 1;
+  const Support support = find_support(
+      query, kind, {simulation.time(), serial.time(), serial.computation() * with_bubble, &simulation.knobs()});
   // If ranks have unequal work, the ranks that end last have only waited for the busiest.
   const bool is_unequal = (query.routing || query.straggler || query.op->job) && simulation.computation() > Seconds{};
   ScheduleResult result{

@@ -34,6 +34,12 @@ void record_query(const Query& query, const std::string& schedule, Flags flags, 
     value = from_here.starts_with("..") || from_here.starts_with('/') ? path.filename().string() : from_here;
   }
   flags["schedule"] = schedule;
+  // A replay keeps these choices. Others could give a trace with other parts, whose span says nothing of this one's.
+  if (!query.choices.empty() && schedule == query.op->schedules.back().name) {
+    std::vector<std::string> choices;
+    for (const auto& [place, option] : query.choices) choices.push_back(place + "=" + option);
+    flags["fusions"] = join(choices, "+");
+  }
   // The default of --ranks depends on the system's node, so the actual count is recorded.
   if (!query.op->rank_flags) flags.emplace("ranks", std::to_string(query.placement.ranks));
   timeline.simulation["op"] = query.op->name;

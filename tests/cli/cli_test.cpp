@@ -151,6 +151,15 @@ TEST(Cli, ReadsTheCopiesOfItsOwnReplay) {
   EXPECT_EQ(Json::parse(run.out)["ranks"][0]["span_us"], 15);
 }
 
+TEST(Cli, ReplaysAModelWithTheFusionsOfItsTrace) {
+  // On the faster link `predict` would not prefetch, and that trace has one backward pass fewer.
+  const auto run = Scratch().run(
+      "fusesim predict model --config llama-3.1-8b --tp 4 --pp 2 --dp 2 --phase train --batch 4 --seq 4096 --trace "
+      "t.json "
+      "> /dev/null && fusesim replay t.json --set link.bandwidth=1.2x --json");
+  EXPECT_THAT(Json::parse(run.out)["speedup"].get<double>(), testing::AllOf(testing::Gt(1), testing::Lt(1.2)));
+}
+
 TEST(Cli, WorksWhenCopiedElsewhere) {
   const auto run = Scratch().run(
       "cp $(which fusesim fusesim-engine fusesim-bench) . && PATH= ./fusesim predict reduce --bytes 1MB --system "

@@ -3,13 +3,13 @@
 #include <cmath>
 #include <numeric>
 
+#include <complex>
 #include "fusesim/kernels/open_backend.hpp"
 #include "fusesim/kernels/run/run.hpp"
 #include "fusesim/models/kernel_kinds/attention.hpp"
 #include "fusesim/models/llm/step_graphs.hpp"
 #include "fusesim/tests/support/random_queries.hpp"
 #include "fusesim/tests/support/support.hpp"
-#include <complex>
 
 // `run` compares a model with the same graph on one rank. These tests hold that graph to plain loops and to calculus.
 
@@ -21,7 +21,8 @@ using Rows = std::vector<Doubles>;
 Rows rows_of(const kernels::Matrix& matrix) {
   Rows rows(matrix.rows, Doubles(matrix.columns));
   for (int64_t at = 0; at < matrix.rows * matrix.columns; ++at)
-    rows[at / matrix.columns][at % matrix.columns] = kernels::value_at(matrix, at / matrix.columns, at % matrix.columns);
+    rows[at / matrix.columns][at % matrix.columns] =
+        kernels::value_at(matrix, at / matrix.columns, at % matrix.columns);
   return rows;
 }
 
@@ -30,18 +31,21 @@ using ChangeInput = std::function<void(int rank, const Buffer&, const kernels::M
 /// Runs a step, and keeps the inputs and the results of its first rank.
 struct Ran {
   explicit Ran(const std::string& line, const ChangeInput& change = {}) : query(query_of(line)) {
-    const auto fill = [&, random = kernels::random_inputs(1)](int rank, const Buffer& buffer, const kernels::Matrix& into) {
+    const auto fill = [&, random = kernels::random_inputs(1)](int rank, const Buffer& buffer,
+                                                              const kernels::Matrix& into) {
       random(rank, buffer, into);
       if (change) change(rank, buffer, into);
       if (rank == 0) buffers[buffer.name] = rows_of(into);
     };
     const auto keep = [this](const kernels::Output& output) {
-      if (output.rank == 0 && output.buffer.role == Buffer::Role::output) buffers[output.buffer.name] = rows_of(output.values);
+      if (output.rank == 0 && output.buffer.role == Buffer::Role::output)
+        buffers[output.buffer.name] = rows_of(output.values);
       return kernels::Verdict{};
     };
-    verdict = run_schedules({query, {&query.op->schedules.back()}, fill, keep, 1}, *kernels::open_backend("cpu", Seconds(60)))
-                  .front()
-                  .verdict;
+    verdict =
+        run_schedules({query, {&query.op->schedules.back()}, fill, keep, 1}, *kernels::open_backend("cpu", Seconds(60)))
+            .front()
+            .verdict;
   }
 
   Query query;
@@ -76,19 +80,24 @@ class PlainModel {
       prefix_ = fmt::format("model.layers.{}.", layer);
       const double base = layer < 2 ? 1e4 : 1e6;
       auto [q, k, v] = heads(times(norm(x, "input_layernorm", 1), "self_attn.qkv_proj"), 32);
-      const Rows attended = attend(rotate(norm(q, "self_attn.q_norm", 1), base), rotate(norm(k, "self_attn.k_norm", 1), base), v,
-                                   layer < 2 ? 5 : 0, std::sqrt(8.0 / 12));
+      const Rows attended =
+          attend(rotate(norm(q, "self_attn.q_norm", 1), base), rotate(norm(k, "self_attn.k_norm", 1), base), v,
+                 layer < 2 ? 5 : 0, std::sqrt(8.0 / 12));
       add(x, norm(times(attended, "self_attn.o_proj"), "post_attention_layernorm", 1));
       const Rows inner = activate(times(norm(x, "pre_feedforward_layernorm", 1), "mlp.gate_up_proj"), gelu, true);
       add(x, norm(times(inner, "mlp.down_proj"), "post_feedforward_layernorm", 1));
     }
     prefix_ = "";
-    return times(norm(x, "model.norm", 1), "model.embed_tokens").back();
+    const Rows logits = times(norm(x, "model.norm", 1), "model.embed_tokens");
+    return activate(
+               logits, [](double logit) { return 30 * std::tanh(logit / 30); }, false)
+        .back();
   }
 
   Doubles gpt2() {
     Rows x = embed("transformer.wte", 1);
-    for (size_t at = 0; at < x.size() * 32; ++at) x[at / 32][at % 32] += weight("transformer.wpe.weight")[at % 32][at / 32];
+    for (size_t at = 0; at < x.size() * 32; ++at)
+      x[at / 32][at % 32] += weight("transformer.wpe.weight")[at % 32][at / 32];
     for (int layer = 0; layer < 2; ++layer) {
       prefix_ = fmt::format("transformer.h.{}.", layer);
       auto [q, k, v] = heads(times(norm(x, "ln_1"), "attn.c_attn"), 32);
@@ -141,7 +150,8 @@ class PlainModel {
         const double root = std::sqrt(std::inner_product(run, run + width, run, 0.0) / real(width) - mean * mean +
                                       (has_bias(module) ? 1e-5 : 1e-6));
         for (int64_t at = 0; at < width; ++at)
-          run[at] = (run[at] - mean) / root * (offset + gain[at]) + (has_bias(module) ? weight(module + ".bias")[0][at] : 0);
+          run[at] =
+              (run[at] - mean) / root * (offset + gain[at]) + (has_bias(module) ? weight(module + ".bias")[0][at] : 0);
       }
     }
     return x;
@@ -163,8 +173,9 @@ class PlainModel {
     for (size_t position = 0; position < x.size(); ++position) {
       Doubles& row = x[position];
       for (size_t at = 0; at < row.size(); at += at % 4 == 3 ? 5 : 1) {
-        const std::complex turned = std::complex(row[at], row[at + 4]) *
-                                    std::polar(1.0, static_cast<double>(position) / std::pow(base, static_cast<double>(at % 4) / 4));
+        const std::complex turned =
+            std::complex(row[at], row[at + 4]) *
+            std::polar(1.0, static_cast<double>(position) / std::pow(base, static_cast<double>(at % 4) / 4));
         std::tie(row[at], row[at + 4]) = std::pair(turned.real(), turned.imag());
       }
     }
@@ -179,7 +190,8 @@ class PlainModel {
       std::ranges::copy(v[row], std::back_inserter(flat[2]));
     }
     const int64_t count = std::ssize(q);
-    const Doubles out = plain_attention({1, count, count, std::ssize(q[0]) / 8, std::ssize(k[0]) / 8, 8, 8, window}, flat)[0];
+    const Doubles out =
+        plain_attention({1, count, count, std::ssize(q[0]) / 8, std::ssize(k[0]) / 8, 8, 8, window}, flat)[0];
     for (size_t at = 0; at < out.size(); ++at) q[at / q[0].size()][at % q[0].size()] = out[at];
     return q;
   }
@@ -222,9 +234,46 @@ TEST(Models, GiveTheLogitsOfPlainLoops) {
   }
 }
 
+TEST(Models, GiveTheLossOfTransformers) {
+  // tests/reference/compare_with_transformers.py prints these, from transformers 5.27 on the same random inputs.
+  for (const auto& [model, loss] : {std::pair{"dense", 6.036752},
+                                    {"gemma", 3.516494},
+                                    {"olmo2", 3.633191},
+                                    {"cohere", 4.120549},
+                                    {"granite", 4.849288},
+                                    {"phi", 6.380053}})
+    EXPECT_NEAR(Ran(tiny(model, "--tp 1 --phase train --batch 1 --seq 9")).buffers.at("loss").back()[0], loss, 1e-4)
+        << model;
+}
+
+TEST(Models, DecodeWhatTheyPrefill) {
+  const Scratch scratch;
+  const std::string latent = scratch.write("config.json", R"({"model_type": "deepseek_v3", "num_hidden_layers": 2,
+      "first_k_dense_replace": 2, "hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "vocab_size": 64,
+      "kv_lora_rank": 32, "qk_nope_head_dim": 4, "qk_rope_head_dim": 4, "v_head_dim": 8, "n_routed_experts": 2,
+      "num_experts_per_tok": 1})");
+  // Word 0 is embedded as zeros, so it leaves zeros in every layer's cache. Word 1 follows it.
+  const ChangeInput zeros_then_a_word = [](int /*unused*/, const Buffer& buffer, const kernels::Matrix& into) {
+    for (int64_t at = 0; at < into.rows * into.columns; ++at) {
+      const auto [row, column] = std::div(at, into.columns);
+      if (buffer.name == "tokens") kernels::set_value(into, row, column, row + 1 == into.rows ? 1 : 0);
+      if (buffer.name.find("cached") != std::string::npos ||
+          (buffer.name == "model.embed_tokens.weight" && column == 0))
+        kernels::set_value(into, row, column, 0);
+    }
+  };
+  for (const std::string& config : {latent, source_path("examples/tiny-gemma.json")}) {
+    const auto logits = [&](const char* phase) {
+      const Ran ran(fmt::format("model --config {} --dtype fp32 --tp 1 --batch 1 --seq 3 --phase {}", config, phase),
+                    zeros_then_a_word);
+      return ran.buffers.at("logits")[0];
+    };
+    EXPECT_THAT(logits("decode"), testing::Pointwise(testing::DoubleNear(1e-4), logits("prefill"))) << config;
+  }
+}
 
 TEST(Models, HaveTheGradientsThatDifferencesGive) {
-  for (const char* model : {"latent", "gemma", "gpt2", "gpt-oss"}) {
+  for (const char* model : {"latent", "gemma", "gpt2", "gpt-oss", "olmo2", "granite"}) {
     const std::string line = tiny(model, "--tp 1 --phase train --batch 1 --seq 5");
     const Ran ran(line);
     // All weights move at once, each along a direction of its own and by a share of its size.
@@ -242,7 +291,8 @@ TEST(Models, HaveTheGradientsThatDifferencesGive) {
         }
       });
       double sum = 0;
-      for (size_t token = 0; token < 5; ++token) sum += moved.buffers.at("loss")[token][0] * ran.buffers.at("d loss")[token][0];
+      for (size_t token = 0; token < 5; ++token)
+        sum += moved.buffers.at("loss")[token][0] * ran.buffers.at("d loss")[token][0];
       return sum;
     };
     const double difference = (loss_at(5e-4) - loss_at(-5e-4)) / 1e-3;
@@ -255,7 +305,8 @@ TEST(Models, AreWrongIfOneRankHasOtherWeights) {
   // Each op still does right by its inputs, so only the comparison with the unsharded model sees it.
   const Ran ran(tiny("dense", "--tp 1 --dp 2 --phase train --batch 1 --seq 8"),
                 [](int rank, const Buffer& buffer, const kernels::Matrix& into) {
-                  if (rank == 0 && buffer.name == "model.norm.weight") kernels::set_value(into, 0, 0, kernels::value_at(into, 0, 0) + 0.01);
+                  if (rank == 0 && buffer.name == "model.norm.weight")
+                    kernels::set_value(into, 0, 0, kernels::value_at(into, 0, 0) + 0.01);
                 });
   EXPECT_THAT(ran.verdict.first_wrong, HasSubstr("from the unsharded model's"));
 }
@@ -263,6 +314,8 @@ TEST(Models, AreWrongIfOneRankHasOtherWeights) {
 TEST(Models, GiveTheUnshardedNumbersInRareLayouts) {
   for (const std::string& line :
        {tiny("dense", "--tp 8 --phase train --batch 1 --seq 8 --sequence-parallel yes"),
+        tiny("olmo2", "--tp 4 --phase train --batch 1 --seq 8"),
+        tiny("phi", "--tp 2 --phase train --batch 1 --seq 8 --fusions fused"),
         tiny("latent", "--ep 5 --shared-ranks 1 --batch 2 --seq 4"),
         tiny("moe", "--ep 4 --redundant 4 --routing zipf:1 --batch 5 --seq 4 --micro-batches 2 --fusions dual-batch"),
         tiny("gpt-oss", "--tp 4 --ep 2 --phase train --batch 1 --seq 8 --fusions experts=chunked"),

@@ -173,6 +173,11 @@ TEST(ShardedChains, LeaveWeightsWhereTheyAre) {
   // The weight is the smaller, so DTensor gathers that.
   EXPECT_EQ(with(false), (Words{"S0 R", "S0", "ag0"}));
   EXPECT_EQ(with(true), (Words{"R S1", "S1", "ag0"}));
+  // A replicated weight's gradient is summed, where DTensor would leave it Partial.
+  const Words trained = record_of(planned({{{"x", "8x8", "S0"}, {"w", "8x8", "R", "", true}},
+                                           {{"mm", {"x", "w"}, "y"}},
+                                           {{"mesh", "2"}, {"backward", "yes"}}}));
+  EXPECT_EQ(trained, (Words{"S0 R", "S0", "", "S0 R", "ar0"}));
   EXPECT_THAT(error_of([] {
                 planned({{{"x", "8x8", "R"}, {"w", "8x8", "P", "", true}}, {{"mm", {"x", "w"}, "y"}}, {{"mesh", "2"}}});
               }),
@@ -183,9 +188,9 @@ TEST(Zigzags, GiveEachRankAnEarlyAndALateChunk) {
   const ShardedPlan plan = planned(one_op("mm", {{"mesh", "3"}, {"shapes", "12x1 1x1"}, {"placements", "Z0 R"}}));
   EXPECT_EQ(record_of(plan), (Words{"Z0 R", "Z0", ""}));
   const Graph graph = shard(plan);
-  std::vector<int64_t> rows;
-  for (int64_t at = 0; at < 12; ++at)
-    rows.push_back(graph.shard_of(graph.values[graph.outputs.back()], static_cast<int>(at / 4))->whole_index(at % 4));
+  std::vector<int64_t> rows(12);
+  for (int at = 0; at < 12; ++at)
+    rows[at] = graph.shard_of(graph.values[graph.outputs.back()], at / 4)->whole_index(at % 4);
   EXPECT_THAT(rows, testing::ElementsAre(0, 1, 10, 11, 2, 3, 8, 9, 4, 5, 6, 7));
   // Attention trades its positions for heads.
   const std::string heads = "1x4x65536x128 ";

@@ -222,6 +222,45 @@ TEST(Gemma3, GetsItsFusionsForNothing) {
   EXPECT_GT(prediction.schedules[1].speedup, 1.05);
 }
 
+TEST(Families, KeepTheirFusionsPastAFactorOrASumOfBranches) {
+  const auto gain = [](const std::string& model) {
+    const Query query = step_of(model, "--system h100-sxm --tp 2 --batch 1 --seq 4096 --fusions all-reduce=fused");
+    return predict(query, worker()).choices.at(0).saved;
+  };
+  // Both have two layers of one width. Granite has two all-reduces in each, and Phi one.
+  EXPECT_NE(gain("tiny-phi"), Seconds{});
+  EXPECT_NEAR(gain("tiny-granite") / gain("tiny-phi"), 2, 1e-6);
+}
+
+TEST(Steps, KeepTheirAlgorithmWhereOnlyTheReplicasStraddleNodes) {
+  const auto time = [](const char* flags) {
+    return serial_time(
+        step_of("llama-3.1-8b", fmt::format("--system h100-sxm --tp 4 --phase train --batch 1 --seq 8192 {}", flags)));
+  };
+  EXPECT_NEAR((time("--dp 3 --algorithm one-shot") - time("--dp 3 --algorithm ring")) /
+                  (time("--algorithm one-shot") - time("--algorithm ring")),
+              1, 1e-6);
+}
+
+TEST(Steps, ChooseTheirOtherFusionsWithinDualBatch) {
+  const auto overlapped = [](const std::string& flags) {
+    const Query query =
+        step_of("qwen3-235b-a22b", "--system h100-sxm --tp 4 --ep 16 --seq 2048 --routing balanced " + flags);
+    return predict_time(query, query.op->schedules.back(), worker());
+  };
+  EXPECT_LE(overlapped("--batch 2 --fusions dual-batch"), overlapped("--batch 2 --fusions serial+experts=dual-batch"));
+  EXPECT_THAT(error_of([&] { overlapped("--batch 1 --fusions dual-batch"); }), HasSubstr("two sequences or more"));
+}
+
+TEST(Steps, AreAsSureOfTheirSpeedUpInAPipeline) {
+  const auto spread = [](const char* stages) {
+    const Query query =
+        step_of("llama-3.1-70b", fmt::format("--system h100-sxm --tp 4 --batch 1 --seq 4096 --pp {}", stages));
+    return predict(query, worker()).schedules.back().speedup_spread;
+  };
+  EXPECT_NEAR(spread("2") / spread("1"), 1, 0.05);
+}
+
 TEST(Steps, CostAsMuchToSimulateWhateverTheirLayers) {
   const Scratch scratch;
   const auto with_layers = [&](int layers) {

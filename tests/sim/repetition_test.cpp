@@ -171,7 +171,7 @@ TEST(Prefetching, LeavesOnlyTheFirstGatherOfAPassInTheOpen) {
       "--tp 1 --dp 2 --fsdp yes --phase train --batch 64 --seq 64 --fusions data-parallel=overlapped ";
   const Simulation step = last_schedule(tiny("dense", flags));
   // The embedding computes nothing, so the first layer's gather and sum, of half of 61,696 bytes, show too.
-  EXPECT_NEAR(in_microseconds(step.time() - step.computation()), (16'384 + 16'512 + 16'384 + 2 * 61'696) / 2 / 50e3,
+  EXPECT_NEAR(in_microseconds(step.time() - step.computation()), (16'384 + 16'512 + 16'384 + 2 * 61'696) / 2.0 / 50e3,
               1e-6);
 }
 

@@ -137,7 +137,8 @@ std::string draw_aiter(const Op& op) {
 }  // namespace
 
 std::string draw_step(const std::string& config) {
-  const std::string model = draw_one({"dense", "moe", "latent", "gemma", "gpt2", "gpt-oss"});
+  const std::string model =
+      draw_one({"dense", "moe", "latent", "gemma", "gpt2", "gpt-oss", "olmo2", "cohere", "granite", "phi"});
   const std::string path = config.empty() ? source_path("examples/tiny-" + model + ".json") : config;
   const Architecture architecture = load_architecture(path);
   const bool has_experts = architecture.experts.count > 0;

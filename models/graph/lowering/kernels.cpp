@@ -134,7 +134,7 @@ Local Lowering::residual_norm(const Node& node) {
              .sizes = {{"tokens", box[0].size()}, {"hidden", box[1].size()}},
              .dtype = dtype,
              .out_dtype = dtype,
-             .algorithm = lines_lie_alike_ ? node.algorithm : Algorithm::ring};
+             .algorithm = algorithm_along(tensor_axis, node.algorithm)};
   const std::optional<float> epsilon = node.function->rms_epsilon;
   if (epsilon) part.options.get<NormOptions>().epsilon = *epsilon;
   const std::vector residual = node.groups > 1 ? std::vector{input(node, 1).region} : std::vector<Region>{};
@@ -142,7 +142,7 @@ Local Lowering::residual_norm(const Node& node) {
                                    {{"input", passed_on(b_, input(node, 0).region, dtype)},
                                     {"residual", sum_of(b_, residual, box, dtype).region},
                                     {"weight", passed_on(b_, input(node, node.groups).region, dtype)}});
-  const bool is_scattered = b_.wants_promises() && node.move && node.schedule != "serial";
+  const bool is_scattered = (b_.wants_promises() || graph_.trains()) && node.move && node.schedule != "serial";
   const Region& added = results.at("residual_out");
   locals_[sum] = sum_of(b_, {is_scattered ? whole_residual(b_, added, line) : added}, box, dtype);
   if (epsilon || !b_.wants_promises()) return sum_of(b_, {results.at("out")}, box, dtype);
@@ -169,7 +169,7 @@ Local Lowering::arrange(const Node& node) {
       const Region all = locals_[each].region;
       const Region piece = with(all, dimension, along(all, dimension).part(group, groups));
       const Region place = with(whole, dimension, {rest.begin, rest.begin + along(piece, dimension).size()});
-      splits ? b_.hand_on({place}, piece) : b_.hand_on({piece}, place);
+      b_.hand_on({splits ? place : piece}, splits ? piece : place);
       rest.begin = along(place, dimension).end;
     }
     if (!splits) b_.hand_on({}, with(whole, dimension, rest));
@@ -181,6 +181,7 @@ Local Lowering::pack(const Node& node) {
   HostFunction kernel;
   for (const int value : node.inputs) kernel.inputs.push_back(locals_[value].region);
   std::vector<size_t> sizes;
+  sizes.reserve(node.outputs.size());
   for (const int value : node.outputs) sizes.push_back(static_cast<size_t>(graph_.local_elements(value_of(value))));
   kernel.evaluate = [sizes](const std::vector<Doubles>& operands) {
     Doubles all;

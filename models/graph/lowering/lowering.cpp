@@ -8,8 +8,10 @@ constexpr double optimiser_traffic = 28;
 
 }  // namespace
 
-bool lines_lie_alike(const Mesh& mesh, Placement placement) {
-  for (size_t dimension = 0; placement.nodes() > 1 && dimension < mesh.dimensions(); ++dimension) {
+bool lines_lie_alike(const Graph& graph, const Mesh& mesh, size_t axis, Placement placement) {
+  if (placement.nodes() == 1 || !graph.has_crossing_lines()) return true;
+  for (size_t dimension = 0; dimension < mesh.dimensions(); ++dimension) {
+    if (graph.is_model() && dimension != axis) continue;
     const int span = mesh.stride(dimension) * mesh.sizes[dimension];
     if (span % placement.ranks_per_node != 0 && placement.ranks_per_node % span != 0) return false;
   }
@@ -21,16 +23,19 @@ Lowering::Lowering(Builder& b, const Query& query, const Graph& graph)
       query_(query),
       graph_(graph),
       rank_(b.rank() % graph.mesh.ranks()),
-      lines_lie_alike_(!graph.has_crossing_lines() || lines_lie_alike(graph.mesh, query.placement)),
       locals_(graph.values.size()),
       queue_of_(graph.values.size()) {
   for (const Node& node : graph.nodes) {
     if (!node.is_timed && !b.wants_promises()) continue;
     for (const int value : node.inputs) {
-      if (queue_of_[value] != node.queue && !node.is_paced) events_[value];
+      if (queue_of_[value] != node.queue && !node.is_paced) events_.try_emplace(value);
     }
     for (const int value : node.outputs) queue_of_[value] = node.queue;
   }
+}
+
+Algorithm Lowering::algorithm_along(size_t axis, Algorithm asked) const {
+  return lines_lie_alike(graph_, graph_.mesh, axis, query_.placement) ? asked : Algorithm::ring;
 }
 
 TensorRanges Lowering::box_of(int value) {
@@ -158,6 +163,7 @@ Local Lowering::read_input(const Node& node) {
 
 Local Lowering::add(const Node& node) {
   std::vector<Region> terms;
+  terms.reserve(node.inputs.size());
   for (const int term : node.inputs) terms.push_back(locals_[term].region);
   if (node.is_timed) spend(b_, "add", 3 * b_.bytes_of(terms.front()));
   return sum_of(b_, terms, box_of(node.outputs[0]), value_of(node.outputs[0]).dtype);
@@ -168,14 +174,15 @@ Local Lowering::move(const Node& node) {
   const Value& before = value_of(node.inputs[0]);
   const Value& after = value_of(node.outputs[0]);
   const Group line = graph_.mesh_of(before).line(rank_, move.dimension);
-  const TensorRanges box = box_of(node.outputs[0]);
+  TensorRanges box = box_of(node.outputs[0]);
   if (elements_of(before.shape) == 0) return fresh(node.outputs[0]);
   if (before.is_one_unit() && (move.from == before.parted || move.to == before.parted)) {
     const bool becomes_addends = before.is_gradient && move.from == replicate;
     return {scaled(b_, input(node, 0), becomes_addends ? 1.0 / line.size : 1).region, box};
   }
   // Lines whose sizes or nodes differ could get different methods from the library, and all ranks must declare alike.
-  const bool is_regular = lines_lie_alike_ && graph_.divides_evenly(before) && graph_.divides_evenly(after);
+  const bool is_regular = lines_lie_alike(graph_, graph_.mesh_of(before), move.dimension, query_.placement) &&
+                          graph_.divides_evenly(before) && graph_.divides_evenly(after);
   const Channel channel{.algorithm = is_regular && node.is_timed ? node.algorithm : Algorithm::ring,
                         .dtype = before.dtype};
   // Timing needs only the sizes of the other ranks' boxes, and a long line has many.
@@ -205,10 +212,9 @@ Local Lowering::sum_copies(const Node& node) {
     const int copies = part.copies_among(ranks);
     const Local own{input(node, 0).region.with_columns(columns), {result.box[0], {0, columns.size()}}};
     b_.with_own_scratch(std::to_string(columns.begin), [&] {
-      const Local sum =
-          moved(b_, own, {tensor_axis, partial, replicate}, {rank_ / copies * copies, copies},
-                {.algorithm = lines_lie_alike_ ? Algorithm::library : Algorithm::ring, .dtype = value.dtype},
-                [&](int /*unused*/, bool /*unused*/) { return own.box; });
+      const Local sum = moved(b_, own, {tensor_axis, partial, replicate}, {rank_ / copies * copies, copies},
+                              {.algorithm = algorithm_along(tensor_axis, Algorithm::library), .dtype = value.dtype},
+                              [&](int /*unused*/, bool /*unused*/) { return own.box; });
       b_.hand_on({sum.region}, result.region.with_columns(columns));
     });
   }

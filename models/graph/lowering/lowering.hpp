@@ -35,6 +35,7 @@ class Lowering {
   // lowering.cpp
   const Value& value_of(int number) const { return graph_.values[number]; }
   const Local& input(const Node& node, size_t index) const { return locals_[node.inputs[index]]; }
+  Algorithm algorithm_along(size_t axis, Algorithm asked) const;
   TensorRanges box_of(int value);
   Local fresh(int value) { return new_local(b_, box_of(value), value_of(value).dtype); }
   void run(const Node& node);
@@ -73,7 +74,6 @@ class Lowering {
   const Query& query_;
   const Graph& graph_;
   int rank_;  ///< Within its stage.
-  bool lines_lie_alike_;
   std::vector<Local> locals_;
   std::vector<int> queue_of_;  ///< The queue that writes each value.
   /// For each value that another queue reads, the flag that says when it is there.

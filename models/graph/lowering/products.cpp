@@ -80,8 +80,11 @@ Local Lowering::multiply(const Node& node, const Local& left, const Local& weigh
                   gemm);
   }
   if (node.kind == Node::Kind::grouped) clear(b_, out.region.with_rows({run.end, out.region.rows.end}));
-  launches != nullptr&&* launches == Launches::none ? b_.then(Stream::main, node.name, std::move(gemm))
-                                                    : b_.launch(Stream::main, node.name, std::move(gemm));
+  if (launches != nullptr && *launches == Launches::none) {
+    b_.then(Stream::main, node.name, std::move(gemm));
+  } else {
+    b_.launch(Stream::main, node.name, std::move(gemm));
+  }
   if (launches != nullptr && *launches == Launches::first) *launches = Launches::none;
   return sum_of(b_, {out.region}, box, b_.dtype_of(out.region));
 }
@@ -106,7 +109,7 @@ Local Lowering::multiply_fused(const Node& node, const Local& left, const Local&
                              {"k", rows.columns.size() * line.size / times}},
                    .dtype = math,
                    .out_dtype = dtype,
-                   .algorithm = lines_lie_alike_ ? node.algorithm : Algorithm::ring};
+                   .algorithm = algorithm_along(move.dimension, node.algorithm)};
   const Region out = embed_op(b_, graph_.is_model() ? node.name : part.op->name, line, part, node.schedule,
                               {{"input", rows}, {"weight", weight}})
                          .at("out");
@@ -128,7 +131,7 @@ Local Lowering::product(const Node& node) {
     b_.time_as(weights.region, *format);
   }
   const DType unscaled = node.has_scales && !is_wide_float(out.dtype) ? DType::bf16 : out.dtype;
-  const Local result = scaled(
+  Local result = scaled(
       b_, node.move ? multiply_fused(node, left, weights, box, unscaled) : multiply(node, left, weights, box, unscaled),
       node.alpha);
   if (node.has_scales) {

@@ -149,8 +149,8 @@ Local moved(Builder& b, const Local& tensor, const Move& move, Group line, const
   // chunks alone.
   if (is_zigzag(move.to) && (plain.to == 0 || move.from == replicate))
     spend(b, "zigzag", 2 * b.bytes_of(tensor.region) / (move.from == replicate ? line.size : 1));
-  const Local result = moved_plainly(b, is_zigzag(move.to) ? zigzagged(b, tensor, plain.to, line.size, false) : tensor,
-                                     plain, line, channel, box_of);
+  Local result = moved_plainly(b, is_zigzag(move.to) ? zigzagged(b, tensor, plain.to, line.size, false) : tensor, plain,
+                               line, channel, box_of);
   if (!is_zigzag(move.from)) return result;
   if (plain.from == 0) spend(b, "zigzag", 2 * b.bytes_of(result.region));
   return zigzagged(b, result, plain.from, line.size, true);

@@ -15,7 +15,7 @@ Tensor gemma3(Net& net, ConfigKeys& config) {
   const int64_t window = config.count({"sliding_window"}, 4096, INT32_MAX);
   const int64_t period = config.size({"sliding_window_pattern"}, 6);
   const RopeStyle local_rope{config.number({"rope_local_base_freq"}, 1e4)};
-  const RopeStyle global_rope = rope_of(config, "full_attention", 1e6);
+  const RopeStyle global_rope = rope_of(config, "full_attention", {1e6});
   const NormStyle norm{.epsilon = config.number({"rms_norm_eps"}, 1e-6), .offset = 1};
 
   const Tensor embedded = net.embed("model.embed_tokens", config.size({"vocab_size"}, 262'208, most_words), hidden);
@@ -31,7 +31,9 @@ Tensor gemma3(Net& net, ConfigKeys& config) {
     y = net.mlp(net.norm("pre_feedforward_layernorm", x, norm), width, {.activation = gelu});
     return x + net.norm("post_feedforward_layernorm", y, norm);
   });
-  return net.head("lm_head", net.norm("model.norm", last, norm), config.is("tie_word_embeddings", true));
+  const Tensor logits = net.head("lm_head", net.norm("model.norm", last, norm), config.is("tie_word_embeddings", true));
+  const double cap = config.number({"final_logit_softcapping"}, 0);
+  return cap == 0 ? logits : net.map("soft cap", logits, [=](graphs::Real x) { return cap * tanh(x / cap); });
 }
 
 }  // namespace fusesim::llm

@@ -6,18 +6,14 @@ Tensor gpt2(Net& net, ConfigKeys& config) {
   const int64_t layers = config.required({"num_hidden_layers", "n_layer"}, most_layers);
   const int64_t hidden = config.required({"hidden_size", "n_embd"});
   const int64_t vocabulary = config.required({"vocab_size"}, most_words);
-  const int64_t heads = config.required({"num_attention_heads", "n_head"}, most_heads);
-  const AttentionStyle attention{.heads = heads,
-                                 .key_heads = config.size({"num_key_value_heads"}, heads, most_heads),
-                                 .width = config.size({"head_dim"}, hidden / heads, most_heads),
-                                 .has_bias = config.is("attention_bias", true),
-                                 .block = "attn.",
-                                 .fused = "c_attn",
-                                 .is_stored_fused = true};
+  AttentionStyle attention = attention_of(config, hidden, /*usually_has_bias=*/true);
+  attention.block = "attn.";
+  attention.fused = "c_attn";
+  attention.is_stored_fused = true;
   const MlpStyle mlp{
       .activation = gelu, .has_bias = config.is("mlp_bias", true), .gate = "", .up = "c_fc", .down = "c_proj"};
   const int64_t width = config.size({"n_inner", "intermediate_size"}, 4 * hidden);
-  const NormStyle norm{.epsilon = config.number({"layer_norm_epsilon"}, 1e-5), .is_layer_norm = true};
+  const NormStyle norm{.epsilon = config.number({"layer_norm_epsilon"}, 1e-5), .is_layer_norm = true, .has_bias = true};
 
   Tensor tokens = net.embed("transformer.wte", vocabulary, hidden);
   tokens = tokens + net.embed_positions("transformer.wpe", config.size({"n_positions", "n_ctx"}, 1024), hidden);

@@ -14,14 +14,16 @@ class Decoder {
       : net_(net),
         config_(config),
         family_(family_of(config)),
-        layers_(config.required({"num_hidden_layers", "n_layer"}, most_layers)),
-        hidden_(config.required({"hidden_size", "n_embd"})),
+        layers_(config.required({"num_hidden_layers"}, most_layers)),
+        hidden_(config.required({"hidden_size"})),
         vocabulary_(config.required({"vocab_size"}, most_words)),
         norm_{config.number({"rms_norm_eps"}, 1e-6)},
-        rope_(rope_of(config, "full_attention", 1e4)) {
+        rope_(rope_of(config, "full_attention",
+                      {.is_interleaved = family_ == "llama4" || family_.starts_with("deepseek")})) {
     read_attention();
     read_mlp();
     if (!family_.starts_with("deepseek")) return;
+    // These would otherwise be read as dense layers or plain attention, so the config is refused without them.
     config.required({"n_routed_experts", "num_experts", "num_local_experts"});
     config.required({"kv_lora_rank"});
   }
@@ -51,18 +53,15 @@ class Decoder {
   }
 
   void read_attention() {
-    const int64_t heads = config_.required({"num_attention_heads", "n_head"}, most_heads);
-    has_bias_ = config_.is("attention_bias", family_ == "gpt_oss");
+    attention_ = attention_of(config_, hidden_, family_ == "gpt_oss");
+    has_bias_ = attention_.has_bias;
+    attention_.has_bias |= family_.starts_with("qwen2");
+    attention_.is_stored_fused = family_ == "phi3";
     window_ = config_.count({"sliding_window", "attention_chunk_size"}, 0, INT32_MAX);
-    attention_ = {.heads = heads,
-                  .key_heads = config_.size({"num_key_value_heads"}, heads, most_heads),
-                  .width = config_.size({"head_dim"}, hidden_ / heads, most_heads),
-                  .has_bias = has_bias_ || family_.starts_with("qwen2"),
-                  .is_stored_fused = family_ == "phi3"};
     if (!config_.has("kv_lora_rank")) return;
     const int64_t key_rank = config_.required({"kv_lora_rank"});
     const int64_t rope = config_.required({"qk_rope_head_dim"}, most_heads);
-    latent_ = {.heads = heads,
+    latent_ = {.heads = attention_.heads,
                .query_rank = config_.count({"q_lora_rank"}, 0),
                .key_rank = key_rank,
                .width = config_.required({"qk_nope_head_dim"}, most_heads) + rope,

@@ -48,7 +48,7 @@ Gemm expert_gemm(const Query& query, Launches launches) {
 
 void refuse_integer_experts(const Query& query) {
   if (is_integer(query.dtype))
-    fail("--dtype: an integer MoE layer would need scales; it can be predicted, but not run");
+    fail("--dtype: integer weights would need scales here; this can be predicted, but not run");
 }
 
 }  // namespace fusesim
