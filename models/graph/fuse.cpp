@@ -278,8 +278,13 @@ std::vector<Choice> choices_in(const Graph& graph) {
 Graph narrowed_to(const std::string& place, Graph graph) {
   const Wiring wiring(graph);
   std::vector<bool> stays(graph.nodes.size());
-  for (const Fusion& fusion : product_fusions(graph, wiring))
-    stays[fusion.product] = stays[fusion.move] = fusion.choice.name == place;
+  for (const Fusion& fusion : product_fusions(graph, wiring)) {
+    if (fusion.choice.name != place) continue;
+    stays[fusion.product] = stays[fusion.move] = true;
+    // Whether a sum can fuse depends on where the bias came from.
+    if (const Node& product = graph.nodes[fusion.product]; product.has_bias)
+      stays[wiring.writer(product.inputs[0])] = true;
+  }
   for (size_t index = 0; place == all_reduce_choice().name && index < stays.size(); ++index) {
     const Node& node = graph.nodes[index];
     if (graph.sections[node.turn.section].is_layer && !graph.values[node.outputs[0]].is_gradient &&

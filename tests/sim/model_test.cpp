@@ -4,6 +4,7 @@
 #include "fusesim/base/text.hpp"
 #include "fusesim/models/check/check.hpp"
 #include "fusesim/models/llm/step_graphs.hpp"
+#include "fusesim/sim/predict/choices.hpp"
 #include "fusesim/sim/study/tune_layout.hpp"
 #include "fusesim/tests/support/random_queries.hpp"
 #include "fusesim/tests/support/support.hpp"
@@ -230,6 +231,12 @@ TEST(Families, KeepTheirFusionsPastAFactorOrASumOfBranches) {
   // Both have two layers of one width. Granite has two all-reduces in each, and Phi one.
   EXPECT_NE(gain("tiny-phi"), Seconds{});
   EXPECT_NEAR(gain("tiny-granite") / gain("tiny-phi"), 2, 1e-6);
+}
+
+TEST(Steps, FindTheFusionOfAProductWithABias) {
+  const Query query =
+      step_of("gpt-oss-120b", "--system h100-sxm --tp 8 --ep 8 --batch 4 --seq 2048 --routing balanced");
+  EXPECT_NE(prepared(query, worker()).choices.at("attention-out"), "serial");
 }
 
 TEST(Steps, KeepTheirAlgorithmWhereOnlyTheReplicasStraddleNodes) {
