@@ -24,7 +24,8 @@ class Fusions {
   }
 
   Sampling sampling(int copies) const {
-    return {copies, copies != Sampling::everything && (has_halves || prefetches()), has_halves};
+    // One copy is what a timeline shows. It gets no neighbours, so that all schedules' timelines hold the same work.
+    return {copies, copies != Sampling::everything && copies != 1 && (has_halves || prefetches()), has_halves};
   }
 
   graphs::Graph applied(const graphs::Graph& placed, bool is_pipelined) const {

@@ -77,7 +77,7 @@ void Simulation::run(engine::Lowered lowered, engine::Worker& worker, const Simu
 void Simulation::run_outline(const System& system, const Schedule& schedule, const SimulationOptions& options,
                              engine::Worker& worker, const Simulation* similar) {
   const bool is_exact = options.repetition == Repetition::until_steady;
-  Outline outline = schedule.outline(0);
+  Outline outline = schedule.outline(options.repetition == Repetition::sample ? 1 : 0);
   if (is_exact && cannot_be_steady(outline)) outline = schedule.outline(2);
   for (double before = 0;; outline = schedule.outline(std::max(2 * outline.copies, 2))) {
     run(engine::lower(system, outline.sample, options), worker, similar);

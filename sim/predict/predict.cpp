@@ -264,7 +264,7 @@ Timeline predicted_timeline(const Query& query, const ScheduleKind& kind, engine
           .timeline();
   timeline.title =
       fmt::format("{} {} on {}, {} ranks", query.op->name, kind.name, query.system->name, query.placement.ranks);
-  if (query.op->job) timeline.title += ", with each kind of layer once";
+  if (query.op->job) timeline.title += ", with repeated layers once";
   record_machine(query, timeline);
   return timeline;
 }

@@ -152,7 +152,7 @@ TEST(Cli, ReadsTheCopiesOfItsOwnReplay) {
 }
 
 TEST(Cli, ReplaysAModelWithTheFusionsOfItsTrace) {
-  // On the faster link `predict` would not prefetch, and that trace has one backward pass fewer.
+  // On the faster link `predict` would choose other fusions.
   const auto run = Scratch().run(
       "fusesim predict model --config llama-3.1-8b --tp 4 --pp 2 --dp 2 --phase train --batch 4 --seq 4096 --trace "
       "t.json "

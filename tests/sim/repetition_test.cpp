@@ -155,13 +155,24 @@ TEST(DualBatch, HidesEachHalfsTokensBehindTheOthersAttention) {
   int joins = 0;
   for (const Task& task : tasks) {
     if (!std::holds_alternative<Wait>(task.work)) continue;
-    if (task.label.ends_with("'s input")) {
+    if (task.label.starts_with("wait for input")) {
       EXPECT_FALSE(check(without_wait(schedule, 0, position)).findings.empty()) << task.label;
       ++joins;
     }
     ++position;
   }
   EXPECT_EQ(joins, 2 * 2 * 4);
+}
+
+TEST(Timelines, HoldTheSameWorkForEverySchedule) {
+  for (const Query& query :
+       {tiny("latent", "--ep 2 --batch 2 --seq 64 --routing balanced --fusions dual-batch"),
+        tiny("dense", "--tp 1 --dp 2 --phase train --batch 4 --micro-batches 4 --seq 64 --fusions overlapped")}) {
+    const SimulationOptions drawn{.repetition = Repetition::sample};
+    EXPECT_NEAR(last_schedule(query, drawn).computation() /
+                    simulate(query, query.op->schedules.front(), worker(), drawn).computation(),
+                1, 1e-9);
+  }
 }
 
 TEST(Prefetching, LeavesOnlyTheFirstGatherOfAPassInTheOpen) {

@@ -72,7 +72,7 @@ void Lowering::run_on_queue(const Node& node) {
     if (reached) b_.then(Stream::main, "wait for event", Wait{*reached});
     for (const int value : node.inputs) {
       if (!reached && queue_of_[value] != node.queue)
-        b_.then(Stream::main, "wait for " + node.name + "'s input", Wait{events_.at(value)});
+        b_.then(Stream::main, "wait for input of " + node.name, Wait{events_.at(value)});
     }
     run(node);
     for (const int value : node.outputs) {
