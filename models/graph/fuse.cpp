@@ -149,8 +149,7 @@ bool is_norm_of_tokens(const Graph& graph, const Node& node) {
 
 bool sums_a_layers_tokens(const Graph& graph, const Node& node) {
   if (!is_all_reduce(graph, node) || !graph.sections[node.turn.section].is_layer) return false;
-  const Value& sum = graph.values[node.outputs[0]];
-  return sum.role == Value::Role::activation && !sum.is_gradient;
+  return graph.values[node.outputs[0]].role == Value::Role::activation;
 }
 
 bool spreads_experts(const Graph& graph, const Node& node) {
@@ -262,7 +261,8 @@ std::vector<Choice> choices_in(const Graph& graph) {
     add(std::move(fusion.choice));
   }
   // An all-reduce that follows no product, such as that of two branches' sum, can still go with the norm after it.
-  if (has([&](const Node& node) { return sums_a_layers_tokens(graph, node); })) {
+  // In training that norm lies in the next layer's section.
+  if (!graph.trains() && has([&](const Node& node) { return sums_a_layers_tokens(graph, node); })) {
     Choice choice = all_reduce_choice();
     std::erase_if(choice.options, std::not_fn(goes_with_the_norm));
     choice.is_local = true;
@@ -271,7 +271,7 @@ std::vector<Choice> choices_in(const Graph& graph) {
   if (has([&](const Node& node) { return spreads_experts(graph, node); }))
     add({"experts", {serial_schedule, "two-batch", "fused", "chunked"}});
   if (has([&](const Node& node) { return is_among_replicas(graph, node); }))
-    add({"data-parallel", {serial_schedule, "overlapped"}});
+    add({.name = "data-parallel", .options = {serial_schedule, "overlapped"}, .runs_beside = true});
   return choices;
 }
 

@@ -48,7 +48,7 @@ class Outliner {
       b.launch(Stream::main, "send to next stage",
                Opaque{collective_time(b.system(), call, Algorithm::library), Opaque::Role::communication});
     }
-    b.end_section("sends between stages");
+    b.end_section("between stages");
   }
 
   size_t number_of(const Pass& pass) {

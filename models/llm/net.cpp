@@ -173,11 +173,23 @@ Tensor Net::norm(const std::string& module, Tensor x, const NormStyle& style) {
         apply("moments", moments(), {x.value},
               {{.name = "moments", .shape = {own.shape[0], 3}, .dtype = DType::fp32, .role = Value::Role::rider}}));
   }
-  const int result =
+  int result =
       apply(own.parts.empty() ? "norm" : "head norm", spans_ranks ? norm_by_moments(style) : norm_of(width, style),
             std::move(inputs), {like(x.value, "normed")});
+  if (next && graph_.sections[*next].stage != graph_.sections[section_].stage) result = norm_again_in(*next - 1);
   section_ = next.value_or(section_);
   return {this, result};
+}
+
+/// Only the residual goes to the next stage, which normalises it again. The norm's time has been counted with the
+/// addition before it.
+int Net::norm_again_in(int section) {
+  section_ = section;
+  Node norm = graph_.nodes.back();
+  const Value normed = value_of(std::exchange(norm.outputs, {}).front());
+  for (int& parameter : std::span(norm.inputs).subspan(1)) parameter = add({}, {value_of(parameter)});
+  norm.is_timed = false;
+  return add(std::move(norm), {normed});
 }
 
 Tensor Net::map(const std::string& name, Tensor x, Activation function) {

@@ -126,6 +126,7 @@ class Net {
   /// Tells a batch's inputs and results from those of the other batches.
   std::string of_this_batch(const std::string& name) const;
   int64_t tokens() const { return tokens_in(batch_->requests, trace_.ranks); }
+  int norm_again_in(int section);
   int loss_of(int logits);
 
   // net_products.cpp

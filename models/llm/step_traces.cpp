@@ -50,10 +50,10 @@ class Tracer {
     return {next() - 1};
   }
 
-  Block begin_stage(bool is_first) { return add(is_first ? "embedding" : "between stages"); }
+  Block begin_stage(bool is_first) { return add(is_first ? "embedding" : "ends of a stage"); }
 
   Block end_stage(bool is_last) {
-    const Block end = add(is_last ? "head" : "between stages");
+    const Block end = add(is_last ? "head" : "ends of a stage");
     ++stage_;
     return end;
   }

@@ -61,7 +61,8 @@ struct Choice {
   std::string name;
   std::vector<std::string> options;       ///< `serial`, the usual one, and any others.
   std::vector<std::string> on_request{};  ///< Further options, which are not tried unless the user names one.
-  bool is_local = false;  ///< Its options take the same time whatever is around them, so `Query::focus` may name it.
+  bool is_local = false;     ///< Its options take the same time whatever is around them, so `Query::focus` may name it.
+  bool runs_beside = false;  ///< Unless it is serial, its work contends with that of the other places.
 };
 
 /// Who ships the schedule, with the vendor's own libraries in place of NVIDIA's.

@@ -42,24 +42,29 @@ void settle_options(Query& query, engine::Worker& worker) {
 MadeChoices make_choices(Query& query, engine::Worker& worker) {
   settle_options(query, worker);
   if (!query.op->choices || schedules_to_compare(query).back() != &query.op->schedules.back()) return {};
-  std::vector<Choice> choices = query.op->choices(query);
+  const std::vector<Choice> choices = query.op->choices(query);
   const Flags fixed = query.choices;
-  // An option that must be asked for changes the whole step, so it comes first, and the others are tried within it.
-  const auto is_requested = [&](const Choice& choice) {
-    return fixed.contains(choice.name) && std::ranges::count(choice.on_request, fixed.at(choice.name)) > 0;
-  };
-  if (std::ranges::stable_partition(choices, is_requested).begin() != choices.begin()) {
-    for (Choice& choice : choices) choice.is_local = false;
-  }
   for (const Choice& choice : choices) query.choices[choice.name] = choice.options.front();
-  MadeChoices made;
-  for (const Choice& choice : choices) {
-    query.focus = choice.is_local ? choice.name : "";
-    const Seconds time = made.time && !choice.is_local ? *made.time : quick_time(query, worker);
+  // Work that runs beside the other places changes what is best there. So it is decided first, and if it is taken, the
+  // others are tried on the whole step.
+  const auto runs_beside = [&](const Choice& choice) {
+    return choice.runs_beside ||
+           (fixed.contains(choice.name) && std::ranges::count(choice.on_request, fixed.at(choice.name)) > 0);
+  };
+  std::vector<Choice> in_turn = choices;
+  std::ranges::stable_partition(in_turn, runs_beside);
+  MadeChoices made{std::vector<ChoiceGain>(choices.size())};
+  bool has_work_beside = false;
+  for (const Choice& choice : in_turn) {
+    const bool is_local = choice.is_local && !has_work_beside;
+    query.focus = is_local ? choice.name : "";
+    const Seconds time = made.time && !is_local ? *made.time : quick_time(query, worker);
     const auto given = fixed.find(choice.name);
-    made.gains.push_back(best_option(query, choice, given != fixed.end() ? &given->second : nullptr, time, worker));
-    query.choices[choice.name] = made.gains.back().option;
-    made.time = choice.is_local ? std::nullopt : std::optional(time - made.gains.back().saved);
+    ChoiceGain& gain = made.gains[std::ranges::find(choices, choice.name, &Choice::name) - choices.begin()];
+    gain = best_option(query, choice, given != fixed.end() ? &given->second : nullptr, time, worker);
+    query.choices[choice.name] = gain.option;
+    made.time = is_local ? std::nullopt : std::optional(time - gain.saved);
+    has_work_beside |= runs_beside(choice) && gain.option != choice.options.front();
   }
   query.focus.clear();
   return made;

@@ -315,7 +315,7 @@ TEST(Models, GiveTheUnshardedNumbersInRareLayouts) {
   for (const std::string& line :
        {tiny("dense", "--tp 8 --phase train --batch 1 --seq 8 --sequence-parallel yes"),
         tiny("olmo2", "--tp 4 --phase train --batch 1 --seq 8"),
-        tiny("phi", "--tp 2 --phase train --batch 1 --seq 8 --fusions fused"),
+        tiny("phi", "--tp 2 --pp 2 --batch 2 --seq 8 --fusions fused"),
         tiny("latent", "--ep 5 --shared-ranks 1 --batch 2 --seq 4"),
         tiny("moe", "--ep 4 --redundant 4 --routing zipf:1 --batch 5 --seq 4 --micro-batches 2 --fusions dual-batch"),
         tiny("gpt-oss", "--tp 4 --ep 2 --phase train --batch 1 --seq 8 --fusions experts=chunked"),

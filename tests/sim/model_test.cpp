@@ -259,6 +259,16 @@ TEST(Steps, ChooseTheirOtherFusionsWithinDualBatch) {
   EXPECT_THAT(error_of([&] { overlapped("--batch 1 --fusions dual-batch"); }), HasSubstr("two sequences or more"));
 }
 
+TEST(Steps, ChooseTheirFusionsBesideTheReplicasTraffic) {
+  // Alone, comm-warps is the fastest all-reduce here. Beside a prefetch it waits for its SMs.
+  const auto overlapped = [](const std::string& flags) {
+    const Query query = step_of(
+        "llama-3.1-8b", "--system h100-sxm --tp 4 --dp 4 --fsdp yes --phase train --batch 2 --seq 1024" + flags);
+    return predict_time(query, query.op->schedules.back(), worker());
+  };
+  EXPECT_LT(overlapped("") / overlapped(" --fusions serial+data-parallel=overlapped"), 1 + 1e-6);
+}
+
 TEST(Steps, AreAsSureOfTheirSpeedUpInAPipeline) {
   const auto spread = [](const char* stages) {
     const Query query =

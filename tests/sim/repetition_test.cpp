@@ -112,8 +112,8 @@ TEST(Pipelines, StayFullWhileTheyDecode) {
 }
 
 TEST(Pipelines, SendOverTheWireBetweenTheirNodes) {
-  // A stage sends the normalised tokens and the residual, 2 x 100 x 64 x 2 bytes, at the network's 5 GB/s or the link's
-  // 50. With two ranks a node, only the second of the two sends leaves it.
+  // A stage sends 100 x 64 x 2 bytes, at the network's 5 GB/s or the link's 50. With two ranks a node, only the second
+  // of the two sends leaves it.
   const auto time_with = [](int ranks_per_node) {
     return in_microseconds(
         last_schedule(
@@ -122,8 +122,8 @@ TEST(Pipelines, SendOverTheWireBetweenTheirNodes) {
                              ranks_per_node)))
             .time());
   };
-  EXPECT_NEAR(time_with(2) - time_with(3), 5.12 - 0.512, 1e-6);
-  EXPECT_NEAR(time_with(1) - time_with(3), 2 * (5.12 - 0.512), 1e-6);
+  EXPECT_NEAR(time_with(2) - time_with(3), 2.56 - 0.256, 1e-6);
+  EXPECT_NEAR(time_with(1) - time_with(3), 2 * (2.56 - 0.256), 1e-6);
 }
 
 TEST(DualBatch, HidesEachHalfsTokensBehindTheOthersAttention) {
