@@ -1,5 +1,7 @@
 #include "fusesim/sim/predict/timeline_facts.hpp"
 
+#include <fmt/core.h>
+
 #include <filesystem>
 
 #include "fusesim/base/text.hpp"
@@ -37,7 +39,7 @@ void record_query(const Query& query, const std::string& schedule, Flags flags, 
   // A replay keeps these choices. Others could give a trace with other parts, whose span says nothing of this one's.
   if (!query.choices.empty() && schedule == query.op->schedules.back().name) {
     std::vector<std::string> choices;
-    for (const auto& [place, option] : query.choices) choices.push_back(place + "=" + option);
+    for (const auto& [place, option] : query.choices) choices.push_back(fmt::format("{}={}", place, option));
     flags["fusions"] = join(choices, "+");
   }
   // The default of --ranks depends on the system's node, so the actual count is recorded.
