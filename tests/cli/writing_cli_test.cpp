@@ -113,8 +113,9 @@ TEST_F(Writing, AKillOrASecondRunLeavesTheOldFileOrTheWholeNewOne) {
 
 TEST_F(Writing, AnInterruptedBenchKeepsItsResultsApart) {
   scratch.write("bench.json", "finished");
-  const Json answer =
-      Json::parse(scratch.run("timeout -s INT 2 fusesim bench --only sum --budget 30 -o bench.json --json").out);
+  // Without --foreground, timeout also signals the group, and a second signal ends the run at once.
+  const Json answer = Json::parse(
+      scratch.run("timeout --foreground -s INT 2 fusesim bench --only sum --budget 30 -o bench.json --json").out);
   EXPECT_EQ(scratch.read("bench.json"), "finished");
   EXPECT_EQ(answer["output"], "bench.json.partial");
   EXPECT_EQ(Json::parse(scratch.read("bench.json.partial"))["context"]["host_name"], "");
