@@ -12,6 +12,7 @@
 #include "fusesim/calibration/fit/overlap_model.hpp"
 #include "fusesim/calibration/fit/probe_fit.hpp"
 #include "fusesim/calibration/fit/source_spreads.hpp"
+#include "fusesim/calibration/fit/training_model.hpp"
 #include "fusesim/calibration/trace_rows.hpp"
 #include "fusesim/models/system/coverage.hpp"
 #include "fusesim/models/system/figures.hpp"
@@ -46,12 +47,13 @@ void mark_own_rows(std::vector<MeasurementFile>& files, const CalibrationRequest
   }
 }
 
-enum class Subject : uint8_t { gemm, collective, kernels, exchange, handover, overlap, composite };
+enum class Subject : uint8_t { gemm, collective, kernels, exchange, handover, overlap, composite, training };
 
 Subject subject_of(const Query& query) {
   const Parts parts = query.op->parts(query);
   if (!parts.is_composite())
     return !parts.collective ? Subject::gemm : parts.gemm ? Subject::overlap : Subject::collective;
+  if (query.op->traits(query).is_training) return Subject::training;
   const Fitting& fitting = query.op->fitting;
   if (!query.settings.empty() || query.eager || query.straggler) return Subject::composite;
   if (fitting.group && fitting.group(query)) return Subject::kernels;
@@ -73,10 +75,9 @@ std::optional<std::string> objection(const Measurement& row, const Query& query)
       row.time.count() * query.system->device.peak(query.dtype) < flops_of(query)) {
     return "faster than the device's peak; check the unit, or --set device.flops";
   }
-  if (subject_of(query) == Subject::composite) {
-    return query.schedule != nullptr || query.op->schedules.size() == 1
-               ? std::nullopt
-               : std::optional("the row must name its schedule");
+  if (subject_of(query) >= Subject::composite) {
+    return query.schedule != nullptr || query.has_one_schedule() ? std::nullopt
+                                                                 : std::optional("the row must name its schedule");
   }
   if (parts.gemm && parts.collective) {
     const bool overlaps = query.schedule != nullptr && query.schedule != &query.op->schedules.front();
@@ -157,7 +158,7 @@ class Calibrator {
     }
     std::set<std::string> subject_sources;
     for (const Observation* row : rows_[subject]) {
-      if (!row->query.op->embeds_ops()) subject_sources.insert(row->source);
+      if (!row->query.op->embeds_ops() || subject == Subject::training) subject_sources.insert(row->source);
     }
     return {are_on_own_system && all_sources.size() == 1, subject_sources.size() >= fewest_sources_for_a_spread};
   }
@@ -180,6 +181,7 @@ class Calibrator {
     fit(overlap_model(whose(Subject::overlap), worker_), overlap);
     const Observations& composite = read_again(Subject::composite);
     fit(composite_model(whose(Subject::composite), composite, start, overlap, worker_), composite);
+    fit(training_model(whose(Subject::training), worker_), read_again(Subject::training));
   }
 
   void start_from_base() {

@@ -66,7 +66,7 @@ class CommandLine {
       return parser->add_option_function<std::vector<std::string>>(names, store_all, flag.help)
           ->type_name(flag.value.substr(0, flag.value.find('.')));
     }
-    const bool is_switch = flag.value == "yes|no";
+    const bool is_switch = flag.value == "yes|no" || flag.value.ends_with(']');
     const auto store = [&values, is_switch, name = flag.name](const std::string& text) {
       values[name] = is_switch && text.empty() ? "yes" : text;
     };

@@ -62,7 +62,7 @@ Words values_of(const FlagInfo& flag, const Op* op) {
     for (const DType dtype : all_dtypes) values.push_back(name_of(dtype));
   } else if (flag.value == lower_case(flag.value)) {
     // Choices are written out, as in graph|eager.
-    values = split(flag.value, "|");
+    values = split(flag.value, "|[]");
   }
   return values;
 }

@@ -22,7 +22,7 @@ struct CheckedSchedules {
 CheckResult check_one(const Arguments& arguments, const Query& query, const ScheduleKind& kind) {
   if (!arguments.has("drop-wait")) return check(make_schedule(query, kind));
   return at_place("--drop-wait", [&] {
-    if (query.schedule == nullptr && query.op->schedules.size() > 1) fail("name the schedule with --schedule");
+    if (query.schedule == nullptr && !query.has_one_schedule()) fail("name the schedule with --schedule");
     const auto position = static_cast<int>(parse_integer(*arguments.option("drop-wait"), 0, most_tasks_a_rank));
     return check(without_wait(make_schedule(query, kind), 0, position));
   });

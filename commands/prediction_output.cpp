@@ -48,8 +48,11 @@ void print_splits(const Prediction& prediction) {
     rows.push_back({result.kind->name, format_time(result.split->collective),
                     fmt::format("{:.2f}x", result.split->by_collective),
                     fmt::format("{:.2f}x", result.split->by_overlap)});
+    if (!result.split->by_even_work) continue;
+    rows.front().resize(5, "gain by even work");
+    rows.back().push_back(fmt::format("{:.2f}x", *result.split->by_even_work));
   }
-  fmt::print("{}\n", format_table(rows, "<>>>"));
+  fmt::print("{}\n", format_table(rows, "<>>>>"));
 }
 
 void print_routing(const ScheduleResult& chosen, const RoutingEffects& effects) {
@@ -70,22 +73,62 @@ void print_routing(const ScheduleResult& chosen, const RoutingEffects& effects) 
   fmt::print("{}\n", format_table(rows, "<>>", "  "));
 }
 
+/// The model's FLOPs a second on each device, without those that are recomputed.
+double flops_a_device(const Job& job, double flops, Seconds time) { return flops / time.count() / job.devices; }
+
+double peak_of(const Query& query) { return query.system->device.peak(query.dtype); }
+
+void print_time_splits(const Prediction& prediction) {
+  constexpr std::array names{"compute",
+                             "exposed tensor parallelism",
+                             "exposed context parallelism",
+                             "exposed expert parallelism",
+                             "exposed sends between stages",
+                             "exposed data parallelism",
+                             "waiting for the slowest rank",
+                             "pipeline bubble",
+                             "waiting for the host"};
+  Rows rows{{"where the time goes"}};
+  for (const ScheduleResult& result : prediction.schedules)
+    rows.front().insert(rows.front().end(), {result.kind->name, ""});
+  for (size_t part = 0; part < names.size(); ++part) {
+    std::vector<std::string> row{names.at(part)};
+    double largest = 0;
+    for (const ScheduleResult& result : prediction.schedules) {
+      const Seconds time = result.time_split[part].second;
+      row.insert(row.end(), {format_time(time), fmt::format("{:.1f}%", 100 * time / result.time)});
+      largest = std::max(largest, time / result.time);
+    }
+    if (largest >= 5e-4) rows.push_back(std::move(row));
+  }
+  fmt::print("{}\n", format_table(rows, "<>>>>"));
+}
+
 void print_job(const Prediction& prediction) {
+  print_time_splits(prediction);
   const Job job = prediction.query.op->job(prediction.query);
   Rows rows{{"part", "times"}};
   // Another schedule may have another busiest stage, and so other parts.
   for (size_t column = 0; column < prediction.schedules.size(); ++column) {
     rows.front().push_back(prediction.schedules[column].kind->name);
     for (const auto& [section, time] : prediction.schedules[column].sections) {
+      if (time == Seconds{}) continue;
       auto row = std::ranges::find(rows, section.name, [](const auto& cells) { return cells.front(); });
-      if (row == rows.end()) row = rows.insert(row, {section.name, fmt::format("{:.4g}", section.repeats)});
+      if (row == rows.end())
+        row = rows.insert(row, {section.name, fmt::format("{:.0f}", std::ceil(section.repeats - 1e-6))});
       row->resize(2 + column);
       row->push_back(format_time(time));
     }
   }
-  rows.push_back({"tokens a second a device", ""});
-  for (const ScheduleResult& result : prediction.schedules)
-    rows.back().push_back(fmt::format("{:.1f}", job.throughput(result.time)));
+  Rows rates{{"tokens a second a device", ""}, {"TFLOP/s a device", ""}, {"MFU", ""}};
+  const double flops = job.flops();
+  for (const ScheduleResult& result : prediction.schedules) {
+    const double rate = flops_a_device(job, flops, result.time);
+    rates[0].push_back(fmt::format("{:.1f}", job.throughput(result.time)));
+    rates[1].push_back(fmt::format("{:.1f}", rate / 1e12));
+    rates[2].push_back(fmt::format("{:.1f}%", 100 * rate / peak_of(prediction.query)));
+  }
+  rows.insert(rows.end(), rates.begin(), rates.end());
   for (auto& row : rows) row.resize(rows.front().size());
   fmt::print("{}\n", format_table(rows, "<>>>"));
   if (prediction.choices.empty()) return;
@@ -102,12 +145,20 @@ void add_job(const Prediction& prediction, Json& document) {
   Json layout;
   for (const auto& [name, degree] : job.degrees) layout[name] = degree;
   for (const auto& [name, is_on] : job.switches) layout[name] = is_on;
+  const double flops = job.flops();
+  const auto add_rates = [&](const ScheduleResult& result, Json& entry) {
+    const double rate = flops_a_device(job, flops, result.time);
+    entry.update({{"tokens_per_s_per_device", job.throughput(result.time)},
+                  {"tflops_per_device", rate / 1e12},
+                  {"mfu", rate / peak_of(prediction.query)}});
+    for (const auto& [name, time] : result.time_split) entry["split_us"][name] = json_microseconds(time);
+  };
+  add_rates(prediction.schedules[prediction.chosen], document);
   document.update({{"model", job.model},
                    {"parameters", job.parameters},
-                   {"flops", job.flops()},
+                   {"flops", flops},
                    {"tokens", job.tokens},
                    {"layout", layout},
-                   {"tokens_per_s_per_device", job.throughput(prediction.schedules[prediction.chosen].time)},
                    {"bubble_us", json_microseconds(prediction.bubble)},
                    {"fits", job.memory <= prediction.query.system->device.memory_size},
                    {"fusions", Json::array()}});
@@ -118,7 +169,7 @@ void add_job(const Prediction& prediction, Json& document) {
   for (size_t index = 0; index < prediction.schedules.size(); ++index) {
     Json& schedule = document["schedules"][index];
     schedule["bubble_us"] = json_microseconds(prediction.schedules[index].bubble);
-    schedule["tokens_per_s_per_device"] = job.throughput(prediction.schedules[index].time);
+    add_rates(prediction.schedules[index], schedule);
     for (const auto& [section, time] : prediction.schedules[index].sections)
       schedule["parts"].push_back(
           {{"name", section.name}, {"repeats", section.repeats}, {"time_us", json_microseconds(time)}});
@@ -148,6 +199,7 @@ Json json_of(const ScheduleResult& result) {
     entry.update({{"collective_us", json_microseconds(split->collective)},
                   {"collective_speedup", rounded(split->by_collective)},
                   {"overlap_speedup", rounded(split->by_overlap)}});
+    if (split->by_even_work) entry["even_work_speedup"] = rounded(*split->by_even_work);
   }
   return entry;
 }
@@ -170,7 +222,7 @@ void print_shapes(const Query& query) {
   const Parts parts = query.op->parts(query);
   const Placement placement = query.placement;
   std::string where = query.system->name;
-  if (parts.collective || query.op->schedules.size() > 1 || query.routing)
+  if (parts.collective || !query.has_one_schedule() || query.routing)
     where += fmt::format(", {} rank{}", placement.ranks, placement.ranks == 1 ? "" : "s");
   if (placement.stride > 1) where += fmt::format(" {} apart", placement.stride);
   if (query.machines > 1) where += fmt::format(" on {} nodes", query.machines);
@@ -226,7 +278,8 @@ void print_prediction(const Prediction& prediction) {
   if (prediction.query.op->job) print_job(prediction);
   if (prediction.losses && (!prediction.query.op->job || !prediction.choices.empty())) {
     print_splits(prediction);
-    print_losses(prediction, *prediction.losses);
+    // The losses are against perfect overlap of `serial`'s work, which is no bound for a schedule that evens that out.
+    if (!prediction.query.op->traits(prediction.query).has_unequal_work) print_losses(prediction, *prediction.losses);
   }
   const ScheduleResult& chosen = prediction.schedules[prediction.chosen];
   if (prediction.routing) print_routing(chosen, *prediction.routing);

@@ -58,8 +58,10 @@ std::string flags_text(const Layout& layout, const std::vector<std::string>& ord
   std::vector<std::string> words;
   for (const std::string& name : order) {
     const auto flag = layout.flags.find(name);
-    if (flag != layout.flags.end() && flag->second != "no")
-      words.push_back(fmt::format("--{} {}", name, printable(flag->second)));
+    const bool is_usual = flag == layout.flags.end() || flag->second == "none" ||
+                          (flag->second == "1" && (name == "cp" || name == "virtual-stages")) ||
+                          (flag->second == "no" && !layout.flags.contains("zero"));
+    if (!is_usual) words.push_back(fmt::format("--{} {}", name, printable(flag->second)));
   }
   return join(words, " ");
 }
@@ -72,6 +74,7 @@ void print_layouts(const LayoutTuning& tuning) {
   print_prediction(tuning.prediction);
   fmt::print("\nOf {} layouts, {} fit. The best:\n{}\nUse {}\n", tuning.layouts, tuning.fitting,
              format_table(rows, "<>>>", "  "), flags_text(tuning.finalists.front(), tuning.flag_order));
+  for (const auto& [engine, flags] : tuning.in_engines) fmt::print("  in {}: {}\n", engine, flags);
   print_warnings(tuning.prediction.warnings);
 }
 
@@ -81,6 +84,7 @@ Json json_of(const LayoutTuning& tuning) {
                    {"flags", tuning.finalists.front().flags},
                    {"trials", tuning.layouts},
                    {"fitting", tuning.fitting}});
+  for (const auto& [engine, flags] : tuning.in_engines) document["engines"][engine] = flags;
   for (const Layout& layout : tuning.finalists) {
     document["leaders"].push_back({{"flags", layout.flags},
                                    {"time_us", json_microseconds(layout.time)},

@@ -5,7 +5,6 @@
 #include "fusesim/calibration/fit/anchor_fit.hpp"
 #include "fusesim/calibration/fit/least_squares.hpp"
 #include "fusesim/calibration/fit/validate.hpp"
-#include "fusesim/models/system/figures.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 
 namespace fusesim {
@@ -15,7 +14,6 @@ namespace {
 constexpr double weight_of_time = 0.2;
 /// Every source weighs the same, so more rows from one source only slow the fit down.
 constexpr size_t most_rows_a_source = 16;
-constexpr size_t most_source_folds = 16;
 
 const std::vector<FreeFigure>& mechanisms() {
   // The ranges are those of published microbenchmarks, where there are any.
@@ -34,21 +32,8 @@ const std::vector<FreeFigure>& mechanisms() {
   return figures;
 }
 
-void copy_mechanisms(const System& from, System& to) {
-  for (const FreeFigure& mechanism : mechanisms()) {
-    const Figure& figure = find_figure(mechanism.key);
-    figure.set(to, figure.get(from));
-  }
-}
-
-/// The row on its own system, with the mechanisms of `fitted` and these anchors.
 Observation moved(Observation row, const System& fitted, std::vector<KernelAnchor> anchors = {}) {
-  auto system = std::make_shared<System>(*row.query.plain_system);
-  copy_mechanisms(fitted, *system);
-  system->kernel_anchors = std::move(anchors);
-  row.query.plain_system = std::move(system);
-  row.query = with_settings(row.query, row.query.settings);
-  return row;
+  return with_figures(std::move(row), mechanisms(), fitted, std::move(anchors));
 }
 
 Observations some_of_each_source(const Observations& rows) {
@@ -97,20 +82,6 @@ void anchor_kernels(System& system, const Observations& rows, engine::Worker& wo
       fused.push_back(moved(*row, system));
   }
   fit_kernel_anchors(system, fused, worker);
-}
-
-std::vector<Split> splits_for(FusedRows whose) {
-  const auto shape_of = [](const Observation& row) {
-    std::vector<int64_t> shape{row.query.placement.ranks};
-    for (const auto& [name, size] : row.query.sizes) shape.push_back(size);
-    return shape;
-  };
-  const auto source_of = [](const Observation& row) {
-    return std::vector<int64_t>(row.source.begin(), row.source.end());
-  };
-  const Split by_source{sources_split, source_of, most_source_folds};
-  if (whose.have_many_sources) return {by_source};
-  return {{"shapes", shape_of}, by_source};
 }
 
 }  // namespace
@@ -176,7 +147,7 @@ Model composite_model(FusedRows whose, const Observations& rows, const System& s
     };
     Observations kept = overlap_rows;
     if (std::erase_if(kept, [&](const Observation* row) { return has(rows, row) && !has(some, row); }) == 0) return;
-    copy_mechanisms(start, system);
+    copy_figures(mechanisms(), start, system);
     fit_mechanisms(system, kept, worker);
   };
   model.locate = [](const Observation& row) {

@@ -1,19 +1,9 @@
 #pragma once
 
-#include "fusesim/calibration/fit/model_fit.hpp"
+#include "fusesim/calibration/fit/shared_figures.hpp"
 #include "fusesim/sim/engine/worker.hpp"
 
 namespace fusesim {
-
-inline constexpr const char* sources_split = "sources";
-
-/// Where a calibration's timings of fused ops come from.
-struct FusedRows {
-  /// The rows are one user's, from the system that is being calibrated, so they anchor that user's kernels.
-  bool are_own = false;
-  /// The rows come from so many sources that cross-validation holds out only whole sources.
-  bool have_many_sources = false;
-};
 
 /// The constants of the mechanisms that all fused GEMM ops share. Each row is simulated on its own system.
 Model overlap_model(FusedRows whose, engine::Worker& worker);

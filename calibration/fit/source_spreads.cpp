@@ -43,6 +43,10 @@ SourceSpread spread_over(const std::vector<Comparison>& rows) {
 }  // namespace
 
 void record_source_spreads(System& system, const Observations& rows, std::vector<Comparison>& left_out) {
+  if (const Query& first = rows.front()->query; first.op->traits(first).is_training) {
+    system.source_spreads[training_spread] = spread_over(left_out);
+    return;
+  }
   std::vector<Comparison> scaled;
   for (size_t index = 0; index < rows.size(); ++index) {
     const Query query = without_own_source(*rows[index], system);

@@ -96,7 +96,7 @@ bool names_a_device(const std::string& column, const std::string& cell) {
 /// Whether a column of another name may well be meant for `flag`.
 bool resembles(const std::string& column, const std::string& cell, const std::string& flag, const Op& op) {
   const std::string letters = letters_of(column);
-  const bool communicates = !op.is_on_one_device;
+  const bool communicates = !op.is_on_one_device && op.usual_ranks != 1;
   if (flag == "ranks") {
     const bool is_short = letters == "np" || letters == "tp" || letters == "ep" || letters == "dp";
     return communicates && is_a_count(cell) &&
@@ -190,6 +190,11 @@ class TableReader {
     }
   }
 
+  /// Release 0.1.0's `run` timed attention on one device, and wrote its own --ranks beside it. It had no --pass.
+  bool has_ranks_without_meaning(const Measurement& row) const {
+    return row.op == "attention" && !row.flags.contains("pass") && std::ranges::count(table_.columns, "lora-rank") > 0;
+  }
+
   void read_time(const TimeColumn& time, const std::string& cell, Measurement& measurement) const {
     const Seconds value =
         time.unit * at_place(time.is_serial ? "serial_us" : "time_us", [&] { return numbers_.real(cell); });
@@ -223,6 +228,7 @@ class TableReader {
     if (measurement.op.empty()) fail("op is empty; begin a line of remarks with '#'");
     for (const size_t index : further) require_no_flag_in(table_.columns[index], row.cells[index], measurement);
     std::erase_if(measurement.flags, [&](const auto& flag) { return only_labels(flag.first, measurement.op); });
+    if (has_ranks_without_meaning(measurement)) measurement.flags.erase("ranks");
     if (nodes > 1 && measurement.flags.contains("ranks")) {
       const int64_t ranks = at_place("ranks", [&] { return parse_integer(measurement.flags["ranks"], 1, most_ranks); });
       measurement.flags.emplace("ranks-per-node", std::to_string(divide_up(ranks, nodes)));

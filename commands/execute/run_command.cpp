@@ -77,8 +77,9 @@ RunRequest op_request(const Arguments& arguments, Flags& flags, uint64_t seed, C
   if (names_schedule(arguments.subject())) {
     if (arguments.has("csv")) fail("--csv: a measurement table holds only built-in schedules");
   } else {
-    if (const Op& op = find_op(arguments.subject()); op.implied_flags) flags.merge(op.implied_flags(flags));
-    flags.emplace("ranks", std::to_string(launched_as().value_or(std::pair{0, 2}).second));
+    const Op& op = find_op(arguments.subject());
+    if (op.implied_flags) flags.merge(op.implied_flags(flags));
+    flags.emplace("ranks", std::to_string(launched_as().value_or(std::pair{0, op.usual_ranks.value_or(2)}).second));
   }
   RunRequest request{parse_op_or_schedule(arguments.subject(), flags, catalog)};
   request.schedules = schedules_to_compare(request.query);
@@ -250,6 +251,8 @@ std::vector<Measurement> measurements_of(const RunRequest& request, const Flags&
   for (const ScheduleRun& run : runs) {
     Measurement& row = rows.emplace_back(Measurement{.op = request.query.op->name, .flags = flags, .time = run.time});
     row.flags["schedule"] = run.kind->name;
+    // A reader takes a row without this for one device's kernel.
+    if (row.op == "attention") row.flags.emplace("pass", "forward");
     if (&run != &runs.front()) row.serial = runs.front().time;
   }
   return rows;

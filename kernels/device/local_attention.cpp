@@ -15,6 +15,13 @@ struct LocalWork::Head {
 void LocalWork::run(const Attention& attention) {
   const AttentionShape& shape = attention.shape;
   if (attention.out.empty() || attention.queries.empty()) return;
+  // The device kernels give no sums of exponentials.
+  if (attention.is_block()) {
+    auto [read, written] = operands_of(attention);
+    return run(HostFunction{std::move(read), std::move(written), [&](const std::vector<Doubles>& operands) {
+                              return plain_attention(shape, operands, /*is_block=*/true);
+                            }});
+  }
   const int64_t group = shape.heads / shape.key_heads;
   for (int64_t sequence = 0; sequence < shape.batch; ++sequence) {
     for (int64_t head = 0; head < shape.heads; ++head) {

@@ -187,7 +187,7 @@ void all_to_all(Builder& b, const Channel& channel, const Blocks& in, const Bloc
   const Placement placement = b.placement();
   const int lanes = all_to_all_lanes(b.system(), placement);
   for (int index = 1; index < lanes + (placement.nodes() > 1 ? 1 : 0); ++index)
-    b.order(channel.stream, call.lane(index), true);
+    b.order(channel.stream, call.lane(index), /*pacing=*/b.is_input(in(me)));
 
   int on_node = 0;
   for (const int peer : peers_in_turn(b)) {

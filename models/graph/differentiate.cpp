@@ -1,6 +1,9 @@
+#include <set>
+
 #include "fusesim/base/error.hpp"
 #include "fusesim/models/graph/gradients.hpp"
 #include "fusesim/models/graph/passes.hpp"
+#include "fusesim/models/graph/recomputation.hpp"
 
 namespace fusesim::graphs {
 namespace {
@@ -28,8 +31,9 @@ class Backward {
   void pass_section(std::span<const Node> nodes) {
     here_.turn = nodes.front().turn;
     here_.turn.phase = Phase::backward;
-    recomputed_.clear();
-    if (layout_.recomputes && graph_.sections[here_.turn.section].is_layer) recompute(nodes);
+    section_ = nodes;
+    const size_t first = graph_.nodes.size();
+    recomputation_ = std::make_unique<Recomputation>(graph_, nodes, here_.turn);
     std::for_each(nodes.rbegin(), nodes.rend(), [&](const Node& node) {
       here_.name = node.name + " backward";
       seed(node);
@@ -42,24 +46,44 @@ class Backward {
           gradients_[input] = moved(gradients_[input], summed(graph_.values[input].placements));
       }
     }
+    recomputation_->drop_what_nothing_reads();
+    if (graph_.pipeline.splits_backward()) put_off_weights(std::span(graph_.nodes).subspan(first));
   }
 
-  void recompute(std::span<const Node> nodes) {
-    for (Node node : nodes) {
-      if (node.kind == Node::Kind::input) continue;
-      const std::vector<int> outputs = std::exchange(node.outputs, {});
-      std::vector<Value> copies;
-      copies.reserve(outputs.size());
-      for (const int output : outputs) copies.push_back(graph_.values[output]);
-      for (int& input : node.inputs) input = kept(input);
-      node.turn = here_.turn;
-      int copy = graph_.add(std::move(node), std::move(copies));
-      for (const int output : outputs) recomputed_[output] = copy++;
-    }
+  /// Moves the products for the weights' gradients to a phase of their own, with the moves and views that only they
+  /// read.
+  void put_off_weights(std::span<Node> nodes) const {
+    using enum Node::Kind;
+    std::set<int> read_early;
+    std::set<int> read_late;
+    std::for_each(nodes.rbegin(), nodes.rend(), [&](Node& node) {
+      const int out = node.outputs[0];
+      const bool multiplies = node.kind == product || node.kind == grouped_weights;
+      const bool only_serves =
+          (node.kind == view || node.is_paced) && read_late.contains(out) && !read_early.contains(out);
+      const bool is_late = only_serves || (multiplies && graph_.values[out].is_weight());
+      if (is_late) node.turn.phase = Phase::weights;
+      (is_late ? read_late : read_early).insert(node.inputs.begin(), node.inputs.end());
+    });
   }
 
-  /// A forward value as the backward pass finds it.
-  int kept(int value) const { return recomputed_.contains(value) ? recomputed_.at(value) : value; }
+  /// Gathers a product's tokens again, beside the product for their gradient. Any other value is returned as it was
+  /// kept.
+  int gathered_again(int value, const Value& weight) {
+    const auto gather = std::ranges::find(section_, std::vector{value}, &Node::outputs);
+    if (!graph_.training.regathers || gather == section_.end() || !gather->move || gather->move->from != 0 ||
+        gather->move->dimension != tensor_axis || graph_.values[value].experts >= 0)
+      return recomputation_->kept(value);
+    Node again = *gather;
+    again.name = here_.name;
+    again.inputs = {recomputation_->kept(gather->inputs[0])};
+    again.outputs.clear();
+    again.queue = token_queue;
+    again.is_paced = true;
+    Value gathered = graph_.values[value];
+    gathered.format = weight.format;
+    return graph_.add(std::move(again), {std::move(gathered)});
+  }
 
   /// Each token's loss counts with a weight of its own, which is an input.
   void seed(const Node& node) {
@@ -144,9 +168,12 @@ class Backward {
 
     Node saved = node;
     for (std::vector<int>* side : {&saved.inputs, &saved.outputs}) {
-      for (int& value : *side) value = kept(value);
+      for (int& value : *side) value = recomputation_->kept(value);
     }
     const size_t first = graph_.nodes.size();
+    if (node.kind == Node::Kind::product)
+      saved.inputs[node.first_operand()] =
+          gathered_again(node.inputs[node.first_operand()], graph_.values[node.inputs.back()]);
     std::vector<std::pair<int, int>> results;
     add_gradients(graph_, saved, given, [&](size_t input, int gradient) {
       graph_.values[gradient].placements = dual(node, node.inputs[input]);
@@ -159,8 +186,9 @@ class Backward {
   Graph& graph_;
   const Layout& layout_;
   std::vector<Node> forward_;
-  std::vector<int> gradients_;  ///< For each forward value, its gradient so far, or -1.
-  std::map<int, int> recomputed_;
+  std::vector<int> gradients_;     ///< For each forward value, its gradient so far, or -1.
+  std::span<const Node> section_;  ///< The forward nodes of the section that is being passed.
+  std::unique_ptr<Recomputation> recomputation_;
   Node here_;  ///< The model for new moves.
 };
 

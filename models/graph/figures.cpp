@@ -1,5 +1,6 @@
 #include "fusesim/models/graph/figures.hpp"
 
+#include "fusesim/models/graph/function.hpp"
 #include "fusesim/models/graph/passes.hpp"
 
 namespace fusesim::graphs {
@@ -37,7 +38,7 @@ struct Holding {
   double saved = 0;      ///< The activations that one micro-batch keeps for its backward pass.
   double transient = 0;  ///< The peak of all other activations.
   double message = 0;    ///< The largest buffer of a collective on tokens.
-  double gathered = 0;   ///< The weights that FSDP gathers.
+  double buckets = 0;    ///< The whole weights and gradients that are there only while it runs.
 };
 
 class Liveness {
@@ -47,11 +48,9 @@ class Liveness {
     const auto largest = static_cast<int>(graph.repeats.micro_batches.size()) - 1;
     for (const Node& node : graph.nodes) {
       count_lasting(node);
-      if (node.turn.micro_batch == largest && node.turn.phase != Phase::update) follow(node);
+      if (node.turn.micro_batch == largest && (node.turn.phase == Phase::forward || node.is_backward())) follow(node);
     }
-    for (const Life& life : values_) {
-      if (life.is_saved) holdings_[life.born.section].saved += life.bytes;
-    }
+    for (const Life& life : values_) holdings_[life.born.section].saved += life.saved;
     for (const auto& [turn, nodes] : turns_) find_peak(turn, nodes);
   }
 
@@ -61,8 +60,8 @@ class Liveness {
   struct Life {
     double bytes = 0;
     Turn born;
-    bool is_saved = false;
-    int viewed = -1;  ///< The value whose memory this one shares.
+    double saved = 0;  ///< The bytes that are kept for the backward pass.
+    int viewed = -1;   ///< The value whose memory this one shares.
   };
 
   void count_lasting(const Node& node) {
@@ -79,30 +78,73 @@ class Liveness {
                                   real(shape.window > 0 ? std::min(cached, shape.window) : cached) *
                                   size_of(graph_.cache_dtype);
     }
-    if (node.kind != Node::Kind::update) return;
-    for (const int weight : node.inputs) {
-      const double parameters = graph_.local_elements(graph_.values[weight]) / real(node.groups);
-      holding.lasting.weights += parameters * size_of(graph_.dtype);
-      holding.lasting.gradients += parameters * size_of(graph_.dtype);
-      holding.lasting.optimiser += parameters * optimiser_bytes;
+    if (node.kind == Node::Kind::update) count_state(node, holding);
+  }
+
+  void count_state(const Node& update, Holding& holding) const {
+    const Training& training = graph_.training;
+    const double weight = size_of(graph_.dtype);
+    const double gradient = size_of(training.gradient_dtype);
+    for (const int value : update.inputs) {
+      const double whole = graph_.local_elements(graph_.values[value]);
+      const double shard = whole / graph_.bucket_mesh_of(graph_.values[value]).sizes[shard_axis];
+      const bool has_shards = shard < whole;
+      const bool sums_once = graph_.sums_once() || !has_shards;
+      const bool gathers_once = graph_.gathers_once() || !has_shards;
+      holding.lasting.weights += weight * (gathers_once ? whole : training.copies_buckets ? 0 : shard);
+      holding.lasting.gradients += gradient * (sums_once ? whole : shard);
+      holding.lasting.optimiser += optimiser_bytes * shard;
+      // A section's weights are there with the next one's, and its gradients in their bucket and maybe as they were
+      // made.
+      if (!gathers_once) holding.buckets += 2 * weight * whole;
+      if (!sums_once) holding.buckets += (gradient + (training.copies_buckets ? weight : 0)) * whole;
+    }
+  }
+
+  /// Unfused attention holds its softmax, and dropout's mask and result.
+  double scores_of(const Node& node) const {
+    if (!node.attention || node.attention->kernel != AttentionKernel::unfused || node.kind == Node::Kind::cache)
+      return 0;
+    const Value& queries = graph_.values[node.inputs[node.kind == Node::Kind::attention ? 0 : 1]];
+    return graph_.local_elements(queries) / real(node.attention->width) * real(node.attention->keys) *
+           (2 * size_of(graph_.dtype) + 1);
+  }
+
+  /// What a node holds while it runs, besides its operands.
+  double workspace_of(const Node& node) const {
+    if (node.kind != Node::Kind::function_gradients || node.function->eager.temporaries == 0) return scores_of(node);
+    return node.function->eager.temporaries * graph_.local_bytes(graph_.values[node.inputs[node.groups]]);
+  }
+
+  void save_inputs(const Node& node) {
+    Holding& holding = holdings_[node.turn.section];
+    const Value& out = graph_.values[node.outputs[0]];
+    holding.saved += node.kept_share * graph_.local_bytes(out);
+    if (node.kind == Node::Kind::attention_gradients && values_[node.inputs[4]].born.phase == Phase::forward)
+      holding.saved += scores_of(node);
+    for (const int input : node.inputs) {
+      Life& life = values_[owner_of(input)];
+      if (life.born.phase != Phase::forward) continue;
+      // A weight's gradient reads the copy that was cast for the forward product.
+      const double narrowing =
+          (out.is_weight() || node.move) && out.format && graph_.values[input].role == Value::Role::activation
+              ? std::min(size_of(out.format->math) / size_of(graph_.values[input].dtype), 1.0)
+              : 1;
+      // A layer's input is saved for that layer, whichever section made it.
+      life = {life.bytes, {.section = node.turn.section}, std::max(life.saved, narrowing * life.bytes)};
     }
   }
 
   int owner_of(int value) const { return values_[value].viewed >= 0 ? values_[value].viewed : value; }
 
   void follow(const Node& node) {
-    turns_[node.turn].push_back(&node);
+    turns_[{0, node.is_backward() ? Phase::backward : Phase::forward, node.turn.section}].push_back(&node);
     for (const int output : node.outputs) {
       const Value& value = graph_.values[output];
       values_[output] = {value.role == Value::Role::activation ? graph_.local_bytes(value) : 0, node.turn};
       if (node.kind == Node::Kind::view) values_[output] = {.viewed = owner_of(node.inputs[0])};
     }
-    for (const int input : node.inputs) {
-      Life& life = values_[owner_of(input)];
-      if (!node.is_backward() || life.born.phase != Phase::forward) continue;
-      // A layer's input is saved for that layer, whichever section made it.
-      life = {life.bytes, {.section = node.turn.section}, /*is_saved=*/true};
-    }
+    if (node.is_backward() && node.kind != Node::Kind::view) save_inputs(node);
     Holding& holding = holdings_[node.turn.section];
     const bool is_exchange = (node.kind == Node::Kind::dispatch || node.kind == Node::Kind::combine) &&
                              graph_.expert_mesh.sizes[expert_axis] > 1;
@@ -110,8 +152,6 @@ class Liveness {
     const double bytes = std::max(values_[node.inputs[0]].bytes, values_[node.outputs[0]].bytes);
     // Rows wait on their way out and on their way in.
     holding.message = std::max(holding.message, is_exchange ? 2 * bytes : bytes);
-    if (is_among_replicas(graph_, node) && !node.is_backward())
-      holding.gathered += graph_.local_bytes(graph_.values[node.outputs[0]]);
   }
 
   /// Goes backwards, so a value comes to life at its last reader.
@@ -121,7 +161,7 @@ class Liveness {
     const auto revive = [&](const std::vector<int>& values) {
       for (const int value : values) {
         const Life& life = values_[owner_of(value)];
-        if (!life.is_saved && live.emplace(owner_of(value), life.bytes).second) bytes += life.bytes;
+        if (life.saved == 0 && live.emplace(owner_of(value), life.bytes).second) bytes += life.bytes;
       }
     };
     double& peak = holdings_[turn.section].transient;
@@ -131,7 +171,7 @@ class Liveness {
       revive(node->outputs);
       // A piece shares its memory with the whole.
       if (kind != Node::Kind::split && kind != Node::Kind::join && node->is_timed) revive(node->inputs);
-      peak = std::max(peak, bytes);
+      peak = std::max(peak, bytes + workspace_of(*node));
       revive(node->inputs);
       for (const int output : node->outputs) {
         if (const auto dead = live.extract(output)) bytes -= dead.mapped();
@@ -144,6 +184,40 @@ class Liveness {
   std::vector<Life> values_;
   std::map<Turn, std::vector<const Node*>> turns_;
 };
+
+/// What a stage holds for one micro-batch.
+struct StageHolding {
+  double saved = 0;
+  double peak = 0;  ///< The most while it runs, with what it has saved.
+};
+
+/// The most activations of all micro-batches in flight on a pipeline rank.
+double most_in_flight(const Pipeline& pipeline, int rank, int64_t micro_batches,
+                      const std::map<int, StageHolding>& stages) {
+  // A pipeline is full after four rounds. Only GPipe goes on taking more.
+  const int64_t walked = std::min<int64_t>(micro_batches, int64_t{4} * pipeline.ranks + micro_batches % pipeline.ranks);
+  const Action::Work frees = pipeline.splits_backward() ? Action::Work::weights : Action::Work::backward;
+  double held = 0;
+  for (const auto& [number, stage] : stages)
+    held += pipeline.kind == PipelineKind::gpipe ? real(micro_batches - walked) * stage.saved : 0;
+  double most = 0;
+  double paired = 0;
+  bool has_freed = false;  // A backward pass and its weights' gradients that run as one free together.
+  for (const Action& action : pipeline.actions_of(rank, walked)) {
+    const StageHolding& stage = stages.at(action.stage);
+    if (action.work == Action::Work::forward) held += stage.saved;
+    // A pair's backward pass frees layer after layer as its forward pass fills them.
+    if (pipeline.pairs && action.work == Action::Work::forward && action.joins_next) {
+      paired = stage.saved;
+      continue;
+    }
+    const double freed_meanwhile = std::min(std::exchange(paired, 0), stage.saved);
+    most = std::max(most, held - freed_meanwhile - stage.saved + stage.peak);
+    if (action.work == (action.joins_next ? Action::Work::backward : frees) && !has_freed) held -= stage.saved;
+    has_freed = action.joins_next && action.work == Action::Work::backward;
+  }
+  return most;
+}
 
 }  // namespace
 
@@ -165,29 +239,31 @@ std::vector<std::pair<const char*, double>> Memory::parts() const {
           {"gradients", gradients}, {"optimiser", optimiser}, {"staging", staging}};
 }
 
-Memory peak_memory(const Graph& graph) {
+Memory peak_memory(const Graph& graph, const Pipeline& pipeline) {
   const Liveness holdings(graph);
   int64_t micro_batches = 0;
   for (const Repeats::MicroBatch& each : graph.repeats.micro_batches) micro_batches += each.count;
-  const std::vector<std::vector<Block>>& stages = graph.repeats.stages;
   Memory fullest;
-  for (int64_t stage = 0; stage < std::ssize(stages); ++stage) {
+  for (int rank = 0; rank < pipeline.ranks; ++rank) {
     Memory memory;
-    double saved = 0;
-    double gathered = 0;
-    for_each_section(graph, stages[stage], [&](int section, double count) {
-      const Holding& own = holdings[section];
-      for (double Memory::*part : {&Memory::weights, &Memory::kv_cache, &Memory::gradients, &Memory::optimiser})
-        memory.*part += count * own.lasting.*part;
-      saved += count * own.saved;
-      memory.activations = std::max(memory.activations, saved + own.transient);
-      memory.staging = std::max(memory.staging, own.message);
-      gathered = std::max(gathered, own.gathered);
-    });
-    // A stage takes a micro-batch for each stage from it on, before it gets the first one back.
-    memory.activations += saved * real(std::min(std::ssize(stages) - stage, micro_batches) - 1);
-    // FSDP holds a section's weights and gradients, and the next one's weights.
-    memory.staging += 3 * gathered;
+    std::map<int, StageHolding> stages;
+    double buckets = 0;
+    for (const int number : pipeline.stages_on(rank)) {
+      StageHolding& stage = stages[number];
+      for_each_section(graph, graph.repeats.stages[number], [&](int section, double count) {
+        const Holding& own = holdings[section];
+        for (double Memory::*part : {&Memory::weights, &Memory::kv_cache, &Memory::gradients})
+          memory.*part += count * own.lasting.*part;
+        // The two copies of a stage in DualPipe share its optimiser.
+        memory.optimiser += count * own.lasting.optimiser / (pipeline.is_dual() ? 2 : 1);
+        stage.saved += count * own.saved;
+        stage.peak = std::max(stage.peak, stage.saved + own.transient);
+        memory.staging = std::max(memory.staging, own.message);
+        buckets = std::max(buckets, own.buckets);
+      });
+    }
+    memory.activations = most_in_flight(pipeline, rank, micro_batches, stages);
+    memory.staging += buckets;
     if (memory.total() > fullest.total()) fullest = memory;
   }
   return fullest;

@@ -23,7 +23,7 @@ struct Memory {
   std::vector<std::pair<const char*, double>> parts() const;
 };
 
-/// The peak of live tensors on the fullest stage of a placed graph, whose largest micro-batch must be its last.
-Memory peak_memory(const Graph& graph);
+/// The peak of live tensors on the fullest pipeline rank of a placed graph, whose largest micro-batch must be its last.
+Memory peak_memory(const Graph& graph, const Pipeline& pipeline);
 
 }  // namespace fusesim::graphs

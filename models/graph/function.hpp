@@ -35,7 +35,14 @@ struct Function {
   bool is_swiglu = false;      ///< Executors have a kernel for it.
   /// It moves its operands through memory so many times, weights apart. With 0 it is part of a neighbouring kernel.
   double passes = 1;
+  int operators = 1;  ///< Those that an eager host runs for it.
   std::optional<Pointwise> timed_as{};
+  /// What it takes as separate PyTorch operators, over what it takes as one kernel.
+  struct Eager {
+    int operators = 1;
+    double passes = 1;
+    double temporaries = 0;  ///< Its backward pass holds so many further tensors of its input's size.
+  } eager{};
   /// Set if this is the plain RMS norm that the op `ar-norm` computes.
   std::optional<float> rms_epsilon{};
 };

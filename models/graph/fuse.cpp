@@ -2,6 +2,7 @@
 
 #include "fusesim/models/graph/function.hpp"
 #include "fusesim/models/graph/passes.hpp"
+#include "fusesim/models/ops/context/context_attention.hpp"
 
 namespace fusesim::graphs {
 namespace {
@@ -47,7 +48,7 @@ class Wiring {
 bool is_collective(const Graph& graph, const Node& node) {
   return node.kind == Node::Kind::move && node.is_timed && node.move.value().from != replicate &&
          graph.mesh.sizes[node.move.value().dimension] > 1 && !graph.values[node.inputs[0]].is_one_unit() &&
-         graph.values[node.inputs[0]].experts < 0;
+         graph.values[node.inputs[0]].experts < 0 && !graph.values[node.inputs[0]].is_bucket;
 }
 
 bool is_all_reduce(const Graph& graph, const Node& node) {
@@ -117,8 +118,26 @@ Choice choice_for(const Graph& graph, const Node& product, const Node& collectiv
   if (!graph.is_model())
     return {fmt::format("{}{} with {} (node {})", move.kind(), move.dimension, out.name, product.origin.first),
             fusion_options(op)};
-  if (!is_all_reduce(graph, collective)) return {product.name, fusion_options(op)};
-  return out.is_gradient ? Choice{"all-reduce-backward", fusion_options(op)} : all_reduce_choice();
+  if (is_all_reduce(graph, collective) && !out.is_gradient) return all_reduce_choice();
+  Choice choice{.name = is_all_reduce(graph, collective) ? "all-reduce-backward" : product.name,
+                .options = fusion_options(op),
+                .op = op};
+  if (out.is_gradient && move.from == partial) choice.options.emplace_back(bulk_schedule);
+  return choice;
+}
+
+Choice context_choice(const Graph& graph) {
+  Choice choice{"context", {serial_schedule, "zigzag", "all-gather", "all-to-all"}};
+  const int shards = graph.mesh.sizes[tensor_axis];
+  const auto cannot_trade = [&](const Node& node) {
+    if (node.context == 1) return false;
+    AttentionShape own = node.attention.value();
+    own.heads /= shards;
+    own.key_heads = divide_up(own.key_heads, shards);
+    return !can_share_heads(own, node.context);
+  };
+  if (std::ranges::any_of(graph.nodes, cannot_trade)) choice.options.pop_back();
+  return choice;
 }
 
 std::vector<Fusion> product_fusions(const Graph& graph, const Wiring& wiring) {
@@ -168,6 +187,7 @@ class Fuser {
       if (is_norm_of_tokens(graph_, node)) fuse_norm(index);
       if (spreads_experts(graph_, node) && schedule_at("experts") != serial_schedule)
         node.schedule = schedule_at("experts");
+      if (node.context > 1) node.schedule = schedule_at("context");
     }
     std::vector<Node> nodes = std::exchange(graph_.nodes, {});
     graph_.nodes.reserve(nodes.size());
@@ -189,6 +209,10 @@ class Fuser {
       return;
     Node& product = graph_.nodes[fusion.product];
     Node& collective = graph_.nodes[fusion.move];
+    if (schedule == bulk_schedule) {
+      collective.queue = token_queue;
+      return;
+    }
     product.move = collective.move;
     product.algorithm = collective.algorithm;
     product.schedule = schedule;
@@ -269,7 +293,8 @@ std::vector<Choice> choices_in(const Graph& graph) {
     add(std::move(choice));
   }
   if (has([&](const Node& node) { return spreads_experts(graph, node); }))
-    add({"experts", {serial_schedule, "two-batch", "fused", "chunked"}});
+    add({.name = "experts", .options = {serial_schedule, "two-batch", "fused", "chunked"}, .op = "moe"});
+  if (has([](const Node& node) { return node.context > 1; })) add(context_choice(graph));
   if (has([&](const Node& node) { return is_among_replicas(graph, node); }))
     add({.name = "data-parallel", .options = {serial_schedule, "overlapped"}, .runs_beside = true});
   return choices;
@@ -284,6 +309,10 @@ Graph narrowed_to(const std::string& place, Graph graph) {
     // Whether a sum can fuse depends on where the bias came from.
     if (const Node& product = graph.nodes[fusion.product]; product.has_bias)
       stays[wiring.writer(product.inputs[0])] = true;
+    if (fusion.choice.options.back() != bulk_schedule) continue;
+    const auto hides = std::ranges::find(graph.nodes.begin() + static_cast<std::ptrdiff_t>(fusion.product) + 1,
+                                         graph.nodes.end(), Node::Kind::product, &Node::kind);
+    stays[hides - graph.nodes.begin()] = true;
   }
   for (size_t index = 0; place == all_reduce_choice().name && index < stays.size(); ++index) {
     const Node& node = graph.nodes[index];

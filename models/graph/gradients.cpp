@@ -107,16 +107,20 @@ class Formulas {
   }
 
   void of_grouped() {
+    const auto of_rows = [&] {
+      add_for_inputs({.kind = Node::Kind::grouped,
+                      .name = name_for(0, node_.name),
+                      .inputs = {gradient_, graph_.add_transpose(node_.inputs[1])},
+                      .offsets = node_.offsets},
+                     1);
+    };
+    if (graph_.is_model()) of_rows();
     take_(1, graph_.add({.kind = Node::Kind::grouped_weights,
                          .name = name_for(1, node_.name),
                          .inputs = {graph_.add_transpose(node_.inputs[0]), gradient_},
                          .offsets = node_.offsets},
                         {of_input(1)}));
-    add_for_inputs({.kind = Node::Kind::grouped,
-                    .name = name_for(0, node_.name),
-                    .inputs = {gradient_, graph_.add_transpose(node_.inputs[1])},
-                    .offsets = node_.offsets},
-                   1);
+    if (!graph_.is_model()) of_rows();
   }
 
   /// Attention's backward pass also reads the output, and so prefers the output's placement.
@@ -126,7 +130,8 @@ class Formulas {
                     .name = node_.name + " backward",
                     .inputs = {gradient_, in[0], in[1], in[2], node_.outputs[0]},
                     .is_causal = node_.is_causal,
-                    .attention = node_.attention},
+                    .attention = node_.attention,
+                    .context = node_.context},
                    3);
   }
 
@@ -160,6 +165,7 @@ Value gradient_of(const Graph& graph, int value) {
   if (own.role != Value::Role::rider) gradient.dtype = graph.dtype;
   // A weight's gradient is multiplied as the weight is, but is not stored so.
   if (own.format) gradient.format = WeightFormat::plain(own.format->math);
+  if (own.format && !graph.training.copies_buckets) gradient.dtype = graph.training.gradient_dtype;
   return gradient;
 }
 

@@ -80,6 +80,7 @@ int Graph::add_moves(int value, const Placements& target, const Node& model) {
     value = add({.kind = Node::Kind::move,
                  .name = model.name,
                  .inputs = {value},
+                 .is_once_a_step = model.is_once_a_step,
                  .move = move,
                  .algorithm = model.algorithm,
                  .origin = model.origin,
@@ -94,6 +95,7 @@ int Graph::add_moves(int value, const Placements& target, const Node& model) {
 Graph unsharded(Graph graph) {
   for (Mesh* mesh : {&graph.mesh, &graph.expert_mesh}) std::ranges::fill(mesh->sizes, 1);
   for (GraphSection& section : graph.sections) section.stage = 0;
+  graph.pipeline = {.trains = graph.pipeline.trains};
   const auto sharded_layers = graph.expert_layers;
   for (Node& node : graph.nodes) {
     std::ranges::fill(node.placements, replicate);

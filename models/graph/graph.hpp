@@ -2,6 +2,7 @@
 
 #include "fusesim/models/collectives/collective_cost.hpp"
 #include "fusesim/models/graph/mesh.hpp"
+#include "fusesim/models/graph/training.hpp"
 #include "fusesim/models/schedule/outline.hpp"
 
 // A model's step, or a chain of matrix ops, as nodes on whole tensors. passes.hpp lists what turns it into a schedule.
@@ -40,8 +41,9 @@ struct Value {
   std::vector<Part> parts{};
   /// An index into the graph's expert layers, for routed rows and experts' weights. These lie on the expert mesh.
   int experts = -1;
-  std::optional<WeightFormat> format{};
-  double magnitude = 1;  ///< That of an input's random values; an index stays below it.
+  bool is_bucket = false;  ///< It holds a section's weights or their gradients, and lies on a mesh of buckets.
+  std::optional<WeightFormat> format{};  ///< A matrix's own, or that of the product for which this was gathered.
+  double magnitude = 1;                  ///< That of an input's random values; an index stays below it.
 
   // The pass `shard` sets these.
   Placements placements{};
@@ -61,7 +63,17 @@ struct View {
   std::vector<std::vector<int>> to;
 };
 
-enum class Phase : uint8_t { forward, backward, update };
+/// `weights` is the part of a backward pass that a pipeline may put off, and `paired` a forward pass together with
+/// another micro-batch's backward pass. `gather` and `sums` hold the replicas' traffic that no layer of its stage
+/// hides.
+enum class Phase : uint8_t { gather, forward, backward, weights, paired, sums, update };
+
+// Nodes on different queues wait only for the values that they read.
+inline constexpr int replica_queue = 1;
+inline constexpr int token_queue = 2;
+inline constexpr int send_queue = 3;
+inline constexpr int between_passes_queue = 4;
+inline constexpr int host_queue = 5;
 
 /// When a node runs.
 struct Turn {
@@ -103,7 +115,7 @@ struct Node {
     pack,           ///< Lays tensors one after another in a bucket.
     unpack,         ///< The reverse.
     residual_norm,  ///< Adds its first `groups` inputs, and gives their norm and their sum.
-    update,         ///< The optimiser's step on its weights, whose state `groups` ranks share.
+    update,         ///< The optimiser's step on its weights.
   };
 
   Kind kind = Kind::input;
@@ -126,6 +138,10 @@ struct Node {
   std::optional<AttentionShape> attention;  ///< A model's, over all replicas and heads.
   int dimension = 0;
   int64_t groups = 1;
+  int context = 1;              ///< So many neighbours along the data axis share this attention's sequences.
+  bool is_selected = false;     ///< Megatron's selective recomputation runs it again.
+  double kept_share = 0;        ///< A product that runs again skips this share of its columns, which were kept.
+  bool is_once_a_step = false;  ///< It gathers weights or sums gradients for all micro-batches.
 
   std::optional<Move> move;  ///< A move's own, or the one that is fused into this node.
   Algorithm algorithm = Algorithm::library;
@@ -133,14 +149,14 @@ struct Node {
   std::pair<int, int> origin{};  ///< In a chain, the node and the input that this stems from.
 
   Turn turn;
-  int half = 0;   ///< Which half of its micro-batch it works on, if that is cut in two.
-  int queue = 0;  ///< Nodes on different queues wait only for the values that they read.
+  int half = 0;  ///< Which half of its micro-batch it works on, if that is cut in two.
+  int queue = 0;
   /// It waits for the main queue to reach it. A prefetch reads only weights, so it would otherwise begin at once.
   bool is_paced = false;
   /// If false, it only makes the numbers right. Real engines do it within a neighbour, or before or after the step.
   bool is_timed = true;
 
-  bool is_backward() const { return turn.phase == Phase::backward; }
+  bool is_backward() const { return turn.phase == Phase::backward || turn.phase == Phase::weights; }
   /// The input at which the operands of a product begin.
   size_t first_operand() const { return has_bias ? 1 : 0; }
 };
@@ -153,26 +169,35 @@ struct GraphSection {
   double share = 1;  ///< Sections that stand for one layer in several logged steps share its count.
 };
 
+/// A run of the ordered nodes, which ends before node `end`.
+struct Segment {
+  Turn turn;
+  size_t end = 0;
+  int pipeline_rank = 0;
+  bool ends_pass = false;
+};
+
 /// How a short graph stands for a whole step.
 struct Repeats {
   struct MicroBatch {
-    int64_t count = 1;
-    bool is_like_the_previous = false;
+    int64_t count = 1;  ///< With 0, it is there only to carry the traffic that comes once a step.
   };
 
   std::vector<std::vector<Block>> stages;  ///< Each real stage's sections.
   std::vector<MicroBatch> micro_batches{{}};
   Placement devices{};  ///< How the ranks of all stages fill the nodes.
+  int data_ranks = 1;   ///< Those along the data axis, also if the graph is then put on one rank.
   int copies = 0;       ///< `copies` and `loops` are as in Outline.
   bool loops = false;
 };
 
 /// The axes of a model's mesh. Its expert mesh has the same ranks: replicas of the experts, the experts, and the slices
-/// of each.
+/// of each. So has a mesh of buckets: groups of replicas, the replicas of a group, and the ranks of a replica.
 inline constexpr size_t data_axis = 0;
 inline constexpr size_t tensor_axis = 1;
 inline constexpr size_t expert_axis = 1;
 inline constexpr size_t slice_axis = 2;
+inline constexpr size_t shard_axis = 1;
 
 struct Graph {
   Mesh mesh;  ///< That of one stage.
@@ -189,19 +214,24 @@ struct Graph {
   std::vector<std::shared_ptr<const ExpertLayer>> expert_layers;
   DType dtype = DType::bf16;  ///< That of activations and gradients.
   DType cache_dtype = DType::bf16;
-  std::vector<Turn> turns;      ///< The pass `order` lists them, and sorts the nodes alike.
-  bool joins_at_seams = false;  ///< Each section ends when all its queues do.
+  Pipeline pipeline;
+  Training training;
+  std::array<Mesh, 2> bucket_meshes;  ///< That of the dense weights, and that of the experts'.
+  std::vector<Segment> segments;      ///< The pass `order` lists them, and sorts the nodes alike.
 
   bool is_model() const { return !sections.empty(); }
   bool trains() const { return !gradients.empty(); }
   int stages() const { return is_model() ? sections.back().stage + 1 : 1; }
   int stage_of(const Turn& turn) const { return is_model() ? sections[turn.section].stage : 0; }
-  bool is_one_pass(const Turn& a, const Turn& b) const {
-    return a.micro_batch == b.micro_batch && a.phase == b.phase && stage_of(a) == stage_of(b);
-  }
+  /// Under a pipeline the weights stay gathered, and the gradients whole, for all micro-batches.
+  bool gathers_once() const { return training.zero < 3 || pipeline.ranks > 1; }
+  bool sums_once() const { return training.zero < 2 || pipeline.ranks > 1; }
   /// A model's replicas talk to each other only in training.
   bool has_crossing_lines() const { return !is_model() || trains(); }
-  const Mesh& mesh_of(const Value& value) const { return value.experts >= 0 ? expert_mesh : mesh; }
+  const Mesh& bucket_mesh_of(const Value& value) const { return bucket_meshes.at(value.experts >= 0 ? 1 : 0); }
+  const Mesh& mesh_of(const Value& value) const {
+    return value.is_bucket ? bucket_mesh_of(value) : value.experts >= 0 ? expert_mesh : mesh;
+  }
 
   /// The outputs that count, and the gradients.
   std::vector<int> results() const;

@@ -5,32 +5,6 @@ namespace {
 
 using Nodes = std::vector<Node>;
 
-constexpr int communication_queue = 1;
-
-/// Appends the turns of one pass through some stages.
-void add_pass(const Graph& graph, Range stages, int64_t micro_batch, Phase phase, std::vector<Turn>& turns) {
-  const auto count = static_cast<int>(graph.sections.size());
-  for (int step = 0; step < count; ++step) {
-    const int section = phase == Phase::forward ? step : count - 1 - step;
-    if (stages.contains(graph.sections[section].stage))
-      turns.push_back({static_cast<int>(micro_batch), phase, section});
-  }
-}
-
-std::vector<Turn> turns_of(const Graph& graph, bool is_pipelined) {
-  const bool trains = graph.trains();
-  const int64_t micro_batches = std::ssize(graph.repeats.micro_batches);
-  const int stages = is_pipelined ? graph.stages() : 1;
-  std::vector<Turn> turns;
-  for (int stage = 0; stage < stages; ++stage) {
-    const Range own{stage, is_pipelined ? stage + 1 : graph.stages()};
-    for (const Action action : actions_of(stage, stages, micro_batches, trains))
-      add_pass(graph, own, action.micro_batch, action.is_backward ? Phase::backward : Phase::forward, turns);
-    if (trains) add_pass(graph, own, micro_batches - 1, Phase::update, turns);
-  }
-  return turns;
-}
-
 /// Removes and returns the nodes that match. Both lists keep their order.
 template <typename IsSuch>
 Nodes take_out(Nodes& nodes, const IsSuch& is_such) {
@@ -40,103 +14,271 @@ Nodes take_out(Nodes& nodes, const IsSuch& is_such) {
   return taken;
 }
 
+void append(Nodes& nodes, Nodes more) { std::ranges::move(more, std::back_inserter(nodes)); }
+
 bool travels_to_or_from_experts(const Node& node) {
   return node.is_timed && (node.kind == Node::Kind::dispatch || node.kind == Node::Kind::combine);
 }
 
+bool has_experts(const Nodes& nodes) { return std::ranges::any_of(nodes, travels_to_or_from_experts); }
+
+void issue_until_tokens_leave(Nodes& waiting, Nodes& issued) {
+  auto end = std::ranges::find_if(waiting, travels_to_or_from_experts);
+  if (end != waiting.end()) (end++)->queue = token_queue;
+  issued.insert(issued.end(), std::make_move_iterator(waiting.begin()), std::make_move_iterator(end));
+  waiting.erase(waiting.begin(), end);
+}
+
+/// A layer's backward pass begins by sending its gradients to the experts, so it goes first.
+Nodes paired(Nodes forward, Nodes backward) {
+  Nodes both;
+  while (!forward.empty() || !backward.empty()) {
+    issue_until_tokens_leave(backward, both);
+    issue_until_tokens_leave(forward, both);
+  }
+  // Its input may have been ready since long before the pair began.
+  std::ranges::find_if(both, travels_to_or_from_experts)->is_paced = true;
+  return both;
+}
+
+Phase phase_of(Action::Work work) {
+  return std::array{Phase::forward, Phase::backward, Phase::weights}.at(static_cast<size_t>(work));
+}
+
 class Orderer {
  public:
-  explicit Orderer(Graph& graph) : graph_(graph), sections_(graph.turns.size()) {
-    for (size_t place = 0; place < graph.turns.size(); ++place) places_[graph.turns[place]] = place;
-    for (Node& node : graph.nodes) sections_[places_.at(node.turn)].push_back(std::move(node));
-    graph.nodes.clear();
+  Orderer(Graph& graph, const Ordering& ordering)
+      : graph_(graph), ordering_(ordering), last_(static_cast<int>(graph.repeats.micro_batches.size()) - 1) {
+    for (Node& node : std::exchange(graph.nodes, {})) {
+      has_halves_ |= node.half > 0;
+      turns_[node.turn].push_back(std::move(node));
+    }
   }
 
-  /// A sum of gradients that no later layer can hide moves to the update, so that it delays no other stage.
-  void defer_sums(bool prefetches) {
-    const auto is_summing = [&](const Node& node) { return sums_gradients(graph_, node); };
-    for (size_t place = 0; place < sections_.size(); ++place) {
-      const Turn& turn = graph_.turns[place];
-      if (turn.phase != Phase::backward) continue;
-      if (prefetches && is_one_pass(place, place + 1) && graph_.sections[turn.section - 1].is_layer) continue;
-      const Nodes sums = take_out(sections_[place], is_summing);
-      if (sums.empty()) continue;
-      Nodes& update = sections_[places_.at({turn.micro_batch, Phase::update, turn.section})];
-      update.insert(update.begin(), sums.begin(), sums.end());
+  void run() {
+    for (int stage = 0; stage < graph_.stages(); ++stage) {
+      for (int micro_batch = 0; micro_batch <= last_; ++micro_batch) {
+        for (const Phase phase : work_phases()) arrange(pass_of(micro_batch, phase, stage));
+      }
+    }
+    if (!ordering_.is_pipelined) return issue_sample();
+    for (rank_ = 0; rank_ < graph_.pipeline.ranks; ++rank_) issue_pipeline_rank();
+  }
+
+ private:
+  using Turns = std::vector<Turn>;
+
+  std::vector<Phase> work_phases() const {
+    if (!graph_.trains()) return {Phase::forward};
+    if (!graph_.pipeline.splits_backward()) return {Phase::forward, Phase::backward};
+    return {Phase::forward, Phase::backward, Phase::weights};
+  }
+
+  Turns pass_of(int64_t micro_batch, Phase phase, int stage) const {
+    const auto own = std::ranges::equal_range(graph_.sections, stage, {}, &GraphSection::stage);
+    Turns turns;
+    for (auto section = own.begin(); section != own.end(); ++section)
+      turns.push_back({static_cast<int>(micro_batch), phase, static_cast<int>(section - graph_.sections.begin())});
+    if (phase > Phase::forward) std::ranges::reverse(turns);
+    return turns;
+  }
+
+  bool is_layer(const Turns& pass, size_t place) const {
+    return place < pass.size() && graph_.sections[pass[place].section].is_layer;
+  }
+
+  /// In a pipeline, the replicas' traffic runs beside whatever the rank does next. A sample has no such neighbours.
+  bool runs_across_passes() const {
+    return ordering_.prefetches && ordering_.is_pipelined && graph_.pipeline.ranks > 1;
+  }
+
+  void arrange(const Turns& pass) {
+    if (graph_.trains()) take_out_what_is_not_hidden(pass);
+    if (ordering_.prefetches && !runs_across_passes()) prefetch(pass);
+    if (has_halves_) interleave_halves(pass);
+  }
+
+  /// Traffic that comes once a step leaves its pass, unless a neighbouring layer can hide it. It then delays no other
+  /// stage, and no other micro-batch differs by it.
+  void take_out_what_is_not_hidden(const Turns& pass) {
+    for (size_t place = 0; place < pass.size(); ++place) {
+      Turn turn = pass[place];
+      const bool gathers = turn.phase == Phase::forward;
+      if (runs_across_passes()) {
+        for (Node& node : turns_[turn])
+          node.queue = is_among_replicas(graph_, node) ? between_passes_queue : node.queue;
+        const auto is_gather = [&](const Node& node) { return gathers && node.queue == between_passes_queue; };
+        append(turns_[{0, Phase::gather, turn.section}], take_out(turns_[turn], is_gather));
+        continue;
+      }
+      if (ordering_.prefetches && is_layer(pass, gathers ? place - 1 : place + 1)) continue;
+      Nodes taken = take_out(turns_[turn], [](const Node& node) { return node.is_once_a_step; });
+      turn.phase = gathers ? Phase::gather : Phase::sums;
+      append(turns_[turn], std::move(taken));
     }
   }
 
   /// A section's own work begins after its set-up and its own gather.
-  void prefetch() {
+  void prefetch(const Turns& pass) {
     const auto is_gather = [&](const Node& node) {
       return is_among_replicas(graph_, node) && node.move.value().from == 0 && node.queue == 0;
     };
     const auto is_sum = [&](const Node& node) {
       return is_among_replicas(graph_, node) && node.move.value().from == partial && node.queue == 0;
     };
-    for (size_t place = 0; place < sections_.size(); ++place) {
-      Nodes beside = is_one_pass(place, place + 1) ? take_out(sections_[place + 1], is_gather) : Nodes{};
-      if (is_one_pass(place - 1, place) && graph_.turns[place].phase == Phase::backward)
-        std::ranges::move(take_out(sections_[place - 1], is_sum), std::back_inserter(beside));
+    for (size_t place = 0; place < pass.size(); ++place) {
+      Nodes beside = place + 1 < pass.size() ? take_out(turns_[pass[place + 1]], is_gather) : Nodes{};
+      if (place > 0) append(beside, take_out(turns_[pass[place - 1]], is_sum));
       for (Node& node : beside) {
-        node.queue = communication_queue;
+        node.queue = replica_queue;
         node.is_paced = true;
       }
-      Nodes& own = sections_[place];
+      Nodes& own = turns_[pass[place]];
       const auto work = std::ranges::find_if(
           own, [&](const Node& node) { return node.is_timed && node.kind != Node::Kind::input && !is_gather(node); });
       own.insert(work, beside.begin(), beside.end());
     }
-    graph_.joins_at_seams = true;
   }
 
   /// Each half runs until its tokens leave, and then the other does. What follows a layer's combine goes with the next
   /// section, so that the first half's attention there hides the second half's combine.
-  void interleave_halves() {
+  void interleave_halves(const Turns& pass) {
     std::array<Nodes, 2> waiting;
-    for (Nodes& section : sections_) {
-      for (Node& node : section) waiting.at(node.half).push_back(std::move(node));
-      section.clear();
-      const bool has_experts = std::ranges::any_of(waiting[0], travels_to_or_from_experts);
+    for (const Turn& turn : pass) {
+      Nodes& section = turns_[turn];
+      for (Node& node : std::exchange(section, {})) waiting.at(node.half).push_back(std::move(node));
       do {
         for (Nodes& half : waiting) issue_until_tokens_leave(half, section);
-      } while (has_experts && std::ranges::any_of(waiting[0], travels_to_or_from_experts));
+      } while (has_experts(waiting[0]));
     }
   }
 
-  void finish() {
-    for (size_t place = 0; place < sections_.size(); ++place) {
-      for (Node& node : sections_[place]) graph_.nodes.emplace_back(std::move(node)).turn = graph_.turns[place];
+  void issue(const Turn& turn, Nodes nodes) {
+    for (Node& node : nodes) graph_.nodes.emplace_back(std::move(node)).turn = turn;
+    graph_.segments.push_back({turn, graph_.nodes.size(), rank_});
+  }
+
+  void issue_pass(const Turns& pass) {
+    for (const Turn& turn : pass) issue(turn, std::move(turns_[turn]));
+    graph_.segments.back().ends_pass = true;
+  }
+
+  /// A section's backward pass, with its weights' gradients.
+  Nodes whole_backward(Turn turn) {
+    Nodes nodes = turns_[turn];
+    turn.phase = Phase::weights;
+    append(nodes, turns_[turn]);
+    return nodes;
+  }
+
+  /// The same work on values of its own.
+  Nodes repeated(Nodes nodes) {
+    std::map<int, int> copies;
+    for (Node& node : nodes) {
+      for (int& input : node.inputs) input = copies.contains(input) ? copies.at(input) : input;
+      for (int& output : node.outputs) {
+        graph_.values.push_back(graph_.values[output]);
+        output = copies[output] = static_cast<int>(graph_.values.size()) - 1;
+      }
+    }
+    return nodes;
+  }
+
+  /// A sample pairs each layer with experts with itself.
+  void add_sample_of_pairs(int micro_batch) {
+    for (int section = 0; section < std::ssize(graph_.sections); ++section) {
+      const Nodes& forward = turns_[{micro_batch, Phase::forward, section}];
+      if (!has_experts(forward)) continue;
+      turns_[{micro_batch, Phase::paired, section}] =
+          paired(repeated(forward), repeated(whole_backward({micro_batch, Phase::backward, section})));
     }
   }
 
- private:
-  bool is_one_pass(size_t first, size_t second) const {
-    return std::max(first, second) < sections_.size() && graph_.is_one_pass(graph_.turns[first], graph_.turns[second]);
+  /// A send that does not block runs beside the next pass. A sample has no other stage, so each pass begins with a send
+  /// that stands for those to and from it.
+  void add_sends_beside(int micro_batch) {
+    const auto is_send = [](const Node& node) { return node.kind == Node::Kind::send && node.is_timed; };
+    const Nodes& first_cut = turns_[pass_of(micro_batch, Phase::forward, 0).back()];
+    const auto send = std::ranges::find_if(first_cut, is_send);
+    if (send == first_cut.end()) return;
+    const Node beside{
+        .kind = Node::Kind::send, .name = send->name, .outputs = send->outputs, .queue = send_queue, .is_paced = true};
+    for (int stage = 0; stage < graph_.stages(); ++stage) {
+      for (const Phase phase : {Phase::forward, Phase::backward}) {
+        Nodes& first = turns_[pass_of(micro_batch, phase, stage).front()];
+        first.insert(first.begin(), repeated({beside}).front());
+      }
+    }
   }
 
-  static void issue_until_tokens_leave(Nodes& half, Nodes& issued) {
-    auto end = std::ranges::find_if(half, travels_to_or_from_experts);
-    if (end != half.end()) (end++)->queue = communication_queue;
-    issued.insert(issued.end(), std::make_move_iterator(half.begin()), std::make_move_iterator(end));
-    half.erase(half.begin(), end);
+  /// Runs each pass through all stages, one after another.
+  void issue_sample() {
+    const auto issue_phase = [&](int micro_batch, Phase phase) {
+      for (int step = 0; step < graph_.stages(); ++step)
+        issue_pass(pass_of(micro_batch, phase, phase > Phase::forward ? graph_.stages() - 1 - step : step));
+    };
+    if (graph_.trains()) issue_phase(0, Phase::gather);
+    for (int micro_batch = 0; micro_batch <= last_; ++micro_batch) {
+      if (graph_.pipeline.pairs && graph_.repeats.micro_batches[micro_batch].count > 0)
+        add_sample_of_pairs(micro_batch);
+      if (!graph_.pipeline.has_blocking_sends()) add_sends_beside(micro_batch);
+      for (const Phase phase : work_phases()) issue_phase(micro_batch, phase);
+      if (graph_.pipeline.pairs) issue_phase(micro_batch, Phase::paired);
+    }
+    if (!graph_.trains()) return;
+    issue_phase(last_, Phase::sums);
+    issue_phase(last_, Phase::update);
+  }
+
+  /// The layers with experts go two by two, and the other sections alone.
+  void issue_pair(const Turns& forward, const Turns& backward) {
+    auto back = backward.begin();
+    for (const Turn& turn : forward) {
+      const bool pairs = has_experts(turns_[turn]);
+      for (; pairs && back != backward.end() && !has_experts(turns_[*back]); ++back) issue(*back, turns_[*back]);
+      if (pairs && back != backward.end()) {
+        issue({turn.micro_batch, Phase::paired, turn.section}, paired(turns_[turn], turns_[*back++]));
+      } else {
+        issue(turn, turns_[turn]);
+      }
+    }
+    for (; back != backward.end(); ++back) issue(*back, turns_[*back]);
+    graph_.segments.back().ends_pass = true;
+  }
+
+  void issue_pipeline_rank() {
+    const Pipeline& pipeline = graph_.pipeline;
+    const std::vector<int> stages = pipeline.stages_on(rank_);
+    const auto turns_of = [&](const Action& action) {
+      return pass_of(action.micro_batch, phase_of(action.work), action.stage);
+    };
+    for (const int stage : graph_.trains() ? stages : std::vector<int>{}) issue_pass(pass_of(0, Phase::gather, stage));
+    const std::vector<Action> actions = pipeline.actions_of(rank_, last_ + 1);
+    for (auto action = actions.begin(); action != actions.end(); ++action) {
+      if (action->joins_next) {
+        ++action;
+        issue_pair(turns_of(action[-1]), turns_of(*action));
+      } else {
+        issue_pass(turns_of(*action));
+      }
+    }
+    for (const Phase phase : graph_.trains() ? std::vector{Phase::sums, Phase::update} : std::vector<Phase>{}) {
+      for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) issue_pass(pass_of(last_, phase, *stage));
+    }
   }
 
   Graph& graph_;
-  std::vector<Nodes> sections_;  ///< The nodes of each turn.
-  std::map<Turn, size_t> places_;
+  Ordering ordering_;
+  int last_;  ///< The last micro-batch.
+  bool has_halves_ = false;
+  int rank_ = 0;
+  std::map<Turn, Nodes> turns_;
 };
 
 }  // namespace
 
 Graph order(Graph graph, const Ordering& ordering) {
-  const bool has_halves = std::ranges::count(graph.nodes, 1, &Node::half) > 0;
-  graph.turns = turns_of(graph, ordering.is_pipelined);
-  Orderer orderer(graph);
-  if (ordering.sums_once) orderer.defer_sums(ordering.prefetches);
-  if (ordering.prefetches) orderer.prefetch();
-  if (has_halves) orderer.interleave_halves();
-  orderer.finish();
+  Orderer(graph, ordering).run();
   return graph;
 }
 

@@ -11,8 +11,6 @@ namespace fusesim::graphs {
 /// What a model's layout says besides its meshes and stages.
 struct Layout {
   bool splits_sequences = false;  ///< Between products, tensor-parallel ranks each hold their own tokens.
-  bool recomputes = false;
-  bool shards_weights = false;  ///< FSDP: replicas each keep a share of the weights, and gather them for each section.
   Algorithm algorithm = Algorithm::library;
 
   /// The algorithm of a tensor-parallel collective.
@@ -26,18 +24,20 @@ Graph shard(Graph graph, const Layout& layout);
 Graph shard(const ShardedPlan& plan);
 
 /// Adds the backward pass of a placed model. Each placement is the dual of one in the forward pass. It lists every
-/// contribution to a weight's gradient, and sums none.
+/// contribution to a weight's gradient, and sums none. The graph's `training` says what is recomputed.
 Graph differentiate(Graph graph, const Layout& layout);
 /// Adds the backward pass of a chain. `placement` places the output's gradient; if empty, it lies like the output.
 Graph differentiate(Graph graph, const std::string& placement);
 
-/// Sums the weights' gradients over micro-batches and ranks, in a bucket for each section, and adds the optimiser.
+/// Sums the weights' gradients over micro-batches and ranks, in a bucket for each section, gathers the weights that
+/// are sharded, and adds the optimiser.
 Graph synchronise_weights(Graph graph, const Layout& layout);
 
-/// Whether that pass added the node to sum gradients.
-bool sums_gradients(const Graph& graph, const Node& node);
 /// Whether the node is one of that pass's collectives among replicas.
 bool is_among_replicas(const Graph& graph, const Node& node);
+
+/// The schedule of a backward sum that runs beside the product for the weight's gradient.
+inline constexpr const char* bulk_schedule = "bulk";
 
 /// A collective that can run inside a product of two matrices: the gather of its rows or columns, or its sum.
 struct Fusion {
@@ -59,12 +59,11 @@ Graph fuse(Graph graph, const Flags& schedules);
 struct Ordering {
   /// Replicas gather a section's weights during the section before, and sum its gradients during the next.
   bool prefetches = false;
-  bool sums_once = false;     ///< Only the last micro-batch sums the gradients.
   bool is_pipelined = false;  ///< Each stage runs on ranks of its own. Otherwise the stages follow each other on one.
 };
 
-/// Sorts a model's nodes into the order in which they are issued, and gives them queues. Two halves of a micro-batch
-/// take turns, so that one's tokens travel while the other computes.
+/// Sorts a model's nodes into the order in which they are issued, and gives them queues. Two halves of a micro-batch,
+/// or the two passes of a pair, take turns, so that one's tokens travel while the other computes.
 Graph order(Graph graph, const Ordering& ordering);
 
 /// Whether all lines along an axis meet the nodes alike; in a chain, along every axis. If not, the library could choose
@@ -75,7 +74,7 @@ bool lines_lie_alike(const Graph& graph, const Mesh& mesh, size_t axis, Placemen
 void lower(Builder& b, const Query& query, const Graph& graph);
 
 /// The outline of a model whose graph says what repeats.
-Outline outline_of(const Query& query, Graph graph);
+Outline outline_of(const Query& query, Graph graph, const Ordering& ordering);
 
 /// The buffer that holds a rank's part of a chain's result number `index`.
 inline std::string result_name(size_t index) { return "result " + std::to_string(index); }

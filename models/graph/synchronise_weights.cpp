@@ -1,3 +1,4 @@
+#include <numeric>
 #include <set>
 
 #include "fusesim/models/graph/gradients.hpp"
@@ -7,6 +8,14 @@ namespace fusesim::graphs {
 namespace {
 
 using Values = std::vector<int>;
+
+/// Experts have fewer replicas, so a group of the same ranks holds fewer of those.
+Mesh bucket_mesh(const Graph& graph, const Mesh& mesh) {
+  const int replicas = mesh.sizes[data_axis];
+  const int ranks = graph.training.shard_group * graph.mesh.sizes[tensor_axis];
+  const int shards = graph.training.zero == 0 ? 1 : std::gcd(replicas, std::max(ranks / mesh.stride(data_axis), 1));
+  return {{replicas / shards, shards, mesh.stride(data_axis)}};
+}
 
 class WeightTraffic {
  public:
@@ -27,7 +36,9 @@ class WeightTraffic {
   }
 
   void run() {
-    if (layout_.shards_weights) gather_weights();
+    graph_.bucket_meshes = {bucket_mesh(graph_, graph_.mesh), bucket_mesh(graph_, graph_.expert_mesh)};
+    gather_weights();
+    const Phase phase = graph_.pipeline.splits_backward() ? Phase::weights : Phase::backward;
     const auto last = static_cast<int>(graph_.repeats.micro_batches.size()) - 1;
     const auto pieces = std::exchange(graph_.gradients, {});
     for (int micro_batch = 0; micro_batch <= last; ++micro_batch) {
@@ -35,8 +46,8 @@ class WeightTraffic {
         if (made_in_.at(piece) == micro_batch) accumulated_[weight].push_back(piece);
       }
       // Sharded gradients have no room to accumulate whole, so each micro-batch sums its own.
-      for (int section = 0; (layout_.shards_weights || micro_batch == last) && section < std::ssize(owned_); ++section)
-        sum_gradients({micro_batch, Phase::backward, section});
+      for (int section = 0; (!graph_.sums_once() || micro_batch == last) && section < std::ssize(owned_); ++section)
+        sum_gradients({micro_batch, phase, section});
     }
     for (int section = static_cast<int>(owned_.size()); section-- > 0;) update({last, Phase::update, section});
   }
@@ -50,84 +61,115 @@ class WeightTraffic {
     return both;
   }
 
-  int replicas_of(const Values& values) const { return graph_.mesh_of(graph_.values[values[0]]).sizes[data_axis]; }
+  const Mesh& buckets_for(const Values& members) const { return graph_.bucket_mesh_of(graph_.values[members[0]]); }
 
-  /// A bucket has a row for each rank along `axis`. Along the other axes every rank has columns of its own.
-  int pack(const Values& members, size_t axis, int placement, const Node& here) {
+  /// A bucket has a row for each rank along `axis`. Each replica has columns of its own, which its groups divide.
+  int pack(const Values& members, Value bucket, size_t axis, const Node& here) {
     const Value& first = graph_.values[members[0]];
-    const Mesh& mesh = graph_.mesh_of(first);
+    bucket.name = "bucket";
+    bucket.role = Value::Role::weight;
+    bucket.is_gradient = first.is_gradient;
+    bucket.experts = first.experts;
+    bucket.stage = first.stage;
+    const Mesh& mesh = graph_.mesh_of(bucket);
     double elements = 0;
     for (const int member : members) elements += graph_.local_elements(graph_.values[member]);
     const int rows = mesh.sizes[axis];
-    Value bucket{.name = "bucket",
-                 .shape = {rows, divide_up(static_cast<int64_t>(elements), rows) * (mesh.ranks() / rows)},
-                 .dtype = graph_.dtype,
-                 .role = Value::Role::weight,
-                 .is_gradient = first.is_gradient,
-                 .experts = first.experts,
-                 .placements = Placements(mesh.dimensions(), 1),
-                 .stage = first.stage};
-    bucket.placements[axis] = placement;
-    return graph_.add(
-        {.kind = Node::Kind::pack, .name = "pack", .inputs = members, .turn = here.turn, .is_timed = false}, {bucket});
+    const int sharers = bucket.is_bucket ? rows * mesh.sizes[data_axis] : rows;
+    bucket.shape = {rows, divide_up(static_cast<int64_t>(elements), sharers) * (mesh.ranks() / rows)};
+    return graph_.add(copy(Node::Kind::pack, members, here, bucket), {bucket});
   }
 
   /// Returns the bucket's members, which are replicated along `axis`.
   Values unpack(int bucket, const Values& members, size_t axis, const Node& here) {
     std::vector<Value> written;
     for (const int member : members) written.emplace_back(graph_.values[member]).placements[axis] = replicate;
-    graph_.add({.kind = Node::Kind::unpack, .name = "unpack", .inputs = {bucket}, .turn = here.turn, .is_timed = false},
-               std::move(written));
+    graph_.add(copy(Node::Kind::unpack, {bucket}, here, graph_.values[bucket]), std::move(written));
     return graph_.nodes.back().outputs;
+  }
+
+  Node copy(Node::Kind kind, Values inputs, const Node& here, const Value& bucket) const {
+    return {.kind = kind,
+            .name = kind == Node::Kind::pack ? "copy to bucket" : "copy from bucket",
+            .inputs = std::move(inputs),
+            .is_once_a_step = here.is_once_a_step,
+            .turn = here.turn,
+            .is_timed = here.is_timed && bucket.is_bucket && graph_.training.copies_buckets};
   }
 
   int moved(int bucket, size_t axis, int placement, const Node& here) {
     Placements target = graph_.values[bucket].placements;
-    target[axis] = placement;
-    return graph_.add_moves(bucket, target, here);
+    if (graph_.mesh_of(graph_.values[bucket]).sizes[axis] > 1) target[axis] = placement;
+    if (target == graph_.values[bucket].placements) return bucket;
+    Value after = graph_.values[bucket];
+    Node move = here;
+    move.kind = Node::Kind::move;
+    move.inputs = {bucket};
+    move.move = {axis, std::exchange(after.placements[axis], placement), placement};
+    return graph_.add(std::move(move), {after});
   }
 
   /// Such messages are large, so rings carry them.
-  static Node among_replicas(const char* name, Turn turn, bool is_timed = true) {
-    return {.name = name, .algorithm = Algorithm::ring, .turn = turn, .is_timed = is_timed};
+  static Node among_replicas(const char* name, Turn turn, bool is_once_a_step, bool is_timed = true) {
+    return {.name = name,
+            .is_once_a_step = is_once_a_step,
+            .algorithm = Algorithm::ring,
+            .turn = turn,
+            .is_timed = is_timed};
+  }
+
+  /// Matrices that are multiplied in 8 bits are gathered so.
+  Value bucket_of_weights(const Values& members) const {
+    Value bucket{.dtype = graph_.dtype, .is_bucket = true, .placements = {replicate, replicate, 1}};
+    for (const int member : members) {
+      if (size_of(graph_.values[member].dtype) == 1) bucket.format = WeightFormat::plain(graph_.values[member].dtype);
+    }
+    return bucket;
   }
 
   /// Makes each section's shards before the step, and returns them with their members.
   std::vector<std::vector<std::pair<int, Values>>> shard_weights(std::vector<Node>& nodes) {
-    const auto first_turn = [&](int section) {
+    const auto before_stage_of = [&](int section) {
       const auto first = std::ranges::find(graph_.sections, graph_.sections[section].stage, &GraphSection::stage);
-      return Turn{.section = static_cast<int>(first - graph_.sections.begin())};
+      return Turn{0, Phase::gather, static_cast<int>(first - graph_.sections.begin())};
     };
     std::erase_if(nodes, [&](const Node& node) {
       if (node.kind != Node::Kind::input || !graph_.values[node.outputs[0]].is_weight()) return false;
-      graph_.nodes.emplace_back(node).turn = first_turn(node.turn.section);
+      graph_.nodes.emplace_back(node).turn = before_stage_of(node.turn.section);
       return true;
     });
     std::vector<std::vector<std::pair<int, Values>>> shards(read_.size());
     for (int section = 0; section < std::ssize(read_); ++section) {
-      const Node before = among_replicas("shard", first_turn(section), /*is_timed=*/false);
-      for (const Values& members : by_mesh(read_[section])) {
-        if (replicas_of(members) > 1)
-          shards[section].emplace_back(moved(pack(members, data_axis, replicate, before), data_axis, 0, before),
-                                       members);
+      const Node before = among_replicas("shard", before_stage_of(section), false, /*is_timed=*/false);
+      for (const Values& members : graph_.gathers_once() ? by_mesh(owned_[section]) : by_mesh(read_[section])) {
+        if (buckets_for(members).sizes[shard_axis] == 1) continue;
+        const int bucket = pack(members, bucket_of_weights(members), shard_axis, before);
+        shards[section].emplace_back(moved(bucket, shard_axis, 0, before), members);
       }
     }
     return shards;
   }
 
   void gather_weights() {
+    if (graph_.training.zero == 0) return;
     std::vector<Node> nodes = std::exchange(graph_.nodes, {});
     const auto shards = shard_weights(nodes);
-    std::map<Turn, std::map<int, int>> gathered;
+    const bool is_once = graph_.gathers_once();
+    std::set<Turn> begun;
+    std::map<std::pair<Turn, int>, int> gathered;
     for (Node& node : nodes) {
-      const auto [copies, is_new] = gathered.try_emplace(node.turn);
-      for (size_t index = 0; is_new && index < shards[node.turn.section].size(); ++index) {
+      const Turn first{.section = node.turn.section};
+      const Turn serves = is_once ? Turn{} : node.turn;
+      const bool gathers = begun.insert(is_once ? first : node.turn).second;
+      for (size_t index = 0; gathers && index < shards[node.turn.section].size(); ++index) {
         const auto& [shard, members] = shards[node.turn.section][index];
-        const Node here = among_replicas("weights", node.turn);
-        const Values whole = unpack(moved(shard, data_axis, replicate, here), members, data_axis, here);
-        for (size_t member = 0; member < members.size(); ++member) copies->second[members[member]] = whole[member];
+        const Node here = among_replicas("weights", node.turn, is_once);
+        const Values whole = unpack(moved(shard, shard_axis, replicate, here), members, data_axis, here);
+        for (size_t member = 0; member < members.size(); ++member) gathered[{serves, members[member]}] = whole[member];
       }
-      for (int& input : node.inputs) input = copies->second.contains(input) ? copies->second.at(input) : input;
+      for (int& input : node.inputs) {
+        if (const auto copy = gathered.find({serves, input}); copy != gathered.end()) input = copy->second;
+      }
       graph_.nodes.push_back(std::move(node));
     }
   }
@@ -136,28 +178,53 @@ class WeightTraffic {
   int added(const Values& pieces, Turn turn) {
     if (pieces.size() == 1) return pieces[0];
     const Value sum = graph_.values[pieces.back()];
-    return graph_.add(
-        {.kind = Node::Kind::add, .name = "accumulate", .inputs = pieces, .turn = turn, .is_timed = false}, {sum});
+    return graph_.add({.kind = Node::Kind::add,
+                       .name = "accumulate",
+                       .inputs = pieces,
+                       .is_once_a_step = graph_.sums_once(),
+                       .turn = turn,
+                       .is_timed = false},
+                      {sum});
   }
 
   /// Tensor-parallel ranks hold addends for copied heads, and for replicated weights that met different tokens or
   /// heads.
   void sum_among_shards(Values& gradients, Turn turn) {
-    const Node here{.name = "gradients", .algorithm = layout_.algorithm, .turn = turn};
+    const Node here{.name = "gradients of shards",
+                    .is_once_a_step = graph_.sums_once(),
+                    .algorithm = layout_.algorithm,
+                    .turn = turn};
     Values addends;
     for (int& gradient : gradients) {
       const Value value = graph_.values[gradient];
       if (value.experts >= 0) continue;
       const auto has_copies = [&](const Part& part) { return part.copies_among(graph_.mesh.sizes[tensor_axis]) > 1; };
       if (std::ranges::any_of(value.parts, has_copies))
-        gradient = graph_.add({.kind = Node::Kind::sum_copies, .name = here.name, .inputs = {gradient}, .turn = turn},
+        gradient = graph_.add({.kind = Node::Kind::sum_copies,
+                               .name = here.name,
+                               .inputs = {gradient},
+                               .is_once_a_step = here.is_once_a_step,
+                               .turn = turn},
                               {value});
       if (value.placements[tensor_axis] == partial) addends.push_back(gradient);
     }
     if (addends.empty()) return;
-    const int bucket = moved(pack(addends, tensor_axis, partial, here), tensor_axis, replicate, here);
+    const Value addends_together{.dtype = graph_.dtype, .placements = {1, partial}};
+    const int bucket = moved(pack(addends, addends_together, tensor_axis, here), tensor_axis, replicate, here);
     const Values sums = unpack(bucket, addends, tensor_axis, here);
     for (size_t index = 0; index < sums.size(); ++index) std::ranges::replace(gradients, addends[index], sums[index]);
+  }
+
+  /// A group scatters the sum, and the groups then sum their shards. Only the comparison of `run` needs it whole.
+  Values sum_among_replicas(const Values& gradients, Turn turn) {
+    const Node here = among_replicas("gradients", turn, graph_.sums_once());
+    const Turn last{static_cast<int>(graph_.repeats.micro_batches.size()) - 1, Phase::update, turn.section};
+    const Node after = among_replicas("results", last, false, /*is_timed=*/false);
+    const Value addends{
+        .dtype = graph_.training.gradient_dtype, .is_bucket = true, .placements = {partial, partial, 1}};
+    const int shard = moved(pack(gradients, addends, shard_axis, here), shard_axis, 0, here);
+    return unpack(moved(moved(shard, data_axis, replicate, here), shard_axis, replicate, after), gradients, data_axis,
+                  after);
   }
 
   void sum_gradients(Turn turn) {
@@ -167,14 +234,8 @@ class WeightTraffic {
       Values gradients;
       for (const int weight : members) gradients.push_back(added(accumulated_.extract(weight).mapped(), turn));
       sum_among_shards(gradients, turn);
-      if (replicas_of(members) > 1) {
-        const Node here = among_replicas("gradients", turn);
-        const Turn last{static_cast<int>(graph_.repeats.micro_batches.size()) - 1, Phase::update, turn.section};
-        const Node after = among_replicas("results", last, /*is_timed=*/false);
-        const int bucket =
-            moved(pack(gradients, data_axis, partial, here), data_axis, layout_.shards_weights ? 0 : replicate, here);
-        gradients = unpack(moved(bucket, data_axis, replicate, after), gradients, data_axis, after);
-      }
+      if (const Mesh& mesh = buckets_for(members); mesh.sizes.back() < mesh.ranks())
+        gradients = sum_among_replicas(gradients, turn);
       for (size_t index = 0; index < members.size(); ++index) summed_[members[index]].push_back(gradients[index]);
     }
   }
@@ -200,11 +261,7 @@ class WeightTraffic {
 
   void update(Turn turn) {
     for (const Values& weights : by_mesh(owned_[turn.section])) {
-      graph_.add({.kind = Node::Kind::update,
-                  .name = "optimiser",
-                  .inputs = weights,
-                  .groups = layout_.shards_weights ? replicas_of(weights) : 1,
-                  .turn = turn},
+      graph_.add({.kind = Node::Kind::update, .name = "optimiser", .inputs = weights, .turn = turn},
                  {{.name = "step", .shape = {0}, .placements = Placements(graph_.mesh.dimensions(), replicate)}});
     }
     for (const int weight : owned_[turn.section]) {
@@ -223,16 +280,8 @@ class WeightTraffic {
 
 }  // namespace
 
-bool sums_gradients(const Graph& graph, const Node& node) {
-  using enum Node::Kind;
-  const Value& out = graph.values[node.outputs[0]];
-  return out.is_weight() && out.is_gradient &&
-         std::ranges::count(std::array{add, pack, move, unpack, sum_copies}, node.kind) > 0;
-}
-
 bool is_among_replicas(const Graph& graph, const Node& node) {
-  return node.kind == Node::Kind::move && node.is_timed && node.move.value().dimension == data_axis &&
-         graph.values[node.inputs[0]].is_weight();
+  return node.kind == Node::Kind::move && node.is_timed && graph.values[node.inputs[0]].is_bucket;
 }
 
 Graph synchronise_weights(Graph graph, const Layout& layout) {

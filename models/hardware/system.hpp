@@ -39,6 +39,8 @@ struct Device {
   double idle_power = 0;
   double power_burst = 1;
   Seconds power_window{};
+  double sustained_slowdown = 1;
+  double speed_spread = 0;
   bool tiles = false;
   bool ascend = false;
   bool gfx942 = false;
@@ -222,6 +224,7 @@ struct System {
 
   Device device;
   Seconds host_launch{};
+  Seconds host_operator{};
   Seconds host_fused_call{};
   Seconds host_handover{};
   int host_ranks = 0;

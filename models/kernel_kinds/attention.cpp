@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "fusesim/models/kernel_kinds/gemm.hpp"
+
 namespace fusesim {
 namespace {
 
@@ -23,12 +25,20 @@ auto& attention_figures(auto& system, size_t family) {
   return system.kernel_figures.template get<std::array<AttentionModel, attention_names.size()>>().at(family);
 }
 
+/// What holds for all families.
+struct AttentionRatios {
+  double backward_cost = 2.5;  ///< The backward pass has five products, where the forward one has two.
+  double flash2_cost = 1;
+};
+
+auto& attention_ratios(auto& system) { return system.kernel_figures.template get<AttentionRatios>(); }
+
 constexpr int64_t tile_rows = 128;
 constexpr int64_t least_rows = 64;
 /// A decode kernel splits a sequence's keys across idle SMs, down to this many keys per split.
 constexpr double least_keys_a_split = 256;
-/// The backward pass has five products, where the forward one has two.
-constexpr double backward_factor = 2.5;
+/// The logarithm of a sum that has no terms. Its exponential is 0.
+constexpr double log_of_nothing = -1e4;
 
 /// Latent attention has so many heads on one key that it computes as a prefill does.
 bool decodes(const AttentionShape& shape) { return shape.queries == 1 && !shape.latent; }
@@ -44,8 +54,11 @@ void add_times(double* sum, double factor, const double* terms, int64_t count) {
 /// `query` counts over all sequences and heads, in the order of the elements.
 void add_query(const AttentionShape& shape, const std::vector<Doubles>& operands, int64_t query,
                std::vector<Doubles>& results) {
+  const bool is_backward = operands.size() > 3;
+  const bool knows_all_keys = operands.size() > 4;
   const int64_t token = query / shape.heads;
   const Range seen = shape.keys_seen_by(token % shape.queries);
+  if (seen.empty()) return;
   const auto key_at = [&](int64_t index) {
     return (token / shape.queries * shape.keys + seen.begin + index) * shape.key_heads +
            query % shape.heads / (shape.heads / shape.key_heads);
@@ -57,15 +70,21 @@ void add_query(const AttentionShape& shape, const std::vector<Doubles>& operands
   for (int64_t index = 0; index < seen.size(); ++index)
     weights[index] = scale * dot(&operands[0][query * width], &operands[1][key_at(index) * width], width);
   const double largest = std::ranges::max(weights);
-  for (double& weight : weights) weight = std::exp(weight - largest);
-  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+  double total = 0;
+  for (const double weight : weights) total += std::exp(weight - largest);
+  const double log_sum = knows_all_keys ? operands[5][query] : largest + std::log(total);
   Doubles out(value_width);
-  for (int64_t index = 0; index < seen.size(); ++index)
-    add_times(out.data(), weights[index] /= total, &operands[2][key_at(index) * value_width], value_width);
-  if (results.size() == 1) return add_times(&results[0][query * value_width], 1, out.data(), value_width);
+  for (int64_t index = 0; index < seen.size(); ++index) {
+    weights[index] = std::exp(weights[index] - log_sum);
+    add_times(out.data(), weights[index], &operands[2][key_at(index) * value_width], value_width);
+  }
+  if (!is_backward) {
+    if (results.size() > 1) results[1][query] = log_sum;
+    return add_times(&results[0][query * value_width], 1, out.data(), value_width);
+  }
 
   const double* gradient = &operands[3][query * value_width];
-  const double mean = dot(gradient, out.data(), value_width);
+  const double mean = dot(gradient, knows_all_keys ? &operands[4][query * value_width] : out.data(), value_width);
   for (int64_t index = 0; index < seen.size(); ++index) {
     const int64_t key = key_at(index);
     const double score_gradient =
@@ -76,18 +95,39 @@ void add_query(const AttentionShape& shape, const std::vector<Doubles>& operands
   }
 }
 
+/// The sum of 1, 2, ... up to `last`.
+double triangle(int64_t last) { return last > 0 ? real(last) * real(last + 1) / 2 : 0; }
+
+/// Every score passes through memory, masked or not. The products cost what the library's do.
+KernelCost unfused_cost(const System& system, const AttentionCall& call) {
+  const AttentionShape& shape = call.shape;
+  const int64_t rows = shape.batch * shape.heads * shape.queries;
+  const auto product = [&](int64_t columns, int64_t depth) {
+    return modelled_gemm_cost(system, {rows, columns, depth}, {call.dtype, call.dtype}).total();
+  };
+  const Seconds products = product(shape.keys, shape.width) + product(shape.value_width, shape.keys);
+  // The softmax reads and writes each score, and backwards also reads its result. Dropout has a byte of mask besides.
+  const double bytes = real(rows) * real(shape.keys) * ((call.is_backward ? 5 : 4) * size_of(call.dtype) + 1);
+  KernelCost cost = streaming_cost(system, bytes);
+  cost.busy += (call.is_backward ? 2 : 1) * products + cost.startup;
+  return cost;
+}
+
 }  // namespace
 
 Range AttentionShape::keys_seen_by(int64_t query) const {
-  const int64_t end = causal ? keys - queries + query + 1 : keys;
-  return {causal && window > 0 ? std::max<int64_t>(end - window, 0) : 0, end};
+  if (!causal) return {0, keys};
+  const int64_t end = keys - queries + query + 1 + lead;
+  return {window > 0 ? std::clamp<int64_t>(end - window, 0, keys) : 0, std::min(end, keys)};
 }
 
 double AttentionShape::pairs() const {
-  // Each query sees one more key than the previous one, until the window is full.
-  const auto first = static_cast<double>(keys_seen_by(0).size());
-  const auto last = static_cast<double>(keys_seen_by(queries - 1).size());
-  return static_cast<double>(queries) * last - (last - first) * (last - first + 1) / 2;
+  if (!causal) return real(queries) * real(keys);
+  // The keys up to a bound that grows by one with each query, and is `last` for the last one.
+  const auto up_to = [&](int64_t last) {
+    return triangle(last) - triangle(last - queries) - (triangle(last - keys) - triangle(last - keys - queries));
+  };
+  return up_to(keys + lead) - (window > 0 ? up_to(keys + lead - window) : 0);
 }
 
 double AttentionShape::flops() const {
@@ -95,7 +135,11 @@ double AttentionShape::flops() const {
 }
 
 KernelOperands operands_of(const Attention& attention) {
-  const auto& [shape, queries, keys, values, out, gradients] = attention;
+  const auto& [shape, queries, keys, values, out, gradients, log_sums, result] = attention;
+  if (attention.is_block()) {
+    if (gradients.empty()) return {{queries, keys, values}, {out, log_sums}};
+    return {{queries, keys, values, out, result, log_sums}, gradients};
+  }
   if (gradients.empty()) return {{queries, keys, values}, {out}};
   return {{queries, keys, values, out}, gradients};
 }
@@ -106,7 +150,7 @@ const char* shape_fault(const Attention& attention) {
     return region.rows.size() == shape.batch * positions && region.columns.size() == columns;
   };
   const bool fits = shape.key_heads > 0 && shape.heads % shape.key_heads == 0 &&
-                    (!shape.causal || shape.queries <= shape.keys) &&
+                    (!shape.causal || shape.queries <= shape.keys + shape.lead) &&
                     is(attention.queries, shape.queries, shape.heads * shape.width) &&
                     is(attention.keys, shape.keys, shape.key_heads * shape.width) &&
                     is(attention.values, shape.keys, shape.key_heads * shape.value_width) &&
@@ -118,9 +162,10 @@ const char* shape_fault(const Attention& attention) {
              : "has gradients of other shapes than its inputs";
 }
 
-std::vector<Doubles> plain_attention(const AttentionShape& shape, const std::vector<Doubles>& operands) {
+std::vector<Doubles> plain_attention(const AttentionShape& shape, const std::vector<Doubles>& operands, bool is_block) {
   const int64_t queries = shape.batch * shape.queries * shape.heads;
   std::vector<Doubles> results{Doubles(queries * shape.value_width)};
+  if (is_block) results.emplace_back(queries, log_of_nothing);
   if (operands.size() > 3)
     results = {Doubles(operands[0].size()), Doubles(operands[1].size()), Doubles(operands[2].size())};
   for (int64_t query = 0; query < queries; ++query) add_query(shape, operands, query, results);
@@ -131,10 +176,13 @@ std::vector<Promise> results_of(const Attention& attention, int rank) {
   const AttentionShape& shape = attention.shape;
   auto [read, written] = operands_of(attention);
   // These parameters and the regions together determine the whole shape.
-  std::vector parameters{real(shape.batch), real(shape.heads), real(shape.window), shape.causal ? 1.0 : 0.0};
+  std::vector parameters{real(shape.batch), real(shape.heads), real(shape.window), real(shape.lead),
+                         shape.causal ? 1.0 : 0.0};
   return results_of(attention_function,
                     {std::move(read), std::move(written), std::move(parameters),
-                     [shape](const std::vector<Doubles>& operands) { return plain_attention(shape, operands); }},
+                     [shape, is_block = attention.is_block()](const std::vector<Doubles>& operands) {
+                       return plain_attention(shape, operands, is_block);
+                     }},
                     rank);
 }
 
@@ -163,6 +211,13 @@ void Attention::add_figures(FigureTable& table) {
     table.add(prefix + "blend", number_in(1, 32), field(&AttentionModel::blend),
               "p of the p-norm of compute, memory and one tile's time");
   }
+  table.add(
+      "attention.backward_cost", number_in(1, 10), [](auto& system) { return &attention_ratios(system).backward_cost; },
+      "the backward pass's time over the forward pass's");
+  table.add(
+      "attention.flash2_cost", number_in(1, 100), [](auto& system) { return &attention_ratios(system).flash2_cost; },
+      "the time for a score of a kernel like FlashAttention-2, over the best kernel's");
+  for (const char* key : {"attention.backward_cost", "attention.flash2_cost"}) table.mark_ratios(key);
 }
 
 std::vector<FreeFigure> attention_figures_to_fit(size_t family) {
@@ -184,7 +239,7 @@ size_t AttentionCall::family() const {
 
 std::array<double, 3> AttentionCall::point() const {
   return {real(shape.batch) * real(decodes(shape) ? shape.key_heads : shape.heads),
-          real(shape.keys_seen_by(shape.queries - 1).size()), real(shape.width)};
+          real(std::max<int64_t>(shape.keys_seen_by(shape.queries - 1).size(), 1)), real(shape.width)};
 }
 
 std::string attention_key(size_t family) { return std::string("attention.") + attention_names.at(family); }
@@ -192,12 +247,15 @@ std::string attention_key(size_t family) { return std::string("attention.") + at
 KernelCost attention_cost(const System& system, const AttentionCall& call) {
   const AttentionShape& shape = call.shape;
   if (shape.batch * shape.queries * shape.heads == 0) return {};
+  if (shape.kernel == AttentionKernel::unfused) return unfused_cost(system, call);
   const Device& device = system.device;
+  const AttentionRatios& ratios = attention_ratios(system);
   const AttentionModel& model = attention_figures(system, call.family());
   const double peak = device.peak(call.dtype) > 0 ? device.peak(call.dtype) : device.flops;
   const double widths = real(shape.width + shape.value_width);
-  const double seconds_per_score =
-      (2 * widths / (peak * model.efficiency) + model.score_cost / device.flops) / power_budget(device).clock();
+  const double seconds_per_score = (2 * widths / (peak * model.efficiency) + model.score_cost / device.flops) /
+                                   power_budget(device).clock() *
+                                   (shape.kernel == AttentionKernel::flash2 ? ratios.flash2_cost : 1);
 
   // The queries of all heads of one key head are the rows of its tiles. Tiles on the diagonal are computed whole.
   const int64_t rows = shape.queries * (shape.heads / shape.key_heads);
@@ -227,7 +285,7 @@ KernelCost attention_cost(const System& system, const AttentionCall& call) {
   const double learned = shape.latent ? 1 : system.correction(attention_key(call.family()), call.point());
   const Seconds busy =
       std::max(blended({compute, one_tile, memory}, model.blend) * learned, Seconds(shape.flops() / peak)) *
-      (call.is_backward ? backward_factor : 1);
+      (call.is_backward ? ratios.backward_cost : 1);
   return {.startup = model.startup * learned,
           .busy = busy,
           .sms = real(device.sms),

@@ -5,6 +5,11 @@
 
 namespace fusesim {
 
+/// The device's best kernel, one of FlashAttention-2's kind, or separate products, softmax and dropout.
+enum class AttentionKernel : uint8_t { flash, flash2, unfused };
+
+inline constexpr std::array attention_kernel_names{"flash", "flash2", "unfused"};
+
 struct AttentionShape {
   int64_t batch = 1;
   int64_t queries = 1;  ///< `queries` and `keys` count the positions of one sequence.
@@ -16,6 +21,8 @@ struct AttentionShape {
   int64_t window = 0;   ///< If not 0, a causal query sees only its last `window` keys.
   bool causal = true;   ///< The last query sees all keys, and each before it one fewer.
   bool latent = false;  ///< The values are the keys' first columns, and are not read again.
+  AttentionKernel kernel = AttentionKernel::flash;
+  int64_t lead = 0;  ///< In a block of a longer sequence, the last causal query lies so far past the last key.
 
   Range keys_seen_by(int64_t query) const;
   /// The number of unmasked query-key pairs in one head and sequence.
@@ -34,6 +41,12 @@ struct Attention {
   /// If not empty, this is the backward pass: it reads `out` as the output's gradient, and writes the gradients of the
   /// queries, keys and values here.
   std::vector<Region> gradients;
+  /// Set if these are only some of the keys. It has the logarithm of each query's and head's sum of exponentials: the
+  /// forward pass writes that of these keys, and the backward pass reads that of all keys.
+  Region log_sums{};
+  Region result{};  ///< The output over all keys, which the backward pass of such a block reads.
+
+  bool is_block() const { return !log_sums.empty(); }
 
   static void add_figures(FigureTable& table);
 };
@@ -46,9 +59,9 @@ KernelCost cost_of(const Attention& attention, const KernelContext& context);
 /// What the kernel promises for each region that it writes, on `rank`.
 std::vector<Promise> results_of(const Attention& attention, int rank);
 
-/// Reference attention in plain loops. Given the queries, keys and values, it returns the output. Given the output's
-/// gradient as a fourth operand, it returns their three gradients.
-std::vector<Doubles> plain_attention(const AttentionShape& shape, const std::vector<Doubles>& operands);
+/// Reference attention in plain loops, from the operands that the kernel reads to those that it writes.
+std::vector<Doubles> plain_attention(const AttentionShape& shape, const std::vector<Doubles>& operands,
+                                     bool is_block = false);
 
 /// Attention kernels differ by phase, and by whether the keys have 8 bits.
 inline constexpr std::array attention_names{"prefill", "decode", "prefill-8bit", "decode-8bit"};

@@ -10,6 +10,17 @@ using graphs::Operand;
 using graphs::Operands;
 using graphs::Real;
 
+// These count the forward pass's operators and their bytes an element. The backward pass is taken to be as many times
+// dearer.
+/// Widening 6, squaring 8, the mean 4, scaling 8, narrowing 6 and the weight 4, where one kernel moves 4.
+constexpr Function::Eager eager_rms_norm{.operators = 8, .passes = 9};
+/// For the queries and for the keys: widening 6, a complex product 8 and narrowing 6, over 4.
+constexpr Function::Eager eager_rotation{.operators = 6, .passes = 5};
+/// The activation 4 and the product 6, over 6.
+constexpr Function::Eager eager_gate{.operators = 2, .passes = 10.0 / 6};
+/// On fp32 logits, the log-softmax reads twice and writes once. Backwards it holds two more such tensors.
+constexpr Function::Eager eager_loss{.operators = 2, .passes = 3, .temporaries = 2};
+
 /// Sets each element of the first result to `value(row, column)`.
 template <typename Value>
 void fill(Operands& x, const Value& value) {
@@ -81,6 +92,7 @@ Function norm_of(int64_t width, const NormStyle& style) {
   return {.apply = apply,
           .splits_columns = true,
           .timed_as = Pointwise::norm,
+          .eager = style.is_layer_norm ? Function::Eager{} : eager_rms_norm,
           .rms_epsilon = is_plain ? std::optional(static_cast<float>(style.epsilon)) : std::nullopt};
 }
 
@@ -125,7 +137,8 @@ Function rotation_of(int64_t width, const RopeStyle& style, std::function<int64_
       }
     }
   };
-  return {.apply = apply, .splits_columns = true, .is_linear = true, .timed_as = Pointwise::rope};
+  return {
+      .apply = apply, .splits_columns = true, .is_linear = true, .timed_as = Pointwise::rope, .eager = eager_rotation};
 }
 
 Function activation_of(const Activation& activation, bool is_gated) {
@@ -138,7 +151,8 @@ Function activation_of(const Activation& activation, bool is_gated) {
   return {.apply = apply,
           .splits_columns = true,
           .is_swiglu = is_gated && plain != nullptr && *plain == silu,
-          .timed_as = Pointwise::activation};
+          .timed_as = Pointwise::activation,
+          .eager = is_gated ? eager_gate : Function::Eager{}};
 }
 
 Function elementwise(Activation function) {
@@ -177,7 +191,7 @@ Function softmax_terms(int64_t vocabulary) {
                          : if_here(x.in[0], row, std::llround(x.in[1](row, 0).value));
     });
   };
-  return {.apply = apply, .splits_columns = true};
+  return {.apply = apply, .splits_columns = true, .eager = eager_loss};
 }
 
 Function cross_entropy() {
@@ -198,9 +212,11 @@ Function softmax(int64_t vocabulary) {
 }
 
 Function gates_of(const RouterStyle& style, std::function<std::vector<int>(int64_t token)> experts_of) {
-  return {.apply = [style, experts_of = std::move(experts_of)](Operands& x) {
+  const auto apply = [style, experts_of = std::move(experts_of)](Operands& x) {
     for (int64_t row = 0; row < x.in[0].rows; ++row) route_token(style, experts_of(x.in[0].first_row + row), x, row);
-  }};
+  };
+  // The scores, top-k, their scaling, the map of the choices and the balancing loss take about so many operators.
+  return {.apply = apply, .operators = 12};
 }
 
 Function weighing_by_gates() {
@@ -208,6 +224,15 @@ Function weighing_by_gates() {
     fill(x, [&](int64_t row, int64_t column) { return x.in[0](row, column) * x.in[1](row, x.experts[row]); });
   };
   return {.apply = apply, .keeps_partial = true, .passes = 0};
+}
+
+Function with_gates(Function activation) {
+  activation.apply = [activate = std::move(activation.apply)](Operands& x) {
+    activate(x);
+    fill(x, [&](int64_t row, int64_t column) { return x.out[0](row, column) * x.in[1](row, x.experts[row]); });
+  };
+  activation.is_swiglu = false;
+  return activation;
 }
 
 Function adding_expert_bias() {

@@ -64,6 +64,8 @@ graphs::Function softmax(int64_t vocabulary);
 graphs::Function gates_of(const RouterStyle& style, std::function<std::vector<int>(int64_t token)> experts_of);
 /// Takes routed rows and their tokens' gates, and multiplies each row by its expert's.
 graphs::Function weighing_by_gates();
+/// The same in the kernel of `activation`, on its results.
+graphs::Function with_gates(graphs::Function activation);
 /// Takes routed rows and each expert's bias.
 graphs::Function adding_expert_bias();
 /// Takes a shared expert's results, the tokens and a weight, whose product gives the gate.

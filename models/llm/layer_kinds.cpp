@@ -25,7 +25,8 @@ void route(LayerKind& kind, Flags flags, const Query& query, const ModelStep& st
                std::array{"routing", "routing-seed", "layer", "redundant", "dispatch", "group-limit", "shared-ranks"},
                flag.first) == 0;
   });
-  if (query.placement.ranks > most_ranks_routed_at_random && step.ep > 1) flags.emplace("routing", "balanced");
+  const int ranks = step.trains() ? step.devices() : query.placement.ranks;
+  if (ranks > most_ranks_routed_at_random && step.ep > 1) flags.emplace("routing", "balanced");
   if (!experts.group_limit.empty() && lower_case(flags.contains("routing") ? flags.at("routing") : "") != "balanced")
     flags.emplace("group-limit", experts.group_limit);
   const int slices = step.expert_slices();

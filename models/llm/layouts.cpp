@@ -1,5 +1,6 @@
 #include "fusesim/models/llm/layouts.hpp"
 
+#include "fusesim/models/llm/engine_terms.hpp"
 #include "fusesim/models/llm/step_graphs.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 
@@ -10,6 +11,8 @@ constexpr int most_stages = 16;
 // Past these, a larger batch gains nothing.
 constexpr int64_t most_decoded = 4096;
 constexpr int64_t most_prefilled = 65536;
+/// With fewer tokens of a sequence on a rank, context parallelism only adds traffic.
+constexpr int64_t least_context = 4096;
 
 std::vector<std::string> divisors_of(int64_t count, int64_t most) {
   std::vector<std::string> divisors;
@@ -30,25 +33,28 @@ void vary(const Flags& given, std::vector<Flags>& layouts, const std::string& fl
   layouts = std::move(all);
 }
 
-std::vector<Flags> all_layouts(const Flags& given, int devices, int node, bool has_experts, bool trains) {
+std::vector<Flags> all_layouts(const Flags& given, const Architecture& model, int devices, int node, bool trains) {
   std::vector<Flags> layouts(1);
   vary(given, layouts, "tp", divisors_of(devices, 2 * int64_t{node}));
   vary(given, layouts, "pp", divisors_of(devices, most_stages));
-  if (has_experts) vary(given, layouts, "ep", divisors_of(devices, devices));
-  vary(given, layouts, "sequence-parallel", {"no", "yes"});
   if (trains) {
-    vary(given, layouts, "fsdp", {"no", "yes"});
-    vary(given, layouts, "recompute", {"no", "yes"});
+    const int64_t seq = parse_count(given, "seq", 1, INT32_MAX).value_or(1);
+    vary(given, layouts, "cp", divisors_of(devices, std::max<int64_t>(seq / least_context, 1)));
   }
+  if (model.experts.count > 0) vary(given, layouts, "ep", divisors_of(devices, devices));
+  if (!trains) vary(given, layouts, "sequence-parallel", {"no", "yes"});
   std::erase_if(layouts, [&](Flags& layout) {
     const int64_t tp = *parse_count(layout, "tp", 1, most_ranks);
-    const int64_t replica = tp * *parse_count(layout, "pp", 1, most_ranks);
+    const int64_t pp = *parse_count(layout, "pp", 1, most_ranks);
+    const int64_t replica = tp * pp * parse_count(layout, "cp", 1, most_ranks).value_or(1);
     layout["dp"] = std::to_string(devices / replica);
-    const auto is_idle = [&](const char* flag, bool has_no_effect) {
-      return has_no_effect && !given.contains(flag) && layout.contains(flag) && layout[flag] == "yes";
-    };
+    const bool is_open = !given.contains("sequence-parallel");
+    if (trains && tp > 1 && is_open) layout["sequence-parallel"] = "yes";
+    if (trains && pp > 1 && 2 * pp <= std::ssize(model.layers) && !given.contains("pipeline") &&
+        !given.contains("virtual-stages"))
+      layout["virtual-stages"] = "2";
     return devices % replica != 0 || (given.contains("dp") && given.at("dp") != layout["dp"]) ||
-           is_idle("sequence-parallel", tp == 1) || is_idle("fsdp", replica == devices);
+           (!trains && tp == 1 && is_open && layout["sequence-parallel"] == "yes");
   });
   if (layouts.empty()) fail("--ranks: {} devices are no multiple of the --tp, --dp and --pp that are given", devices);
   return layouts;
@@ -62,6 +68,53 @@ int64_t largest_size(const Query& query) {
   return queries == 1 ? most_decoded * step.pp : std::max<int64_t>(most_prefilled * step.pp / queries, step.pp);
 }
 
+/// Engines take only equal micro-batches, so training's have the most sequences up to `size` that divide the batch.
+std::string size_text(const Query& query, int64_t size) {
+  const ModelStep& step = step_in(query);
+  if (!step.trains()) return std::to_string(size);
+  while (step.batch % size != 0) --size;
+  return std::to_string(step.batch / size);
+}
+
+/// Leaves out what is given, and then the lists that have become like an earlier one.
+std::vector<Flags> open_parts(const Flags& given, const std::vector<Flags>& lists) {
+  std::vector<Flags> open;
+  for (Flags flags : lists) {
+    std::erase_if(flags, [&](const auto& flag) {
+      return given.contains(flag.first) || (flag.first == "zero" && given.contains("fsdp"));
+    });
+    if (std::ranges::count(open, flags) == 0) open.push_back(std::move(flags));
+  }
+  return open;
+}
+
+/// Only what the engine has is tried.
+void add_training_options(const Architecture& model, int node, LayoutSpace& space) {
+  const Engine* engine = parse_engine(space.given);
+  const bool is_megatron = engine != nullptr && engine->name == "megatron";
+  const bool has_zero_1 = engine == nullptr || is_megatron;
+  std::vector<Flags> savings;
+  for (const char* recompute : graphs::recompute_names) {
+    if (has_zero_1) savings.push_back({{"zero", "1"}, {"recompute", recompute}});
+    savings.push_back({{"zero", "3"}, {"recompute", recompute}});
+  }
+  std::vector<Flags> changes{{{"virtual-stages", "1"}},
+                             {{"virtual-stages", "4"}},
+                             {{"virtual-stages", "8"}},
+                             {{"recompute", "none"}},
+                             {{"recompute", "selective"}},
+                             {{"zero", "2"}},
+                             {{"shard-group", std::to_string(node)}}};
+  if (has_zero_1) changes.push_back({{"sequence-parallel", "no"}});
+  if (!is_megatron) changes.push_back({{"pipeline", "zero-bubble"}});
+  if (engine == nullptr && model.experts.count > 0)
+    changes.push_back({{"pipeline", "dual-pipe"}, {"virtual-stages", "1"}});
+  space.savings = open_parts(space.given, savings);
+  space.refinements = open_parts(space.given, changes);
+  space.further_sizes = {1, 2, 4};
+  space.in_engines = engine_terms;
+}
+
 }  // namespace
 
 LayoutSpace model_layouts(Flags given, Catalog& catalog) {
@@ -72,26 +125,27 @@ LayoutSpace model_layouts(Flags given, Catalog& catalog) {
   const int devices =
       parse_count(given, "ranks", 1, most_ranks).value_or(system.host_ranks > 0 ? system.host_ranks : node);
   given.erase("ranks");
-  const bool has_experts = parse_flag(given, "config", load_architecture)->experts.count > 0;
-  const bool trains = given.contains("phase") && lower_case(given.at("phase")) == "train";
-  if (trains && !given.contains("batch")) fail("--batch is missing: training keeps it, and searches the micro-batches");
+  const Architecture model = *parse_flag(given, "config", load_architecture);
+  const bool trains = given.contains("phase") ? lower_case(given.at("phase")) == "train" : given.contains("engine");
+  if (trains && !given.contains("batch") && !given.contains("global-batch"))
+    fail("--global-batch is missing: training keeps it, and searches the micro-batches");
 
-  const auto size_text = [=](int64_t size) {
-    return std::to_string(trains ? divide_up(*parse_count(given, "batch", 1, INT32_MAX), size) : size);
-  };
-  const auto balance_routing = [=](Flags& flags) {
+  const auto balance_routing = [has_experts = model.experts.count > 0](Flags& flags) {
     if (!has_experts) return;
     for (const char* name : {"layer", "group-limit", "fusions"}) flags.erase(name);
     flags["routing"] = "balanced";
   };
-  return {.given = given,
-          .layouts = all_layouts(given, devices, node, has_experts, trains),
-          .flag_order = {"tp", "dp", "ep", "pp", "sequence-parallel", "fsdp", "recompute", "micro-batches", "batch"},
-          .size_flag = trains ? "micro-batches" : "batch",
-          .size_text = size_text,
-          .largest_size = largest_size,
-          .size_adds_time = !trains,
-          .simplify = balance_routing};
+  LayoutSpace space{.given = given,
+                    .layouts = all_layouts(given, model, devices, node, trains),
+                    .flag_order = {"tp", "cp", "dp", "ep", "pp", "pipeline", "virtual-stages", "sequence-parallel",
+                                   "zero", "shard-group", "recompute", "micro-batches", "batch"},
+                    .size_flag = trains ? "micro-batches" : "batch",
+                    .size_text = size_text,
+                    .largest_size = largest_size,
+                    .size_adds_time = !trains,
+                    .simplify = balance_routing};
+  if (trains) add_training_options(model, node, space);
+  return space;
 }
 
 }  // namespace fusesim

@@ -1,5 +1,6 @@
 #include "fusesim/models/llm/layouts.hpp"
 #include "fusesim/models/llm/step_graphs.hpp"
+#include "fusesim/models/llm/training_flags.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/ops/moe/expert_kernel.hpp"
 
@@ -34,9 +35,13 @@ void read_fusions(const std::string& text, Query& query) {
   std::vector<std::string> places(choices.size());
   std::ranges::transform(choices, places.begin(), &Choice::name);
   if (places.empty()) fail("this step has nothing to overlap");
-  if (text.find("dual-batch") != std::string::npos &&
-      std::ranges::all_of(choices, &std::vector<std::string>::empty, &Choice::on_request))
-    fail("dual-batch needs inference with --ep, and two sequences or more in each micro-batch");
+  const auto has_dual_batch = [](const Choice& choice) {
+    return std::ranges::count(all_options(choice), dual_batch) > 0;
+  };
+  if (text.find(dual_batch) != std::string::npos && std::ranges::none_of(choices, has_dual_batch))
+    fail("dual-batch needs --ep, and {}", step_in(query).trains()
+                                              ? "two micro-batches or more in 1f1b, interleaved or dual-pipe"
+                                              : "two sequences or more in each micro-batch");
   Flags named;
   for (const std::string& item : split(text, "+, ")) {
     const auto sides = split(item, "=");
@@ -53,6 +58,20 @@ void read_fusions(const std::string& text, Query& query) {
   query.choices = std::move(named);
 }
 
+/// An engine has one schedule for each place, and DualPipe is there for its pairs. What --fusions has fixed stays.
+void take_given_schedules(Query& query) {
+  const ModelStep& step = step_in(query);
+  if (step.engine == nullptr && !step.pipeline.is_dual()) return;
+  const Flags overlaps = step.engine != nullptr ? step.engine->overlaps : Flags{{"moe", dual_batch}};
+  for (const Choice& choice : graphs_in(query).choices(query)) {
+    const auto own = overlaps.find(choice.op);
+    if (choice.options.front() == "serial" && own != overlaps.end() &&
+        std::ranges::count(choice.options, own->second) > 0)
+      query.choices.insert({choice.name, own->second});
+    if (step.engine != nullptr) query.choices.insert({choice.name, choice.options.front()});
+  }
+}
+
 void read_flags(const Flags& flags, Query& query) {
   set_step(query, read_step(flags, query));
   // Engines on AMD take AITER's all-reduce, as `ar-norm` does.
@@ -60,13 +79,23 @@ void read_flags(const Flags& flags, Query& query) {
       !step_in(query).is_sequence_parallel && step_in(query).tp <= query.placement.ranks_per_node)
     query.algorithm = Algorithm::aiter;
   if (flags.contains("fusions")) at_place("--fusions", [&] { read_fusions(flags.at("fusions"), query); });
+  take_given_schedules(query);
 }
 
 std::string layout_of(const ModelStep& step) {
-  std::string text =
-      fmt::format("tp {}{} x dp {}{}", step.tp, step.is_sequence_parallel ? " with sequence parallelism" : "", step.dp,
-                  step.is_fully_sharded ? " with FSDP" : "");
-  if (step.pp > 1) text += fmt::format(" x pp {}, {} devices", step.pp, step.devices());
+  std::string text = fmt::format("tp {}{}", step.tp, step.is_sequence_parallel ? " with sequence parallelism" : "");
+  if (step.cp > 1) text += fmt::format(" x cp {}", step.cp);
+  text += fmt::format(" x dp {}", step.dp);
+  if (const graphs::Training& training = step.training; training.zero > 0 && step.data_ranks() > 1) {
+    text += training.zero == 3 ? " with FSDP" : fmt::format(" with ZeRO-{}", training.zero);
+    if (training.shard_group < step.data_ranks()) text += fmt::format(" in groups of {}", training.shard_group);
+  }
+  if (step.pp > 1) {
+    text += fmt::format(" x pp {}", step.pp);
+    if (step.trains()) text += fmt::format(" in {}", pipeline_names.at(static_cast<size_t>(step.pipeline.kind)));
+    if (step.pipeline.virtual_stages > 1) text += fmt::format(" with {} virtual stages", step.pipeline.virtual_stages);
+    text += fmt::format(", {} devices", step.devices());
+  }
   const LayerKind* sparse = step.first_with_experts();
   if (sparse == nullptr) return text;
   const std::string& routing = sparse->experts.routing->request().name;
@@ -94,19 +123,22 @@ Facts facts_of(const Query& query) {
           fmt::format("{} {}", std::string_view(name) == "kv_cache" ? "KV cache" : name, format_bytes(bytes)));
   }
   const double size = query.system->device.memory_size;
-  return {
-      {"model", fmt::format("{}, {:.4g} billion parameters, {} layers", step.model.name,
-                            static_cast<double>(step.model.parameters) / 1e9, step.model.layers.size())},
-      {"step", fmt::format("{}, {} x {}{}{}; in all {:.0f} tokens and {:.4g} TFLOP",
-                           step_phase_names.at(static_cast<size_t>(step.phase)), step.batch, query.sizes.at("seq"),
-                           step.micro_batches > 1 ? fmt::format(" in {} micro-batches", step.micro_batches) : "",
-                           step.recomputes ? ", recomputed" : "", tokens_of(step), graphs_in(query).flops() / 1e12)},
-      {"layout", layout_of(step)},
-      {"memory", fmt::format("{}{}: {}", format_bytes(memory.total()),
-                             size == unlimited ? ""
-                                               : fmt::format(" of {}, {}", format_bytes(size),
-                                                             memory.total() <= size ? "fits" : "DOES NOT FIT"),
-                             join(parts))}};
+  return {{"model", fmt::format("{}, {:.4g} billion parameters, {} layers", step.model.name,
+                                static_cast<double>(step.model.parameters) / 1e9, step.model.layers.size())},
+          {"step", fmt::format("{}, {} x {}{}{}; in all {:.0f} tokens and {:.4g} TFLOP",
+                               step_phase_names.at(static_cast<size_t>(step.phase)) +
+                                   (step.engine != nullptr ? " as " + step.engine->name : ""),
+                               step.batch, query.sizes.at("seq"),
+                               step.micro_batches > 1 ? fmt::format(" in {} micro-batches", step.micro_batches) : "",
+                               std::array{"", ", selectively recomputed", ", recomputed"}.at(
+                                   static_cast<size_t>(step.training.recompute)),
+                               tokens_of(step), graphs_in(query).flops() / 1e12)},
+          {"layout", layout_of(step)},
+          {"memory", fmt::format("{}{}: {}", format_bytes(memory.total()),
+                                 size == unlimited ? ""
+                                                   : fmt::format(" of {}, {}", format_bytes(size),
+                                                                 memory.total() <= size ? "fits" : "DOES NOT FIT"),
+                                 join(parts))}};
 }
 
 std::vector<std::string> known_model_names() {
@@ -116,7 +148,9 @@ std::vector<std::string> known_model_names() {
 }
 
 std::vector<std::pair<std::string, int>> rank_flags(const Query& query) {
-  return {{"tp", step_in(query).tp}, {"dp", step_in(query).dp}};
+  const ModelStep& step = step_in(query);
+  if (step.cp == 1) return {{"tp", step.tp}, {"dp", step.dp}};
+  return {{"tp", step.tp}, {"cp", step.cp}, {"dp", step.dp}};
 }
 
 /// An engine uses one dispatch mode for all layers, so the first layer with experts decides.
@@ -149,6 +183,7 @@ void require_runnable(const Query& query) {
 
 /// Measurements of one kind of step do not apply to another.
 std::string kind_of_step(const ModelStep& step) {
+  if (step.trains()) return step.model.experts.count > 0 ? "train with experts" : "train";
   return fmt::format("{}{}{}{}", step_phase_names.at(static_cast<size_t>(step.phase)),
                      step.model.experts.count > 0 ? " with experts" : "",
                      step.is_sequence_parallel || step.dp * step.pp > 1 ? " in this layout" : "",
@@ -156,7 +191,9 @@ std::string kind_of_step(const ModelStep& step) {
 }
 
 Traits traits_of(const Query& query) {
-  return {.variant = kind_of_step(step_in(query)), .more_sizes = {{"hidden", step_in(query).model.hidden}}};
+  return {.variant = kind_of_step(step_in(query)),
+          .more_sizes = {{"hidden", step_in(query).model.hidden}},
+          .is_training = step_in(query).trains()};
 }
 
 Job job_of(const Query& query) {
@@ -167,10 +204,25 @@ Job job_of(const Query& query) {
           .flops = [graphs = query.options.get<std::shared_ptr<const StepGraphs>>()] { return graphs->flops(); },
           .tokens = tokens_of(step),
           .devices = step.devices(),
-          .degrees = {{"tp", step.tp}, {"dp", step.dp}, {"ep", step.ep}, {"pp", step.pp}},
+          .trains_in_stages = step.trains() && step.pp > 1,
+          .degrees = {{"tp", step.tp}, {"dp", step.dp}, {"ep", step.ep}, {"pp", step.pp}, {"cp", step.cp}},
           .switches = {{"sequence_parallel", step.is_sequence_parallel}},
           .memory = memory.total(),
           .memory_parts = memory.parts()};
+}
+
+/// A collective's tasks bear the name of its node.
+Exposure exposure_of(const Query& query, std::string_view label) {
+  if (label.starts_with("weights: ") || label.starts_with("gradients: ")) return Exposure::data;
+  if (label.starts_with("context: ")) return Exposure::context;
+  if (label.starts_with("send") || label == "wait for stage") return Exposure::pipeline;
+  if (label == "wait for the other ranks") return Exposure::other_ranks;
+  return label.starts_with("experts") && step_in(query).ep > 1 ? Exposure::expert : Exposure::tensor;
+}
+
+std::vector<FlagInfo> with_training_flags(std::vector<FlagInfo> flags) {
+  flags.insert(flags.end(), training_flags().begin(), training_flags().end());
+  return flags;
 }
 
 }  // namespace model_step
@@ -178,59 +230,61 @@ Job job_of(const Query& query) {
 
 Op model_op() {
   using namespace model_step;
-  return {
-      .name = "model",
-      .summary = "one step of a whole model: prefill, decode, both, or training",
-      .example = "--config llama-3.1-70b --tp 8 --phase prefill --batch 4 --seq 2048",
-      .sizes = {"batch", "seq"},
-      .shape_flags = {{"config", "NAME|FILE", "a Hugging Face config.json, or a model that is built in",
-                       known_model_names()},
-                      {"phase",
-                       "PHASE",
-                       "prefill (default), decode, mixed or train",
-                       {step_phase_names.begin(), step_phase_names.end()}},
-                      {"batch"},
-                      {"seq"},
-                      {"prefill-tokens", "COUNT", "of the one prompt that a mixed step prefills beside its batch"},
-                      {"kv-dtype"}},
-      .options = {{"dispatch"},
-                  {"routing"},
-                  {"routing-seed"},
-                  {"layer"},
-                  {"group-limit"},
-                  {"redundant"},
-                  {"tp"},
-                  {"dp", "COUNT", "data-parallel replicas of those (default 1)"},
-                  {"ep", "COUNT", "ranks that the experts are spread over (default: all, if --dp is given; else 1)"},
-                  {"pp", "COUNT", "pipeline stages, each of tp x dp ranks (default 1)"},
-                  {"sequence-parallel", "yes|no",
-                   "all-gather and reduce-scatter in place of all-reduce (default: only with --ep)"},
-                  {"micro-batches", "COUNT", "that the batch is cut into (default: about one a stage)"},
-                  {"recompute", "yes|no", "each layer's forward pass runs again before its backward pass (default no)"},
-                  {"fsdp", "yes|no",
-                   "weights, gradients and optimiser state are sharded over the replicas (default no)"},
-                  {"fusions", "[PLACE=]SCHEDULE+...",
-                   "fixes what the overlapped step does there, or wherever it can (default: the fastest)"},
-                  {"shared-ranks"}},
-      .common_flags = {"algorithm"},
-      .schedules = {{"serial", {}, "every collective and every kernel in turn", "vLLM, SGLang, Megatron"},
-                    {"overlapped",
-                     {},
-                     "at each place, the schedule that makes the step fastest",
-                     "a fusion for each place",
-                     {"fusions"}}},
-      .make_schedule = schedule_for,
-      .multiplies = true,
-      .implied_flags = implied_step_flags,
-      .read_flags = read_flags,
-      .rank_flags = rank_flags,
-      .describe = facts_of,
-      .require_runnable = require_runnable,
-      .settle = settle,
-      .choices = [](const Query& query) { return graphs_in(query).choices(query); },
-      .traits = traits_of,
-      .job = job_of,
-      .layouts = model_layouts};
+  return {.name = "model",
+          .summary = "one step of a whole model: prefill, decode, both, or training",
+          .example = "--config llama-3.1-70b --tp 8 --phase prefill --batch 4 --seq 2048",
+          .sizes = {"batch", "seq"},
+          .shape_flags = {{"config", "NAME|FILE", "a Hugging Face config.json, or a model that is built in",
+                           known_model_names()},
+                          {"phase",
+                           "PHASE",
+                           "prefill (default), decode, mixed or train",
+                           {step_phase_names.begin(), step_phase_names.end()}},
+                          {"batch"},
+                          {"seq"},
+                          {"prefill-tokens", "COUNT", "of the one prompt that a mixed step prefills beside its batch"},
+                          {"kv-dtype"}},
+          .options = with_training_flags(
+              {{"dispatch"},
+               {"routing"},
+               {"routing-seed"},
+               {"layer"},
+               {"group-limit"},
+               {"redundant"},
+               {"tp"},
+               {"dp", "COUNT", "data-parallel replicas of those (default 1)"},
+               {"ep", "COUNT", "ranks that the experts are spread over (default: all, if --dp is given; else 1)"},
+               {"pp", "COUNT", "pipeline stages, each of tp x cp x dp ranks (default 1)"},
+               {"sequence-parallel", "yes|no",
+                "all-gather and reduce-scatter in place of all-reduce (default: only with --ep)"},
+               {"micro-batches", "COUNT", "that the batch is cut into (default: about one a stage)"},
+               {"attention"},
+               {"fusions", "[PLACE=]SCHEDULE+...",
+                "fixes what the overlapped step does there, or wherever it can (default: the fastest)"},
+               {"shared-ranks"}}),
+          .common_flags = {"algorithm"},
+          .schedules = {{"serial",
+                         {},
+                         "every collective and every kernel in turn, or an --engine without tensor and expert overlap",
+                         "vLLM, SGLang, Megatron"},
+                        {"overlapped",
+                         {},
+                         "at each place, the schedule that makes the step fastest",
+                         "a fusion for each place",
+                         {"fusions"}}},
+          .make_schedule = schedule_for,
+          .multiplies = true,
+          .implied_flags = implied_step_flags,
+          .read_flags = read_flags,
+          .rank_flags = rank_flags,
+          .describe = facts_of,
+          .require_runnable = require_runnable,
+          .settle = settle,
+          .choices = [](const Query& query) { return graphs_in(query).choices(query); },
+          .traits = traits_of,
+          .job = job_of,
+          .exposure_of = exposure_of,
+          .layouts = model_layouts};
 }
 
 }  // namespace fusesim

@@ -6,7 +6,7 @@ namespace fusesim {
 
 int64_t tokens_in(const std::vector<Requests>& requests, const Parallelism& ranks) {
   int64_t count = 0;
-  for (const Requests& some : requests) count += some.tokens();
+  for (const Requests& some : requests) count += some.tokens() / ranks.cp;
   return ranks.is_sequence_parallel ? divide_up(count, ranks.tp) * ranks.tp : count;
 }
 
@@ -60,6 +60,11 @@ int Net::add(Node node, std::vector<Value> written) {
 }
 
 int Net::apply(const std::string& name, graphs::Function function, Values inputs, std::vector<Value> written) {
+  const bool is_eager = name == "loss" ? trace_.kernels.has_eager_loss : trace_.kernels.has_eager_pointwise;
+  if (!is_eager) function.eager = {};
+  function.passes *= function.eager.passes;
+  function.operators *= function.eager.operators;
+  if (function.eager.operators > 1) function.timed_as.reset();
   return add({.kind = Node::Kind::function,
               .name = name,
               .inputs = std::move(inputs),
@@ -77,7 +82,7 @@ int Net::settled(int value, bool is_whole) {
 
 void Net::enter(int section) {
   if (survey_ != nullptr) graph_.sections.resize(section + 1);
-  if (!trace_.trains && layers_begin_with_a_norm_) {
+  if (!trace_.pipeline.trains && layers_begin_with_a_norm_) {
     next_section_ = section;
   } else {
     section_ = section;
@@ -108,7 +113,7 @@ std::string Net::of_this_batch(const std::string& name) const {
 
 int Net::token_numbers(const std::string& name, int64_t limit) {
   return add({}, {{.name = of_this_batch(name),
-                   .shape = {tokens() * trace_.ranks.dp, 1},
+                   .shape = {tokens() * trace_.ranks.data_ranks(), 1},
                    .dtype = DType::int32,
                    .role = Value::Role::index,
                    .magnitude = real(limit)}});
@@ -119,7 +124,8 @@ Tensor Net::embed(const std::string& module, int64_t vocabulary, int64_t hidden)
   const int64_t padded = divide_up(vocabulary, trace_.ranks.tp) * trace_.ranks.tp;
   const int table = matrix(module, hidden, {{padded}}, WeightFormat::plain(graph_.dtype));
   embedding_ = value_of(table);
-  const Value embedded{.name = "embedding", .shape = {tokens() * trace_.ranks.dp, hidden}, .dtype = graph_.dtype};
+  const Value embedded{
+      .name = "embedding", .shape = {tokens() * trace_.ranks.data_ranks(), hidden}, .dtype = graph_.dtype};
   tokens_ = token_numbers("tokens", vocabulary);
   return {this, settled(apply("embedding", lookup(), {tokens_, table}, {embedded}))};
 }
@@ -130,7 +136,8 @@ Tensor Net::embed_positions(const std::string& module, int64_t positions, int64_
                             .shape = {hidden, positions},
                             .dtype = graph_.dtype,
                             .magnitude = 1 / std::sqrt(real(hidden))});
-  const Value embedded{.name = "positions", .shape = {tokens() * trace_.ranks.dp, hidden}, .dtype = graph_.dtype};
+  const Value embedded{
+      .name = "positions", .shape = {tokens() * trace_.ranks.data_ranks(), hidden}, .dtype = graph_.dtype};
   return {this, apply("positions", lookup(positions_of_tokens()), {tokens_, table}, {embedded})};
 }
 
@@ -200,10 +207,11 @@ Tensor Net::head(const std::string& module, Tensor x, bool is_tied, bool has_bia
   if (survey_ != nullptr && !is_tied) survey_->head = module;
   const int table =
       is_tied ? weight(embedding_) : matrix(module, embedding_.shape[0], embedding_.parts, trace_.model.head_format);
-  return {this, multiply("head", trace_.trains ? x.value : last_tokens(x.value), table, bias_for(table, has_bias))};
+  return {this,
+          multiply("head", trace_.pipeline.trains ? x.value : last_tokens(x.value), table, bias_for(table, has_bias))};
 }
 
-/// The loss is taken in fp32. Ranks that share the vocabulary sum two numbers for each token.
+/// An eager loss first widens the logits to fp32. Ranks that share the vocabulary sum two numbers for each token.
 int Net::loss_of(int logits) {
   graphs::Function cast = elementwise([](const graphs::Real& value) { return value; });
   cast.is_cast = true;
@@ -212,7 +220,7 @@ int Net::loss_of(int logits) {
   const auto of_tokens = [&](const std::string& name, int64_t columns) {
     return Value{.name = name, .shape = {wide.shape[0], columns}, .dtype = DType::fp32, .role = Value::Role::rider};
   };
-  const int widened = apply("widen logits", std::move(cast), {logits}, {wide});
+  const int widened = trace_.kernels.has_eager_loss ? apply("widen logits", std::move(cast), {logits}, {wide}) : logits;
   const int terms = apply("loss", softmax_terms(vocabulary_), {widened, token_numbers("labels", vocabulary_)},
                           {of_tokens("terms", 2)});
   return apply("loss", cross_entropy(), {terms}, {of_tokens(of_this_batch("loss"), 1)});
@@ -222,7 +230,7 @@ void Net::run(const Trace::Batch& batch) {
   batch_ = &batch;
   section_ = 0;
   const int logits = trace_.model.forward(*this).value;
-  if (trace_.trains) return graph_.outputs.push_back(loss_of(logits));
+  if (trace_.pipeline.trains) return graph_.outputs.push_back(loss_of(logits));
   graph_.values[logits].name = of_this_batch("logits");
   const int whole = settled(logits, /*is_whole=*/true);
   apply("sampling", softmax(vocabulary_), {whole}, {like(whole, "probabilities")});
@@ -245,12 +253,15 @@ void drop_unread_products(graphs::Graph& graph) {
 
 graphs::Graph graph_of(const Trace& trace, Survey* survey) {
   const Parallelism& ranks = trace.ranks;
-  graphs::Graph graph{.mesh = {{ranks.dp, ranks.tp}},
-                      .sections = {trace.sections.begin(), trace.sections.end()},
-                      .repeats = trace.repeats,
-                      .expert_mesh = {{ranks.dp * ranks.tp / ranks.expert_ranks(), ranks.ep, ranks.expert_slices()}},
-                      .dtype = trace.model.dtype,
-                      .cache_dtype = trace.kv_dtype};
+  graphs::Graph graph{
+      .mesh = {{ranks.data_ranks(), ranks.tp}},
+      .sections = {trace.sections.begin(), trace.sections.end()},
+      .repeats = trace.repeats,
+      .expert_mesh = {{ranks.data_ranks() * ranks.tp / ranks.expert_ranks(), ranks.ep, ranks.expert_slices()}},
+      .dtype = trace.model.dtype,
+      .cache_dtype = trace.kv_dtype,
+      .pipeline = trace.pipeline,
+      .training = trace.training};
   if (survey != nullptr) graph.sections.resize(1);
   Net net(graph, trace, survey);
   for (const Trace::Batch& batch : trace.batches) net.run(batch);

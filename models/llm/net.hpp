@@ -134,7 +134,7 @@ class Net {
   int matrix(const std::string& module, int64_t depth, const std::vector<graphs::Part>& parts, WeightFormat format);
   int multiply(const std::string& place, int x, int weight, std::optional<int> bias = std::nullopt);
   std::optional<int> bias_for(int weight, bool has_bias);
-  int activate(int x, const MlpStyle& style, DType dtype);
+  int activate(int x, const MlpStyle& style, DType dtype, std::optional<int> gates = std::nullopt);
   int feed_forward(const std::string& place, int x, int64_t width, const MlpStyle& style, bool is_sharded);
   int expert_product(const std::string& name, int rows, graphs::Value weights, bool has_bias);
   /// Returns each token's gates.

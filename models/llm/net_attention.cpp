@@ -1,5 +1,6 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/models/llm/net.hpp"
+#include "fusesim/models/ops/context/chunks.hpp"
 
 namespace fusesim::llm {
 
@@ -33,22 +34,28 @@ int Net::join(const Values& pieces, int dimension, int64_t groups, int64_t padde
 Net::Values Net::by_requests(int x) {
   std::vector<int64_t> sizes(batch_->requests.size());
   std::ranges::transform(batch_->requests, sizes.begin(), &Requests::tokens);
-  return sizes.front() == tokens() ? Values{x} : split(x, 0, trace_.ranks.dp, sizes);
+  return sizes.front() == tokens() * trace_.ranks.cp ? Values{x} : split(x, 0, trace_.ranks.data_ranks(), sizes);
 }
 
-int Net::join_requests(const Values& pieces) { return join(pieces, 0, trace_.ranks.dp, tokens()); }
+int Net::join_requests(const Values& pieces) { return join(pieces, 0, trace_.ranks.data_ranks(), tokens()); }
 
 int Net::last_tokens(int x) {
   Values pieces = by_requests(x);
   for (size_t index = 0; index < pieces.size(); ++index) {
     const Requests& some = batch_->requests[index];
     if (some.queries > 1)
-      pieces[index] = split(pieces[index], 0, some.batch * trace_.ranks.dp, {some.queries - 1, 1})[1];
+      pieces[index] = split(pieces[index], 0, some.batch * trace_.ranks.data_ranks(), {some.queries - 1, 1})[1];
   }
-  return join(pieces, 0, trace_.ranks.dp);
+  return join(pieces, 0, trace_.ranks.data_ranks());
 }
 
 std::function<int64_t(int64_t token)> Net::positions_of_tokens() const {
+  if (trace_.ranks.cp > 1) {
+    const Chunks chunks{trace_.ranks.cp, batch_->requests[0].batch, batch_->requests[0].keys, /*is_zigzag=*/true};
+    return [chunks, count = tokens()](int64_t token) {
+      return chunks.whole_row(static_cast<int>(token / count % chunks.ranks), token % count) % chunks.seq;
+    };
+  }
   return [requests = batch_->requests, count = tokens()](int64_t token) {
     token %= count;
     for (const Requests& some : requests) {
@@ -76,8 +83,8 @@ std::pair<Tensor, Tensor> Net::rotate(Tensor queries, Tensor keys, const RopeSty
 }
 
 int Net::with_cache(const std::string& name, int fresh, const Requests& some, int64_t window) {
-  if (trace_.trains) return fresh;
-  const int64_t sequences = some.batch * trace_.ranks.dp;
+  if (trace_.pipeline.trains) return fresh;
+  const int64_t sequences = some.batch * trace_.ranks.data_ranks();
   Value all = like(fresh, name);
   all.role = Value::Role::cache;
   Values inputs{fresh};
@@ -113,10 +120,14 @@ int Net::attention(const Requests& some, int queries, int keys, int values, int6
                              .width = heads.width,
                              .value_width = value_width,
                              .window = window,
-                             .latent = latent_width > 0};
-  return add(
-      {.kind = Node::Kind::attention, .name = "attention", .inputs = {queries, keys, values}, .attention = shape},
-      {std::move(out)});
+                             .latent = latent_width > 0,
+                             .kernel = trace_.kernels.attention};
+  return add({.kind = Node::Kind::attention,
+              .name = "attention",
+              .inputs = {queries, keys, values},
+              .attention = shape,
+              .context = trace_.ranks.cp},
+             {std::move(out)});
 }
 
 Tensor Net::attend(Tensor queries, Tensor keys, Tensor values, int64_t window) {
@@ -127,6 +138,7 @@ Tensor Net::attend(Tensor queries, Tensor keys, Tensor values, int64_t window) {
     const int all_keys = with_cache("keys", all[1][index], some, window);
     const int all_values = with_cache("values", all[2][index], some, window);
     results.push_back(attention(some, all[0][index], all_keys, all_values, window));
+    graph_.nodes.back().is_selected = true;
   }
   return {this, join_requests(results)};
 }
@@ -152,6 +164,7 @@ Tensor Net::attend_latently(Tensor x, const LatentStyle& style, int64_t window) 
               {query_rank > 0 ? Heads{"self_attn.q_a_proj", 1, query_rank} : Heads{"self_attn.q_proj", heads, width},
                {"self_attn.kv_a_proj_with_mqa", 1, key_rank},
                {"self_attn.kv_a_proj_with_mqa", 1, rope}});
+  const size_t first_node = graph_.nodes.size();
   const Tensor queries =
       query_rank == 0 ? down[0]
                       : project("query-up", "self_attn.q_b_proj", norm("self_attn.q_a_layernorm", down[0], norm_style),
@@ -186,6 +199,8 @@ Tensor Net::attend_latently(Tensor x, const LatentStyle& style, int64_t window) 
         apply("join keys", joining_shared_columns(width), {expanded[0], compressed[1]}, {std::move(keys)});
     results.push_back(attention(some, join({all[0][index], all[1][index]}, 1, heads), joined, expanded[1], window));
   }
+  // The latents are small, so it pays to keep only those and to project them up again.
+  for (Node& node : std::span(graph_.nodes).subspan(first_node)) node.is_selected = node.kind != Node::Kind::attention;
   return {this, join_requests(results)};
 }
 

@@ -127,7 +127,7 @@ Tensor Net::linear(const std::string& place, const std::string& module, Tensor x
   return {this, multiply(place, x.value, weights, bias_for(weights, has_bias))};
 }
 
-int Net::activate(int x, const MlpStyle& style, DType dtype) {
+int Net::activate(int x, const MlpStyle& style, DType dtype, std::optional<int> gates) {
   Value out = like(x, "activated");
   out.dtype = dtype;
   out.shape[1] /= style.gate.empty() ? 1 : 2;
@@ -135,7 +135,10 @@ int Net::activate(int x, const MlpStyle& style, DType dtype) {
   graphs::Function function = activation_of(style.activation, !style.gate.empty());
   // The fit of the expert kernels counts their activation as a plain copy, so it must cost that here too.
   if (out.experts >= 0) function.timed_as.reset();
-  return apply("activation", std::move(function), {x}, {std::move(out)});
+  if (!gates) return apply("activation", std::move(function), {x}, {std::move(out)});
+  const int weighed = apply("activation", with_gates(std::move(function)), {x, *gates}, {std::move(out)});
+  graph_.nodes.back().is_selected = true;
+  return weighed;
 }
 
 int Net::feed_forward(const std::string& place, int x, int64_t width, const MlpStyle& style, bool is_sharded) {
@@ -241,14 +244,18 @@ Tensor Net::experts(Tensor x, const ExpertsStyle& style) {
                          .parts = parts,
                          .format = up},
                         mlp.has_bias);
-  rows = expert_product("experts down", activate(rows, mlp, down.math),
-                        {.name = all + "down_proj",
-                         .shape = {count, parts[0].units, hidden},
-                         .parted = 1,
-                         .parts = {parts[0]},
-                         .format = down},
-                        mlp.has_bias);
-  rows = apply("weigh", weighing_by_gates(), {rows, gates}, {like(rows, "weighed")});
+  // Training weighs the rows while they are narrow, so that it need not keep the experts' results for the gates'
+  // gradient.
+  const bool weighs_early = trace_.pipeline.trains && !mlp.has_bias;
+  rows =
+      expert_product("experts down", activate(rows, mlp, down.math, weighs_early ? std::optional(gates) : std::nullopt),
+                     {.name = all + "down_proj",
+                      .shape = {count, parts[0].units, hidden},
+                      .parted = 1,
+                      .parts = {parts[0]},
+                      .format = down},
+                     mlp.has_bias);
+  if (!weighs_early) rows = apply("weigh", weighing_by_gates(), {rows, gates}, {like(rows, "weighed")});
   const Tensor routed{
       this, add({.kind = Node::Kind::combine, .name = "experts", .inputs = {rows}}, {like(x.value, "experts")})};
   return shared >= 0 ? routed + Tensor{this, shared} : routed;

@@ -5,6 +5,7 @@
 #include "fusesim/models/kernel_kinds/gemm.hpp"
 #include "fusesim/models/llm/layer_kinds.hpp"
 #include "fusesim/models/llm/step_dtypes.hpp"
+#include "fusesim/models/llm/training_flags.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/ops/moe/expert_kernel.hpp"
 
@@ -49,6 +50,7 @@ void require_shared_heads(const Architecture& model, int tp, bool is_given) {
 /// The default is one micro-batch per stage. The largest sets the pipeline's pace, so if they are compute-bound, the
 /// remainder of the batch makes further micro-batches.
 int usual_micro_batches(const ModelStep& step, int64_t tokens_a_sequence) {
+  if (step.pipeline.is_dual()) return static_cast<int>(std::min<int64_t>(step.batch, int64_t{2} * step.pp));
   const int64_t sequences = std::max<int64_t>(step.batch / step.pp, 1);
   return static_cast<int>(sequences * tokens_a_sequence >= least_tokens_a_micro_batch
                               ? divide_up(step.batch, sequences)
@@ -59,16 +61,19 @@ void read_layout(const Flags& flags, const Query& query, ModelStep& step) {
   const int ranks = query.placement.ranks;
   const auto tp = parse_count(flags, "tp", 1, most_ranks);
   const auto dp = parse_count(flags, "dp", 1, most_ranks);
-  step.tp = tp.value_or(std::max(ranks / dp.value_or(1), 1));
-  step.dp = dp.value_or(std::max(ranks / step.tp, 1));
-  if (int64_t{step.tp} * step.dp != ranks) fail("--ranks: {} is not --tp {} x --dp {}", ranks, step.tp, step.dp);
+  step.cp = parse_count(flags, "cp", 1, most_ranks).value_or(1);
+  step.tp = tp.value_or(std::max(ranks / step.cp / dp.value_or(1), 1));
+  step.dp = dp.value_or(std::max(ranks / step.cp / step.tp, 1));
+  if (real(step.tp) * step.cp * step.dp != ranks)
+    fail("--ranks: {} is not --tp {}{} x --dp {}", ranks, step.tp,
+         step.cp > 1 ? fmt::format(" x --cp {}", step.cp) : "", step.dp);
   const Architecture& model = step.model;
   require_shared_heads(model, step.tp, tp.has_value());
   step.pp = parse_count(flags, "pp", 1, static_cast<int>(model.layers.size())).value_or(1);
   step.placement = placement_of_stages(flags, query, step.pp);
 
   const int64_t experts = model.experts.count;
-  const bool spreads = experts > 0 && step.dp > 1;
+  const bool spreads = experts > 0 && step.data_ranks() > 1;
   step.shared_ranks = parse_count(flags, "shared-ranks", 0, ranks).value_or(0);
   const int usual_ep = spreads ? static_cast<int>(std::gcd<int64_t>(ranks, experts)) : 1;
   step.ep = parse_count(flags, "ep", 1, most_ranks).value_or(step.shared_ranks > 0 && experts > 0 ? ranks : usual_ep);
@@ -81,9 +86,18 @@ void read_layout(const Flags& flags, const Query& query, ModelStep& step) {
   step.is_sequence_parallel = step.tp > 1 && splits_sequences.value_or(step.ep > 1);
 }
 
+void read_global_batch(const Flags& flags, Query& query, const ModelStep& step) {
+  const auto all = parse_count(flags, "global-batch", 1, INT32_MAX);
+  if (!all) return;
+  if (flags.contains("batch")) fail("--global-batch stands for --batch; leave one out");
+  if (*all % step.dp != 0) fail("--global-batch: {} replicas cannot share {} sequences equally", step.dp, *all);
+  query.sizes["batch"] = *all / step.dp;
+}
+
 void read_work(const Flags& flags, const Query& query, ModelStep& step) {
   step.phase = static_cast<StepPhase>(
       parse_choice(flags, "phase", {step_phase_names.begin(), step_phase_names.end()}).value_or(0));
+  read_pipeline(flags, step);
   step.batch = query.sizes.at("batch");
   const int64_t seq = query.sizes.at("seq");
   const bool decodes = step.decodes();
@@ -103,9 +117,6 @@ void read_work(const Flags& flags, const Query& query, ModelStep& step) {
     fail("--batch x --seq x --dp: all replicas together may have 2^48 tokens at most");
   if (tokens_in(step.requests, step) > most_tokens)
     fail("--batch x --seq: a micro-batch may have {} tokens at most; add --micro-batches", most_tokens);
-  step.recomputes = parse_yes_or_no(flags, "recompute").value_or(false);
-  step.is_fully_sharded = parse_yes_or_no(flags, "fsdp").value_or(false);
-  if (!step.trains() && (step.recomputes || step.is_fully_sharded)) fail("--recompute and --fsdp need --phase train");
 }
 
 void require_shared_expert(const ModelStep& step) {
@@ -141,6 +152,12 @@ void warn_of_waste(const Flags& flags, const ModelStep& step, Query& query) {
 
 }  // namespace
 
+Range ModelStep::layers_of(int stage) const {
+  const Range all{0, std::ssize(model.layers)};
+  const int64_t ends = trains() && all.size() % pipeline.stages() != 0 ? 1 : 0;
+  return Range{-ends, all.end + ends}.part(stage, pipeline.stages()).overlap(all);
+}
+
 const LayerKind* ModelStep::first_with_experts() const {
   const auto found = std::ranges::find_if(kinds, [](const LayerKind& kind) { return kind.experts.routing != nullptr; });
   return found == kinds.end() ? nullptr : &*found;
@@ -150,24 +167,28 @@ Flags implied_step_flags(const Flags& flags) {
   const auto tp = parse_count(flags, "tp", 1, most_ranks);
   const auto dp = parse_count(flags, "dp", 1, most_ranks);
   const auto ep = parse_count(flags, "ep", 1, most_ranks);
-  if (!tp && !dp && !ep) return {};
+  const auto cp = parse_count(flags, "cp", 1, most_ranks);
+  Flags implied = implied_training_flags(flags);
+  if (!tp && !dp && !ep && cp.value_or(1) == 1) return implied;
   // Experts on more ranks than tensor parallelism has imply data-parallel attention.
-  const int64_t ranks = dp ? int64_t{tp.value_or(1)} * *dp : std::max(tp.value_or(1), ep.value_or(1));
-  Flags implied{{"ranks", std::to_string(ranks)}};
+  const int64_t replica = int64_t{tp.value_or(1)} * cp.value_or(1);
+  implied.emplace("ranks", std::to_string(dp ? replica * *dp : std::max<int64_t>(replica, ep.value_or(1))));
   if (!tp && (!dp || !flags.contains("ranks"))) implied.emplace("tp", "1");
   return implied;
 }
 
 ModelStep read_step(const Flags& flags, Query& query) {
   if (!flags.contains("config")) fail("--config is missing: give a config.json, or a name such as llama-3.1-70b");
-  require_sizes(query);
   if (query.placement.stride > 1) fail("--stride: a model lays out its own groups; use --tp and --dp");
   ModelStep step;
   step.model = *parse_flag(flags, "config", load_architecture);
   read_layout(flags, query, step);
+  read_global_batch(flags, query, step);
+  require_sizes(query);
   read_work(flags, query, step);
   require_shared_expert(step);
   read_step_dtypes(flags, query, step);
+  read_training(flags, step);
   sort_layers(flags, query, step);
   warn_of_waste(flags, step, query);
   return step;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fusesim/models/llm/engines.hpp"
 #include "fusesim/models/llm/trace.hpp"
 
 namespace fusesim {
@@ -29,8 +30,10 @@ struct ModelStep : Parallelism {
   std::vector<Requests> requests;  ///< The requests of the largest micro-batch on one replica.
   int64_t batch = 1;               ///< The sequences of one replica.
   int micro_batches = 1;
-  bool recomputes = false;
-  bool is_fully_sharded = false;
+  Pipeline pipeline;
+  graphs::Training training;
+  KernelStyle kernels;
+  const Engine* engine = nullptr;
   DType kv_dtype = DType::bf16;
   bool widens_weights = false;  ///< Some weights are narrower than the dtype of their GEMM.
   Placement placement;          ///< That of the ranks of all stages.
@@ -41,11 +44,13 @@ struct ModelStep : Parallelism {
   bool decodes() const { return phase == StepPhase::decode || phase == StepPhase::mixed; }
   /// The micro-batches that have one sequence fewer than the largest.
   int smaller_micro_batches() const { return static_cast<int>(requests.front().batch * micro_batches - batch); }
+  /// If training's stages do not divide the layers, the embedding and the head each count as one.
+  Range layers_of(int stage) const;
   /// The first kind of layer that has experts; null if none has.
   const LayerKind* first_with_experts() const;
 };
 
-/// The flags that follow from the layout: --ranks and --tp.
+/// The flags that follow from the layout, such as --ranks, and from the engine.
 Flags implied_step_flags(const Flags& flags);
 ModelStep read_step(const Flags& flags, Query& query);
 

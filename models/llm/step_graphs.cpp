@@ -1,35 +1,46 @@
 #include "fusesim/models/llm/step_graphs.hpp"
 
+#include <cmath>
+#include <numbers>
+
 #include "fusesim/base/error.hpp"
 #include "fusesim/models/graph/passes.hpp"
 
 namespace fusesim {
 namespace {
 
-constexpr const char* dual_batch = "dual-batch";
 /// Past this, a step is too long to write out, and so to check or to run.
 constexpr int64_t most_layers_written_out = 4096;
 
 /// The schedule of each place that is not serial.
 class Fusions {
  public:
-  Fusions(const Query& query, bool overlaps) : sums_once_(!step_in(query).is_fully_sharded) {
-    for (const Choice& choice : overlaps ? graphs_in(query).choices(query) : std::vector<Choice>{}) {
-      if (const std::string& option = option_of(query, choice); option != "serial")
+  Fusions(const Query& query, bool overlaps) {
+    const ModelStep& step = step_in(query);
+    for (const Choice& choice :
+         overlaps || step.engine != nullptr ? graphs_in(query).choices(query) : std::vector<Choice>{}) {
+      if (const std::string& option = overlaps ? option_of(query, choice) : choice.options.front(); option != "serial")
         knobs_.emplace_back(choice.name, option);
     }
     schedules_ = {knobs_.begin(), knobs_.end()};
-    has_halves = schedules_.contains("experts") && schedules_.at("experts") == dual_batch;
-    if (has_halves) schedules_.erase("experts");
+    if (!schedules_.contains("experts") || schedules_.at("experts") != dual_batch) return;
+    schedules_.erase("experts");
+    (step.trains() ? pairs : has_halves) = true;
   }
 
   Sampling sampling(int copies) const {
+    // Pairs are put together from the layers of two stages, so they need a sample that has each kind of layer once.
+    if (pairs && copies > 1) copies = 0;
     // One copy is what a timeline shows. It gets no neighbours, so that all schedules' timelines hold the same work.
     return {copies, copies != Sampling::everything && copies != 1 && (has_halves || prefetches()), has_halves};
   }
 
+  graphs::Ordering ordering(bool is_pipelined) const { return {prefetches(), is_pipelined}; }
+
   graphs::Graph applied(const graphs::Graph& placed, bool is_pipelined) const {
-    return order(fuse(placed, schedules_), {prefetches(), sums_once_, is_pipelined});
+    graphs::Graph graph = fuse(placed, schedules_);
+    graph.pipeline.pairs = pairs;
+    return order(std::move(graph), ordering(is_pipelined));
   }
 
   void name_in(Schedule& schedule) const {
@@ -41,16 +52,18 @@ class Fusions {
   }
 
   bool has_halves = false;
+  bool pairs = false;
 
  private:
   bool prefetches() const { return schedules_.contains("data-parallel"); }
 
   std::vector<std::pair<std::string, std::string>> knobs_;
   Flags schedules_;
-  bool sums_once_;
 };
 
 void require_short(const ModelStep& step) {
+  if (step.pipeline.is_dual())
+    throw TooLarge("dual-pipe can be predicted, but not written out, since nothing sums the two copies of its stages");
   if (const int64_t layers = std::ssize(step.model.layers) * step.micro_batches; layers > most_layers_written_out)
     throw TooLarge(
         fmt::format("its micro-batches pass {} layers in all, and at most {} can be written out; take fewer of either",
@@ -66,10 +79,28 @@ void dispatch_as_two_batches(llm::Trace& trace) {
   }
 }
 
+/// How many standard deviations the slowest of so many devices lies from their mean: the mean of the largest of a
+/// normal sample.
+double slowest_of(int devices) {
+  constexpr double step = 0.01;
+  double mean = 0;
+  for (int at = 0; at < 800; ++at) {
+    const double above = std::erfc((at + 0.5) * step / std::numbers::sqrt2) / 2;
+    mean += (1 - std::pow(1 - above, devices) - std::pow(above, devices)) * step;
+  }
+  return mean;
+}
+
+/// Makes the schedule that the engine always has at a place its first.
+void begin_as(const Engine& engine, Choice& choice) {
+  const auto own = std::ranges::find_first_of(choice.options, engine.always);
+  if (own != choice.options.end()) std::rotate(choice.options.begin(), own, own + 1);
+}
+
 }  // namespace
 
 graphs::Graph StepGraphs::after_first_passes(graphs::Graph graph, Algorithm algorithm) const {
-  const graphs::Layout layout{step_.is_sequence_parallel, step_.recomputes, step_.is_fully_sharded, algorithm};
+  const graphs::Layout layout{step_.is_sequence_parallel, algorithm};
   graph = shard(std::move(graph), layout);
   return step_.trains() ? synchronise_weights(differentiate(std::move(graph), layout), layout) : graph;
 }
@@ -102,13 +133,24 @@ const std::vector<Choice>& StepGraphs::choices(const Query& query) const {
   std::vector<Choice> all = choices_in(graph);
   // Fused kernels differ between groups that meet the nodes differently, and the replicas' collectives need them alike.
   if (!lines_lie_alike(graph, graph.mesh, graphs::tensor_axis, query.placement))
-    std::erase_if(all, [](const Choice& choice) { return choice.name != "experts" && choice.name != "data-parallel"; });
+    std::erase_if(all, [](const Choice& choice) { return choice.is_local; });
   // An eager host launches during whatever runs before.
   for (Choice& choice : all) choice.is_local &= !query.eager;
   const auto experts = std::ranges::find(all, "experts", &Choice::name);
   if (experts != all.end() && !step_.trains() && step_.batch / step_.micro_batches > 1)
     experts->on_request = {dual_batch};
+  if (experts != all.end() && step_.pipeline.can_pair() && step_.micro_batches > 1)
+    experts->options.emplace_back(dual_batch);
+  for (Choice& choice : all) {
+    if (step_.engine != nullptr) begin_as(*step_.engine, choice);
+  }
   return choices_.emplace(std::move(all));
+}
+
+graphs::Memory StepGraphs::memory(const Query& query) const {
+  Pipeline pipeline = step_.pipeline;
+  pipeline.pairs = step_.trains() && Fusions(query, query.schedule != &query.op->schedules.front()).pairs;
+  return peak_memory(placed({}, query.algorithm), pipeline);
 }
 
 double StepGraphs::flops() const {
@@ -131,13 +173,21 @@ Schedule step_schedule(const Query& query, bool overlaps) {
   };
   Schedule schedule = schedule_of(query, step_in(query).placement, write_out);
   if (schedule.slow_rank) schedule.slow_rank->period = query.placement.ranks;
-  fusions.name_in(schedule);
-  schedule.outline = [query, fusions](int copies) {
+  const auto complete = [fusions, trains = step_in(query).trains(), device = query.system->device,
+                         devices = step_in(query).devices()](Schedule& each) {
+    fusions.name_in(each);
+    if (!trains) return;
+    each.has_its_host = true;
+    each.kernel_slowdown = device.sustained_slowdown;
+    each.slowest_device = 1 + device.speed_spread * slowest_of(devices);
+  };
+  complete(schedule);
+  schedule.outline = [query, fusions, complete](int copies) {
     const StepGraphs& step = graphs_in(query);
     const graphs::Graph& placed =
         query.focus.empty() ? step.placed(fusions.sampling(copies), query.algorithm) : step.narrowed(query);
-    Outline outline = outline_of(query, fusions.applied(placed, /*is_pipelined=*/false));
-    fusions.name_in(outline.sample);
+    Outline outline = outline_of(query, fusions.applied(placed, /*is_pipelined=*/false), fusions.ordering(false));
+    complete(outline.sample);
     return outline;
   };
   schedule.unsharded = [query, has_halves = fusions.has_halves] {

@@ -23,7 +23,8 @@ class StepGraphs {
 
   /// The places where the step may overlap.
   const std::vector<Choice>& choices(const Query& query) const;
-  graphs::Memory memory(const Query& query) const { return peak_memory(placed({}, query.algorithm)); }
+  /// That of the schedule which the query asks for, or else of the overlapped one.
+  graphs::Memory memory(const Query& query) const;
   /// The FLOPs of the matrices and of attention on all devices. Recomputation and padding do not count.
   double flops() const;
 
@@ -46,7 +47,10 @@ inline void set_step(Query& query, ModelStep step) {
   query.options.get<std::shared_ptr<const StepGraphs>>() = std::make_shared<const StepGraphs>(std::move(step));
 }
 
-/// The step with the query's choices, or with none if `overlaps` is false.
+/// The schedule in which one batch's tokens travel to their experts while another batch computes.
+inline constexpr const char* dual_batch = "dual-batch";
+
+/// The step with the query's choices, or if `overlaps` is false with the first option of each.
 Schedule step_schedule(const Query& query, bool overlaps);
 
 }  // namespace fusesim

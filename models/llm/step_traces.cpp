@@ -22,9 +22,13 @@ std::pair<size_t, int64_t> leading_period(Kinds kinds) {
 class Tracer {
  public:
   Tracer(const ModelStep& step, const Sampling& sampling, int stages)
-      : step_(step), sampling_(sampling), stages_(stages), trace_{step.model, step, step.trains(), step.kv_dtype} {
-    trace_.repeats = {
-        .micro_batches = {}, .devices = step.placement, .copies = sampling.copies, .loops = step.decodes()};
+      : step_(step), sampling_(sampling), stages_(stages), trace_{step.model,    step,         step.pipeline,
+                                                                  step.kv_dtype, step.kernels, step.training} {
+    trace_.repeats = {.micro_batches = {},
+                      .devices = step.placement,
+                      .data_ranks = step.data_ranks(),
+                      .copies = sampling.copies,
+                      .loops = step.decodes()};
   }
 
   llm::Trace with_sections() && {
@@ -39,7 +43,9 @@ class Tracer {
   }
 
  private:
-  Range layers_of(int stage) const { return Range{0, std::ssize(step_.kind_of_layer)}.part(stage, stages_); }
+  Range layers_of(int stage) const {
+    return stages_ == 1 ? Range{0, std::ssize(step_.kind_of_layer)} : step_.layers_of(stage);
+  }
   Kinds kinds_of(int stage) const {
     return Kinds(step_.kind_of_layer).subspan(layers_of(stage).begin, layers_of(stage).size());
   }
@@ -135,7 +141,6 @@ class Tracer {
 
 void add_micro_batch(llm::Trace& trace, std::vector<Requests> requests, graphs::Repeats::MicroBatch repeats,
                      bool has_halves) {
-  if (repeats.count == 0) return;
   const auto number = static_cast<int>(trace.repeats.micro_batches.size());
   trace.repeats.micro_batches.push_back(repeats);
   if (has_halves) {
@@ -150,7 +155,7 @@ void add_micro_batch(llm::Trace& trace, std::vector<Requests> requests, graphs::
 }  // namespace
 
 llm::Trace trace_of(const ModelStep& step, const Sampling& sampling) {
-  llm::Trace trace = Tracer(step, sampling, step.pp).with_sections();
+  llm::Trace trace = Tracer(step, sampling, step.pipeline.stages()).with_sections();
   std::vector<Requests> smaller = step.requests;
   --smaller.front().batch;
   if (sampling.copies == Sampling::everything) {
@@ -158,18 +163,23 @@ llm::Trace trace_of(const ModelStep& step, const Sampling& sampling) {
       add_micro_batch(trace, number < step.smaller_micro_batches() ? smaller : step.requests, {}, sampling.has_halves);
     return trace;
   }
-  const int largest = step.micro_batches - step.smaller_micro_batches();
-  // Gradients that are not sharded can travel beside the last micro-batch's backward pass alone.
-  const bool last_differs = step.trains() && !step.is_fully_sharded && sampling.overlaps_seams && largest > 1;
-  add_micro_batch(trace, smaller, {step.smaller_micro_batches()}, sampling.has_halves);
-  add_micro_batch(trace, step.requests, {largest - (last_differs ? 1 : 0)}, sampling.has_halves);
-  add_micro_batch(trace, step.requests, {last_differs ? 1 : 0, /*is_like_the_previous=*/true}, sampling.has_halves);
+  // Traffic that comes once a step travels beside the first or the last micro-batch alone, so the sample has those once
+  // more.
+  const int zero = step.training.zero;
+  const bool prefetches = step.trains() && sampling.overlaps_seams;
+  const int fewer = step.smaller_micro_batches();
+  if (prefetches && zero > 0 && (zero < 3 || step.pp > 1))
+    add_micro_batch(trace, fewer > 0 ? smaller : step.requests, {0}, false);
+  if (fewer > 0) add_micro_batch(trace, smaller, {fewer}, sampling.has_halves);
+  add_micro_batch(trace, step.requests, {step.micro_batches - fewer}, sampling.has_halves);
+  if (prefetches && (zero < 2 || step.pp > 1)) add_micro_batch(trace, step.requests, {0}, false);
   return trace;
 }
 
 llm::Trace trace_of_sequences(const ModelStep& step) {
   llm::Trace trace = Tracer(step, {}, 1).with_sections();
   trace.ranks = {};
+  trace.kernels = {};
   for (llm::Trace::Section& section : trace.sections) section.experts = {};
   Requests one = step.requests.front();
   one.batch = 1;

@@ -49,7 +49,8 @@ void note(const graphs::Graph& graph, const graphs::Node& node, Architecture::La
 
 Survey survey(Architecture& model) {
   Survey found;
-  const graphs::Graph graph = graph_of({.model = model, .trains = true, .batches = {{{{1, 1, 1}}}}}, &found);
+  const graphs::Graph graph =
+      graph_of({.model = model, .pipeline = {.trains = true}, .batches = {{{{1, 1, 1}}}}}, &found);
   model.experts = found.experts;
   model.positions = found.positions;
   for (const std::vector<Survey::Matrix>& matrices : found.layers) {

@@ -9,16 +9,20 @@
 
 namespace fusesim {
 
-/// The degrees of a layout. Ranks of a tensor-parallel group are neighbours, and stages follow each other.
+/// The degrees of a layout. Ranks of a tensor-parallel group are neighbours, then come those that share sequences, then
+/// the replicas, and last the stages.
 struct Parallelism {
   int tp = 1;
+  int cp = 1;
   int dp = 1;
   int ep = 1;
   int pp = 1;
   int shared_ranks = 0;  ///< The expert-parallel ranks that hold only the shared expert.
   bool is_sequence_parallel = false;
 
-  int devices() const { return tp * dp * pp; }
+  /// The groups that have tokens of their own and the same weights.
+  int data_ranks() const { return cp * dp; }
+  int devices() const { return tp * data_ranks() * pp; }
   /// The ranks that hold one copy of all experts, and those among them that share one expert's width.
   int expert_ranks() const { return std::max(ep, tp); }
   int expert_slices() const { return expert_ranks() / ep; }
@@ -33,8 +37,15 @@ struct Requests {
   int64_t tokens() const { return batch * queries; }
 };
 
-/// The tokens of one replica. Under sequence parallelism they are padded, so that the ranks divide them.
+/// The tokens of one tensor-parallel group. Under sequence parallelism they are padded, so that the ranks divide them.
 int64_t tokens_in(const std::vector<Requests>& requests, const Parallelism& ranks);
+
+/// Which kernels do the work around the products.
+struct KernelStyle {
+  AttentionKernel attention = AttentionKernel::flash;
+  bool has_eager_pointwise = false;
+  bool has_eager_loss = false;
+};
 
 namespace llm {
 
@@ -53,8 +64,10 @@ struct Trace {
 
   const Architecture& model;
   Parallelism ranks{};
-  bool trains = false;
+  Pipeline pipeline{};
   DType kv_dtype = DType::bf16;
+  KernelStyle kernels{};
+  graphs::Training training{};
   /// The embedding, layers and the two sides of each cut between stages, and the head. If empty, the trace is a survey,
   /// which gives every layer a section.
   std::vector<Section> sections{};

@@ -25,6 +25,12 @@ std::optional<int> parse_count(const Flags& flags, const std::string& name, int 
 /// The value's place among `choices`.
 std::optional<size_t> parse_choice(const Flags& flags, const std::string& name,
                                    const std::vector<std::string>& choices);
+/// The enumerator that has the value's place among `names`.
+template <typename Enum>
+std::optional<Enum> parse_name(const Flags& flags, const std::string& name, std::span<const char* const> names) {
+  const auto place = parse_choice(flags, name, {names.begin(), names.end()});
+  return place ? std::optional(static_cast<Enum>(*place)) : std::nullopt;
+}
 std::optional<bool> parse_yes_or_no(const Flags& flags, const std::string& name);
 
 /// Parses a tile such as "128x256".

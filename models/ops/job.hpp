@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <string>
@@ -11,6 +12,11 @@ namespace fusesim {
 
 struct Query;
 
+/// What a rank that does not compute may be waiting for. If it waits for several, the first of them counts.
+enum class Exposure : uint8_t { tensor, context, expert, pipeline, data, other_ranks };
+
+inline constexpr std::array exposure_names{"tensor", "context", "expert", "pipeline", "data", "other_ranks"};
+
 /// The work of an op that processes tokens with a whole model, on all of its devices.
 struct Job {
   std::string model;
@@ -18,6 +24,7 @@ struct Job {
   std::function<double()> flops;  ///< It takes a while to count, and searches never ask.
   double tokens = 0;
   int devices = 1;
+  bool trains_in_stages = false;
   std::vector<std::pair<const char*, int>> degrees;  ///< The degrees of parallelism, such as {"tp", 8}.
   std::vector<std::pair<const char*, bool>> switches;
   double memory = 0;  ///< The bytes on the fullest device, which `memory_parts` splits.
@@ -31,13 +38,20 @@ struct Job {
 struct LayoutSpace {
   std::map<std::string, std::string> given;  ///< The flags that every layout shares.
   std::vector<std::map<std::string, std::string>> layouts;
+  /// A layout takes the first of these with which it fits. Each saves more memory than the last, and costs more time.
+  std::vector<std::map<std::string, std::string>> savings{{}};
+  /// The best layouts then try each of these changes in turn, and keep those that gain.
+  std::vector<std::map<std::string, std::string>> refinements{};
   std::vector<std::string> flag_order;  ///< A layout's flags are printed in this order.
   std::string size_flag;
-  std::function<std::string(int64_t size)> size_text;
+  std::function<std::string(const Query&, int64_t size)> size_text;
   std::function<int64_t(const Query&)> largest_size;
-  bool size_adds_time = false;  ///< A limit on the time then limits the size.
+  std::vector<int64_t> further_sizes{};  ///< The best layouts try these too.
+  bool size_adds_time = false;           ///< A limit on the time then limits the size.
   std::function<void(std::map<std::string, std::string>&)>
       simplify;  ///< Makes a query quick enough for the first screening.
+  /// How each engine would be told to run a query, by the engine's name.
+  std::function<std::vector<std::pair<std::string, std::string>>(const Query&)> in_engines{};
 };
 
 }  // namespace fusesim

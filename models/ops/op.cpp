@@ -45,6 +45,7 @@ std::string shipped_by(const ScheduleKind& kind, const Device& device) {
 }
 
 std::vector<const ScheduleKind*> schedules_to_compare(const Query& query) {
+  if (query.schedule == nullptr && query.has_one_schedule()) return {&query.op->schedules.front()};
   std::vector<const ScheduleKind*> kinds;
   for (const ScheduleKind& kind : query.op->schedules) {
     const bool has_rivals = query.schedule == nullptr || query.asks_for_own_schedule();

@@ -61,6 +61,7 @@ struct Choice {
   std::string name;
   std::vector<std::string> options;       ///< `serial`, the usual one, and any others.
   std::vector<std::string> on_request{};  ///< Further options, which are not tried unless the user names one.
+  std::string op{};                       ///< The op whose schedules these are, if there is one.
   bool is_local = false;     ///< Its options take the same time whatever is around them, so `Query::focus` may name it.
   bool runs_beside = false;  ///< Unless it is serial, its work contends with that of the other places.
 };
@@ -122,6 +123,8 @@ struct Op {
   std::vector<std::string> preferred_schedules;  ///< When another op embeds this one, the first of these wins a tie.
   std::function<Traits(const Query&)> traits = [](const Query& /*unused*/) { return Traits{}; };
   std::function<Job(const Query&)> job;
+  /// For an op with a job: what a task of this label communicates for.
+  std::function<Exposure(const Query&, std::string_view label)> exposure_of;
 
   // Tuning and calibrating.
   std::function<LayoutSpace(Flags, Catalog&)> layouts;  ///< `tune` searches these in place of the knobs.

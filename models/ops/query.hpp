@@ -52,6 +52,9 @@ struct Query {
 
   bool asks_for_own_schedule() const { return own_op && schedule == &op->schedules.back(); }
 
+  /// The schedules of an op that is usually timed on one device count only among several ranks.
+  bool has_one_schedule() const { return op->schedules.size() == 1 || (op->usual_ranks == 1 && placement.ranks == 1); }
+
   bool multiplies() const { return op->multiplies || op->parts(*this).gemm; }
 
   GemmShape shape() const { return {sizes.at("m"), sizes.at("n"), sizes.at("k")}; }

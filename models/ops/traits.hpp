@@ -8,6 +8,9 @@
 
 namespace fusesim {
 
+/// The key of training's interval among a system's `source_spreads`.
+inline constexpr const char* training_spread = "training";
+
 /// The properties of a query by which a prediction finds the measurements that support it.
 struct Traits {
   /// Measurements of another variant, such as another mode of dispatch, do not apply to this one. By default the
@@ -18,6 +21,8 @@ struct Traits {
   bool is_plain_call = true;  ///< The collective only moves its bytes, so its time can fit the link figures.
   /// The key whose basis widens an interval. By default it is the GEMM's efficiency, or else the library's.
   std::string deciding_figure;
+  bool has_unequal_work = false;  ///< Some schedules give their ranks unequal work, and others even it out.
+  bool is_training = false;       ///< Training steps have constants of their own, and one interval over all sources.
   std::optional<CollectiveCall> library_call;  ///< The op's prediction is no more certain than this collective's.
 };
 

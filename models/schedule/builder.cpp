@@ -196,6 +196,7 @@ void Builder::append(Task&& task) {
     enter_stream(task.stream);
   }
   program_.streams = std::max(program_.streams, static_cast<int>(task.stream) + 1);
+  launches_ += task.launched ? 1 : 0;
   program_.tasks.push_back(std::move(task));
 }
 

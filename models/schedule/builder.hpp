@@ -99,6 +99,14 @@ class Builder {
     append({std::move(work), std::string(label), Stream::main, true, traffic, kind});
   }
 
+  /// Launches a kernel on the main stream that changes no number, and moves `bytes` through memory.
+  void spend(const char* label, double bytes) {
+    launch(Stream::main, label, Sum{{}, scratch(label, 0, 0, DType::fp32)}, bytes);
+  }
+
+  /// The kernels and copies that the host has launched so far.
+  int64_t launches() const { return launches_; }
+
   // The following functions compose ops. composition.cpp defines them.
 
   /// Runs another op's `build` among the ranks of `group`. The op begins after the work that is queued on the current
@@ -173,6 +181,7 @@ class Builder {
   bool pads_;
   int shared_flags_ = 0;
   int local_flags_ = 0;
+  int64_t launches_ = 0;
   Program program_;
 };
 

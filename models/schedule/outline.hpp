@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+
+#include "fusesim/models/schedule/pipeline.hpp"
 #include "fusesim/models/schedule/schedule.hpp"
 
 // A schedule that repeats layers, micro-batches and pipeline stages, told briefly.
@@ -23,9 +26,10 @@ using Pass = std::vector<Block>;
 /// Equal micro-batches. The lists hold indices of passes.
 struct MicroBatches {
   int64_t count = 1;
-  std::vector<size_t> forward;   ///< One for each stage.
-  std::vector<size_t> backward;  ///< Empty in inference.
-  std::vector<size_t> sends;     ///< The send between each stage and the next, either way.
+  std::array<std::vector<size_t>, 3> passes;  ///< For each Action::Work that the pipeline has, one for each stage.
+  std::vector<size_t> sends;                  ///< The send between each pipeline rank and the next, either way.
+
+  size_t pass_of(Action::Work work, int stage) const { return passes.at(static_cast<size_t>(work))[stage]; }
 };
 
 struct Outline {
@@ -35,28 +39,23 @@ struct Outline {
   int copies = 0;
   /// Work crosses the seams between sections, so the first and the last copy of a block are unlike the others.
   bool overlaps_seams = false;
+  bool is_longest = false;  ///< No longer sample can be had.
+  Pipeline pipeline;
   std::vector<Pass> passes;
   std::vector<MicroBatches> micro_batches;
-  std::vector<size_t> updates;  ///< The pass that ends each stage's step; empty in inference.
+  /// For a forward and a backward pass, the pass that runs both together, with the weights' gradients.
+  std::map<std::pair<size_t, size_t>, size_t> pairs;
+
+  // Training has these three passes for each stage, once a step.
+  std::vector<size_t> gathers;
+  std::vector<size_t> sums;
+  std::vector<size_t> updates;
+  /// The replicas' traffic runs beside other work. `gathers` then holds the stage's first forward pass too, and `sums`
+  /// its last backward pass, each with that traffic beside it. They say how late those can end.
+  bool hides_replicas = false;
+
   /// A micro-batch enters again as soon as it has left, as in decoding, so the pipeline never drains.
   bool loops = false;
 };
-
-struct Action {
-  bool is_backward = false;
-  int64_t micro_batch = 0;
-};
-
-/// A stage's actions in order. Training runs one forward pass and one backward pass in turn (1F1B), once the pipeline
-/// is full.
-inline std::vector<Action> actions_of(int stage, int stages, int64_t micro_batches, bool trains) {
-  const int64_t ahead = trains ? std::min<int64_t>(stages - 1 - stage, micro_batches) : 0;
-  std::vector<Action> actions;
-  for (int64_t turn = 0; turn < micro_batches + ahead; ++turn) {
-    if (turn < micro_batches) actions.push_back({false, turn});
-    if (trains && turn >= ahead) actions.push_back({true, turn - ahead});
-  }
-  return actions;
-}
 
 }  // namespace fusesim

@@ -16,7 +16,8 @@ namespace fusesim {
 struct Opaque {
   /// `host` is the host's own work. It takes time only with eager launches, and holds up only what is launched later.
   /// A `handover` between streams too takes time only then, and holds up its stream.
-  enum class Role : uint8_t { compute, communication, barrier, host, handover };
+  /// `launching` is the host's work too, but stands on a stream of its own, for which others may wait.
+  enum class Role : uint8_t { compute, communication, barrier, host, handover, launching };
 
   Seconds duration{};
   Role role = Role::compute;
@@ -182,7 +183,11 @@ struct Schedule {
   /// Builds a rank's program. The simulator does without the promises.
   std::function<Program(int rank, bool with_promises)> program;
   std::optional<SlowRank> slow_rank{};
-  Seconds skew{};  ///< The time until the last rank has started.
+  Seconds skew{};              ///< The time until the last rank has started.
+  double kernel_slowdown = 1;  ///< Kernels take so many times as long as in a benchmark.
+  /// Ranks that keep meeting go at the pace of the slowest device, whose kernels take so many times as long again.
+  double slowest_device = 1;
+  bool has_its_host = false;  ///< Its programs hold the host's launches as tasks, so the simulator adds none.
   /// If set, the schedule repeats its work, and the simulator runs a short sample with up to `copies` of each block.
   /// See outline.hpp.
   std::function<Outline(int copies)> outline{};

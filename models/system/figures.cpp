@@ -48,12 +48,18 @@ void add_device(FigureTable& table) {
             "what a short kernel may draw, over the limit");
   table.add("device.power_window", any_time(), FIELD(device.power_window),
             "time at the peak FLOP/s over which that allowance fades");
+  table.add("device.sustained_slowdown", number_in(0.5, 10), FIELD(device.sustained_slowdown),
+            "a kernel's time on a hot device in a long training run, over its time in a benchmark");
+  table.add("device.speed_spread", number_in(0, 0.2), FIELD(device.speed_spread),
+            "standard deviation of the devices' speeds; a training step waits for the slowest");
   table.add("device.tiles", yes_or_no(), FIELD(device.tiles), "GEMMs pay for tiles and waves");
   table.add("device.ascend", yes_or_no(), FIELD(device.ascend), "it has Ascend's tiles, dispatch and schedules");
   table.add("device.gfx942", yes_or_no(), FIELD(device.gfx942),
             "it has AMD's tiles and MORI; AITER has its write mode, and quantises to e4m3fnuz");
   table.add("device.gfx950", yes_or_no(), FIELD(device.gfx950), "it has AMD's tiles and MORI");
   table.add("host.launch", any_time(), FIELD(host_launch), "host time for one launch, with --launch eager");
+  table.add("host.operator", any_time(), FIELD(host_operator),
+            "host time for one of an eager training step's operators, besides its launches");
   table.add("host.fused_call", any_time(), FIELD(host_fused_call),
             "host time for a fused kernel's Python wrapper, with --launch eager");
   table.add("host.handover", any_time(), FIELD(host_handover),
@@ -159,6 +165,15 @@ const std::vector<std::string>& basis_names() {
   return names;
 }
 
+/// `overlap.transfer_power` is a ratio to the device's figures as they were. A byte's energy does not change with the
+/// memory's peak, and goes with the square of the voltage, which follows the clock.
+void keep_transfer_energy(const Device& before, System& system) {
+  const Device& after = system.device;
+  const double factor = after.memory_bandwidth / before.memory_bandwidth *
+                        std::pow(power_budget(after).clock() / power_budget(before).clock(), 2);
+  if (std::isfinite(factor) && factor > 0) system.overlap.transfer_power *= factor;
+}
+
 }  // namespace
 
 const std::vector<Figure>& all_figures() {
@@ -199,7 +214,9 @@ void apply_setting(System& system, std::string_view setting) {
   const size_t equals = setting.find('=');
   if (equals == std::string_view::npos) fail("write KEY=VALUE, as in link.bandwidth=900GB/s or link.bandwidth=2x");
   const Figure& figure = find_figure(trim(setting.substr(0, equals)));
+  const Device before = system.device;
   figure.set(system, figure.parse(setting.substr(equals + 1), figure.get(system)));
+  if (figure.key == "device.power" || figure.key == "device.memory_bandwidth") keep_transfer_energy(before, system);
   // A datasheet's figure is replaced by that of another datasheet.
   if (!is_nominal(system, figure.key)) system.basis[figure.key] = Basis::derived;
 }

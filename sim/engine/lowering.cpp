@@ -51,9 +51,12 @@ class RankLowering {
   }
 
   /// Lowers the program. Returns the time that the busiest stream would take if nothing held it up.
-  double run(double slowdown, Seconds skew) {
-    slowdown_ = slowdown;
-    if (skew > Seconds{}) wait_for_last_rank(skew);
+  double run(const Schedule& schedule) {
+    const auto& slow = schedule.slow_rank;
+    slowdown_ = slow && rank_ % slow->period == slow->rank ? slow->factor : 1;
+    kernel_slowdown_ = schedule.kernel_slowdown * schedule.slowest_device;
+    is_eager_ = options_.eager && !schedule.has_its_host;
+    if (schedule.skew > Seconds{}) wait_for_last_rank(schedule.skew);
     end_sections(0);
     for (std::span<const Task> rest = program_.tasks; !rest.empty();) {
       task_ = &rest.front();
@@ -130,7 +133,7 @@ class RankLowering {
   }
 
   void occupy_host(Seconds time, Activity& activity, Note& note) {
-    if (!options_.eager || options_.without_launches) return;
+    if (!is_eager_ || options_.without_launches) return;
     note.host_time = static_cast<float>(time.count());
     activity.not_before = host_time_ += time.count();
   }
@@ -163,7 +166,7 @@ class RankLowering {
       activity.watts = static_cast<float>(cost.power.draw);
       activity.watts_available = static_cast<float>(cost.power.available);
     }
-    set_flow(activity, routes_.of_kernel(rank_), cost.memory_bytes, cost.busy);
+    set_flow(activity, routes_.of_kernel(rank_), cost.memory_bytes, cost.busy * kernel_slowdown_);
     append_work(activity, {.kind = SliceKind::compute, .bound = cost.bound});
   }
 
@@ -202,7 +205,9 @@ class RankLowering {
       occupy_host(opaque.duration, activity, note);
       return append_work(activity, note);
     }
-    if (opaque.role == Opaque::Role::handover && !options_.eager) return;
+    if (opaque.role == Opaque::Role::handover && !is_eager_) return;
+    if (opaque.role == Opaque::Role::launching)
+      return append_work({.delay = opaque.duration.count()}, {.kind = SliceKind::host});
     if (opaque.role == Opaque::Role::compute)
       return append_kernel({.busy = opaque.duration, .sms = static_cast<double>(system_.device.sms)}, false);
     append_work({.delay = opaque.duration.count()}, {.kind = SliceKind::communication});
@@ -383,6 +388,8 @@ class RankLowering {
   std::vector<StreamState> streams_;
   int32_t flags_;
   double slowdown_ = 1;
+  double kernel_slowdown_ = 1;
+  bool is_eager_ = false;
   const Task* task_ = nullptr;
   double host_time_ = 0;
   size_t sections_done_ = 0;
@@ -429,10 +436,7 @@ Lowered lower(const System& system, const Schedule& schedule, const SimulationOp
   double longest = 0;
   for (int rank = 0; rank < ranks; ++rank) {
     if (rank > 0) program = schedule.program(rank, false);
-    const auto& slow = schedule.slow_rank;
-    const double slowdown = slow && rank % slow->period == slow->rank ? slow->factor : 1;
-    longest = std::max(
-        longest, RankLowering(system, options, routes, exchanges, result, rank, program).run(slowdown, schedule.skew));
+    longest = std::max(longest, RankLowering(system, options, routes, exchanges, result, rank, program).run(schedule));
   }
   exchanges.receive(!options.without_launches);
   if (longest > 0) plan.header.time_scale = longest;

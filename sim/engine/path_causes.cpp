@@ -67,7 +67,9 @@ class Walker {
       spend(std::max(now_ - activity.solo_flow(), span.start), static_cast<size_t>(note.bound), note.label);
       spend(span.start + activity.delay, contention, note.label);
     }
-    spend(span.start, static_cast<size_t>(activity.is_kernel ? Bound::launch : Bound::latency), note.label);
+    spend(span.start,
+          static_cast<size_t>(activity.is_kernel || note.kind == SliceKind::host ? Bound::launch : Bound::latency),
+          note.label);
 
     if (now_ > span.released + slack_) {
       if (now_ <= activity.not_before + slack_) {

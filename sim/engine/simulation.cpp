@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "fusesim/base/error.hpp"
-#include "fusesim/sim/engine/pipeline.hpp"
+#include "fusesim/sim/engine/pipeline_timeline.hpp"
 #include "fusesim/sim/engine/simulated_timeline.hpp"
 #include "fusesim/sim/engine/steady_state.hpp"
 
@@ -48,7 +48,8 @@ double length_of_union(std::vector<std::pair<double, double>> spans) {
 }  // namespace
 
 Simulation::Simulation(const System& system, const Schedule& schedule, const SimulationOptions& options,
-                       engine::Worker& worker, const Simulation* similar) {
+                       engine::Worker& worker, const Simulation* similar)
+    : slowest_device_(schedule.slowest_device) {
   if (schedule.outline && options.repetition != Repetition::written_out) {
     run_outline(system, schedule, options, worker, similar);
   } else {
@@ -76,8 +77,8 @@ void Simulation::run(engine::Lowered lowered, engine::Worker& worker, const Simu
 
 void Simulation::run_outline(const System& system, const Schedule& schedule, const SimulationOptions& options,
                              engine::Worker& worker, const Simulation* similar) {
-  const bool is_exact = options.repetition == Repetition::until_steady;
   Outline outline = schedule.outline(options.repetition == Repetition::sample ? 1 : 0);
+  const bool is_exact = options.repetition == Repetition::until_steady && !outline.is_longest;
   if (is_exact && cannot_be_steady(outline)) outline = schedule.outline(2);
   for (double before = 0;; outline = schedule.outline(std::max(2 * outline.copies, 2))) {
     run(engine::lower(system, outline.sample, options), worker, similar);
@@ -100,7 +101,9 @@ void Simulation::run_outline(const System& system, const Schedule& schedule, con
     // Sends are counted by their time, which leaves noise in the last digits.
     for (auto& [section, time] : sections_) section.repeats = std::round(section.repeats * 1e9) / 1e9;
     bubble_ = Seconds(step.bubble);
-    if (outline.micro_batches.front().forward.size() > 1) sections_.emplace_back(Section{bubble_name}, bubble_);
+    if (outline.pipeline.ranks > 1) sections_.emplace_back(Section{bubble_name}, bubble_);
+    pass_times_ = std::move(times);
+    outline_ = std::make_shared<const Outline>(std::move(outline));
     return;
   }
 }
@@ -173,6 +176,7 @@ void Simulation::stretch(double factor) {
   for (engine::Note& note : lowered_.notes) note.host_time *= static_cast<float>(factor);
   for (double& capacity : lowered_.plan.capacities) capacity /= factor;
   for (auto& [section, time] : sections_) time *= factor;
+  for (double& time : pass_times_) time *= factor;
   for (Seconds* time : {&time_, &bubble_, &computation_}) *time *= factor;
 }
 
@@ -196,6 +200,11 @@ RankTimeline Simulation::timeline(int rank) const { return engine::rank_timeline
 
 Timeline Simulation::timeline() const { return engine::whole_timeline(lowered_, run_.spans); }
 
+std::optional<Timeline> Simulation::pipeline_timeline() const {
+  if (!outline_ || outline_->pipeline.ranks == 1) return std::nullopt;
+  return engine::pipeline_timeline(outline_->pipeline, engine::pipeline_events(*outline_, pass_times_));
+}
+
 std::pair<double, Bound> Simulation::load_of(int rank) const {
   using Times = std::array<double, bound_names.size()>;
   Times computing{};
@@ -205,6 +214,10 @@ std::pair<double, Bound> Simulation::load_of(int rank) const {
   double host = 0;
   for_each_activity(rank, [&](int32_t index) {
     const engine::Activity& activity = lowered_.plan.activities[index];
+    if (lowered_.notes[index].kind == SliceKind::host) {
+      host += activity.delay;
+      return;
+    }
     Times& times = activity.is_kernel ? computing : communicating;
     times.at(static_cast<size_t>(activity.is_kernel ? Bound::launch : Bound::latency)) += activity.delay;
     if (activity.bytes > 0) {

@@ -34,10 +34,16 @@ class Simulation {
   /// One rank's timeline, without names or details.
   RankTimeline timeline(int rank) const;
   Timeline timeline() const;
+  /// The labels that the slices of one rank's timeline point to.
+  const Names& labels() const { return lowered_.labels; }
+  /// The passes of each pipeline rank over the whole step; none without a pipeline.
+  std::optional<Timeline> pipeline_timeline() const;
 
   /// The rank that computes longest, and its kernels' time if nothing else ran.
   int busiest_rank() const { return busiest_rank_; }
   Seconds computation() const { return computation_; }
+  /// The part of that time by which the slowest device is slower than a usual one.
+  Seconds lag_of_slowest_device() const { return computation_ * (1 - 1 / slowest_device_); }
 
   /// The rank that ends last.
   int slowest_rank() const { return slowest_rank_; }
@@ -67,6 +73,10 @@ class Simulation {
   engine::ClassRun run_;
   /// A sample's plan and spans before they were stretched.
   std::shared_ptr<const std::pair<engine::Plan, engine::ClassRun>> sample_;
+
+  std::shared_ptr<const Outline> outline_;
+  std::vector<double> pass_times_;
+  double slowest_device_ = 1;
 
   std::vector<std::pair<Section, Seconds>> sections_;
   Seconds time_{};

@@ -38,6 +38,10 @@ std::pair<Algorithm, Seconds> fastest_algorithm(const Query& query, const Collec
 /// A gain that needs no overlap can be had with a far simpler kernel.
 std::string source_of_gain(const ScheduleResult& best) {
   const GainSplit split = best.split.value_or(GainSplit{});
+  if (split.by_even_work > 1 + clear_gain) {
+    return fmt::format(" Even work on all ranks gives {:.2f}x of that, overlap {:.2f}x and its own collective {:.2f}x.",
+                       *split.by_even_work, split.by_overlap, split.by_collective);
+  }
   if (split.by_collective > std::max(split.by_overlap, 1.0) * (1 + clear_gain)) {
     return fmt::format(" Most of that is a faster collective ({:.2f}x), and overlap gives {:.2f}x.",
                        split.by_collective, split.by_overlap);

@@ -56,15 +56,18 @@ MadeChoices make_choices(Query& query, engine::Worker& worker) {
   MadeChoices made{std::vector<ChoiceGain>(choices.size())};
   bool has_work_beside = false;
   for (const Choice& choice : in_turn) {
-    const bool is_local = choice.is_local && !has_work_beside;
-    query.focus = is_local ? choice.name : "";
-    const Seconds time = made.time && !is_local ? *made.time : quick_time(query, worker);
     const auto given = fixed.find(choice.name);
     ChoiceGain& gain = made.gains[std::ranges::find(choices, choice.name, &Choice::name) - choices.begin()];
-    gain = best_option(query, choice, given != fixed.end() ? &given->second : nullptr, time, worker);
-    query.choices[choice.name] = gain.option;
-    made.time = is_local ? std::nullopt : std::optional(time - gain.saved);
-    has_work_beside |= runs_beside(choice) && gain.option != choice.options.front();
+    gain = {choice.name, choice.options.front()};
+    const bool is_local = choice.is_local && !has_work_beside;
+    if (given == fixed.end() || given->second != gain.option) {
+      query.focus = is_local ? choice.name : "";
+      const Seconds time = made.time && !is_local ? *made.time : quick_time(query, worker);
+      gain = best_option(query, choice, given != fixed.end() ? &given->second : nullptr, time, worker);
+      query.choices[choice.name] = gain.option;
+      made.time = is_local ? std::nullopt : std::optional(time - gain.saved);
+    }
+    has_work_beside |= runs_beside(choice) && gain.option != "serial";
   }
   query.focus.clear();
   return made;

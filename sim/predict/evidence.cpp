@@ -219,7 +219,23 @@ Support with_library_call(Support support, const Query& query, const CollectiveC
   return support;
 }
 
-Support composite_support(const Query& query, const ScheduleKind& kind, Times times) {
+/// Published runs differ in far more than their sizes, so no range of sizes counts as validated. The interval is that
+/// of the sources that were left out, and wider on a device that none of them had.
+std::optional<Support> training_support(const Query& query, const Traits& traits) {
+  const System& system = *query.system;
+  const auto spread = system.source_spreads.find(training_spread);
+  if (!traits.is_training || spread == system.source_spreads.end()) return std::nullopt;
+  const bool has_runs = std::ranges::any_of(system.coverage, [&](const Coverage& measured) {
+    return measured.op == query.op->name && measured.algorithm.starts_with("train") &&
+           (measured.system == system.name || measured.system == system.calibrated_from);
+  });
+  const double factor = has_runs ? 1 : widening;
+  Support support{Evidence::extrapolated, factor * spread->second.time, factor * spread->second.speedup};
+  if (!has_runs) support.gaps.push_back(fmt::format("no training run on {} stands behind this", system.name));
+  return support;
+}
+
+Support measured_support(const Query& query, const ScheduleKind& kind, Times times) {
   const bool is_serial = &kind == &query.op->schedules.front();
   Support support = is_serial || query.placement.ranks == 1 ? support_of(query, coverage_of(query, kind, times.knobs))
                                                             : fused_support(query, kind, times.knobs);
@@ -233,7 +249,14 @@ Support composite_support(const Query& query, const ScheduleKind& kind, Times ti
     support.gaps = {fmt::format(
         "this {} has not been measured as a whole, so it is only as sure as the models of its parts", query.op->name)};
   }
+  return support;
+}
+
+Support composite_support(const Query& query, const ScheduleKind& kind, Times times) {
+  const bool is_serial = &kind == &query.op->schedules.front();
   const Traits traits = query.op->traits(query);
+  const std::optional<Support> of_training = training_support(query, traits);
+  Support support = of_training ? *of_training : measured_support(query, kind, times);
   const std::string key = !traits.deciding_figure.empty() ? traits.deciding_figure
                           : query.multiplies()            ? gemm_correction_key(query.dtype) + ".efficiency"
                                                           : "transfer.simple.efficiency";

@@ -35,7 +35,9 @@ ScheduleResult result_of(const Query& query, const ScheduleKind& kind, const Sim
   const Support support = find_support(
       query, kind, {simulation.time(), serial.time(), serial.computation() * with_bubble, &simulation.knobs()});
   // If ranks have unequal work, the ranks that end last have only waited for the busiest.
-  const bool is_unequal = (query.routing || query.straggler || query.op->job) && simulation.computation() > Seconds{};
+  const bool is_unequal =
+      (query.routing || query.straggler || query.op->job || query.op->traits(query).has_unequal_work) &&
+      simulation.computation() > Seconds{};
   ScheduleResult result{
       .kind = &kind,
       .knobs = simulation.knobs(),
@@ -52,6 +54,7 @@ ScheduleResult result_of(const Query& query, const ScheduleKind& kind, const Sim
   // A timeline is rounded to nanoseconds, and the time is not.
   result.exposed =
       std::min<Seconds>(std::chrono::nanoseconds(measure_overlap(result.timeline).exposed_ns()), result.time);
+  if (query.op->exposure_of) result.time_split = split_time(query, simulation, result.timeline);
   return result;
 }
 
@@ -111,10 +114,15 @@ GainSplit split_gain(const Prediction& prediction, const ScheduleResult& result,
   const double stretch =
       anchor_of(queued, serial) != nullptr ? anchored_slowdown(queued, serial, modelled(serial, {})) : 1;
   const Seconds collective = modelled(*result.kind, {.without_kernels = true}) * stretch;
-  const Seconds in_series = prediction.gemm + collective;
-  if (in_series <= Seconds{}) return {};
-  const double by_collective = (prediction.gemm + prediction.communication) / in_series;
-  return {collective, by_collective, result.speedup / by_collective};
+  const bool is_unequal = queued.op->traits(queued).has_unequal_work;
+  constexpr SimulationOptions undisturbed{.without_contention = true, .without_power = true, .without_held_sms = true};
+  const Seconds kernels =
+      is_unequal ? simulate(queued, *result.kind, worker, undisturbed).computation() : prediction.gemm;
+  if (kernels + collective <= Seconds{}) return {};
+  const double by_even_work = (prediction.gemm + prediction.communication) / (kernels + prediction.communication);
+  const double by_collective = (kernels + prediction.communication) / (kernels + collective);
+  return {collective, by_collective, result.speedup / by_collective / by_even_work,
+          is_unequal ? std::optional(by_even_work) : std::nullopt};
 }
 
 RoutingEffects find_routing_effects(const Query& query, const ScheduleKind& kind, engine::Worker& worker) {
@@ -249,7 +257,9 @@ std::vector<std::string> warnings_of(const Query& asked, const Prediction& predi
   for (const auto& [kind, cause] : prediction.left_out)
     warnings.push_back(fmt::format("{} is left out: {}", kind->name, cause));
   for (size_t index = 0; index < asked.settings.size(); ++index) {
-    if (!changes_nothing(prediction, index, factors, worker)) continue;
+    const bool decides_what_fits =
+        canonical_name(asked.settings[index]).starts_with(canonical_name("device.memory_size"));
+    if ((decides_what_fits && asked.op->job) || !changes_nothing(prediction, index, factors, worker)) continue;
     const bool needs_nodes = lower_case(asked.settings[index]).starts_with("network.") && asked.placement.nodes() == 1;
     warnings.push_back(fmt::format("--set {} has no effect on this result{}", printable(asked.settings[index]),
                                    needs_nodes ? ": all ranks are in one node" : ""));
@@ -258,13 +268,15 @@ std::vector<std::string> warnings_of(const Query& asked, const Prediction& predi
 }
 
 Timeline predicted_timeline(const Query& query, const ScheduleKind& kind, engine::Worker& worker) {
-  Timeline timeline =
-      simulate(query, kind, worker,
-               {.repetition = Repetition::sample, .fold = query.placement.ranks > most_ranks_unfolded_in_a_trace})
-          .timeline();
+  const std::optional<Timeline> pipeline = query.op->job && query.op->job(query).trains_in_stages
+                                               ? simulate(query, kind, worker).pipeline_timeline()
+                                               : std::nullopt;
+  const SimulationOptions each_once{.repetition = Repetition::sample,
+                                    .fold = query.placement.ranks > most_ranks_unfolded_in_a_trace};
+  Timeline timeline = pipeline ? *pipeline : simulate(query, kind, worker, each_once).timeline();
   timeline.title =
       fmt::format("{} {} on {}, {} ranks", query.op->name, kind.name, query.system->name, query.placement.ranks);
-  if (query.op->job) timeline.title += ", with repeated layers once";
+  if (query.op->job) timeline.title += pipeline ? " in each stage" : ", with repeated layers once";
   record_machine(query, timeline);
   return timeline;
 }

@@ -7,6 +7,7 @@
 #include "fusesim/sim/engine/simulation.hpp"
 #include "fusesim/sim/predict/choices.hpp"
 #include "fusesim/sim/predict/evidence.hpp"
+#include "fusesim/sim/predict/time_split.hpp"
 #include "fusesim/traces/timeline.hpp"
 
 namespace fusesim {
@@ -16,6 +17,7 @@ struct GainSplit {
   Seconds collective{};      ///< The schedule's own communication, with nothing to compute.
   double by_collective = 1;  ///< The speed-up if that replaced the serial collective, with no overlap.
   double by_overlap = 1;
+  std::optional<double> by_even_work;  ///< A third factor, for an op whose `serial` has unequal work.
 };
 
 struct ScheduleResult {
@@ -35,6 +37,7 @@ struct ScheduleResult {
   Bound bound = Bound::compute;
   Evidence evidence = Evidence::unvalidated;
   std::vector<std::pair<Section, Seconds>> sections;
+  TimeSplit time_split;   ///< Only an op with a job has one.
   RankTimeline timeline;  ///< The timeline of the slowest rank.
 
   /// The ends of the speed-up's 80% interval.
@@ -116,7 +119,8 @@ std::pair<Seconds, Seconds> predict_serial(const Query& query, engine::Worker& w
 /// All the warnings that `predict` would give, for a prediction that `compare` made from the query `asked`.
 std::vector<std::string> warnings_of(const Query& asked, const Prediction& prediction, engine::Worker& worker);
 
-/// The chosen schedule's timeline on all ranks. Past 64 ranks, it has only the ranks that stand for the rest.
+/// The chosen schedule's timeline on all ranks. Past 64 ranks, it has only the ranks that stand for the rest. For
+/// a pipeline that trains, it has each pipeline rank's passes.
 Timeline predicted_timeline(const Prediction& prediction, engine::Worker& worker);
 /// The timeline of any schedule, on a prediction's query.
 Timeline predicted_timeline(const Query& query, const ScheduleKind& kind, engine::Worker& worker);

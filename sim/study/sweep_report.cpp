@@ -31,6 +31,12 @@ std::string label_of(const StudyAxis& axis, size_t place) {
   return is_bytes ? format_bytes(std::stod(label)) : label;
 }
 
+/// Whether the points have schedules to compare. Attention has those only over several ranks.
+bool compares_schedules(const Study& study, std::span<const Point> points) {
+  const auto has_several = [](const Point& point) { return point.rows.size() > 1; };
+  return study.op->schedules.size() > 1 && (study.op->usual_ranks != 1 || std::ranges::any_of(points, has_several));
+}
+
 class Charts {
  public:
   Charts(const Study& study, std::span<const Point> points)
@@ -77,7 +83,7 @@ class Charts {
 
   std::vector<std::string> heat_maps() const {
     constexpr size_t most_cells = 24;
-    if (axes_.size() < 2 || study_.op->schedules.size() == 1) return {};
+    if (axes_.size() < 2 || !compares_schedules(study_, points_)) return {};
     const StudyAxis& across = *axes_[0];
     const StudyAxis& down = *axes_[1];
     const std::vector<size_t> columns = sample(across.values.size(), most_cells);
@@ -171,7 +177,7 @@ class Charts {
 
   std::vector<std::string> drawn(std::array<Plot, 2>& plots) const {
     plots[1].y.ticks = speedup_ticks(plots[1]);
-    if (study_.op->schedules.size() == 1) return {to_svg(plots[0])};
+    if (!compares_schedules(study_, points_)) return {to_svg(plots[0])};
     return {to_svg(plots[0]), to_svg(plots[1])};
   }
 
@@ -196,7 +202,7 @@ void add_charts(HtmlPage& page, const Study& study, std::span<const Point> point
       "Shaded bands are 80% intervals." +
       (curves.size() < all.size() ? fmt::format(" These are {} of {} curves.", curves.size(), all.size()) : ""));
   if (curves.size() > 1) page.figures(charts.overview(curves));
-  if (curves.size() > 1 && study.op->schedules.size() == 1) return;
+  if (curves.size() > 1 && !compares_schedules(study, points)) return;
   for (const Curve& curve : curves) page.figures(charts.schedules_on(curve));
 }
 
@@ -205,7 +211,7 @@ void add_charts(HtmlPage& page, const Study& study, std::span<const Point> point
 std::pair<std::vector<std::vector<std::string>>, std::string> summary_table(const Study& study,
                                                                             std::span<const Point> points) {
   const std::vector<const StudyAxis*> axes = study.varied();
-  const bool compares = study.op->schedules.size() > 1;
+  const bool compares = compares_schedules(study, points);
   std::vector<std::vector<std::string>> rows(1);
   for (const StudyAxis* axis : axes) rows[0].push_back(axis->name);
   if (compares) rows[0].insert(rows[0].end(), {"serial", "fastest"});
@@ -254,7 +260,7 @@ std::string sweep_report(const Study& study, std::span<const Point> points, cons
     page.list(warnings);
   }
 
-  if (study.op->schedules.size() > 1 && !study.varied().empty()) {
+  if (compares_schedules(study, points) && !study.varied().empty()) {
     page.heading("Break-even points");
     std::vector<std::string> lines;
     for (const BreakEven& each : find_break_evens(study, points)) lines.push_back(each.text());

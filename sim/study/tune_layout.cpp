@@ -6,6 +6,7 @@ namespace fusesim {
 namespace {
 
 constexpr size_t finalists = 5;
+constexpr size_t refined_layouts = 8;
 
 /// Whether the query fits with room for the runtime's context and its libraries' buffers, which take about a GiB of a
 /// large device. The search would otherwise fill the memory.
@@ -35,13 +36,18 @@ class LayoutSearch {
   LayoutTuning run() && {
     std::vector<Layout> screened;
     for (const Flags& layout : space_.layouts) {
-      if (auto timed = with_best_size(layout, false)) screened.push_back(std::move(*timed));
+      if (auto timed = with_least_saving(layout)) screened.push_back(std::move(*timed));
     }
     const auto by_throughput = [](const Layout& layout) { return -static_cast<float>(layout.throughput); };
     std::ranges::stable_sort(screened, {}, by_throughput);
+    for (Layout& layout : std::span(screened).first(std::min(screened.size(), refined_layouts))) refine(layout);
+    std::ranges::stable_sort(screened, {}, by_throughput);
     LayoutTuning tuning{.flag_order = space_.flag_order, .layouts = layouts_, .fitting = fitting_};
     for (size_t index = 0; index < screened.size() && tuning.finalists.size() < finalists; ++index) {
-      if (auto timed = with_best_size(screened[index].flags, true)) tuning.finalists.push_back(std::move(*timed));
+      const Flags& flags = screened[index].flags;
+      if (auto timed = space_.size_adds_time ? unless_refused([&] { return with_best_size(flags, true); })
+                                             : timed_if_it_fits(flags, true))
+        tuning.finalists.push_back(std::move(*timed));
     }
     if (tuning.finalists.empty()) {
       if (tuning.layouts == 0) fail("{}", first_fault_);
@@ -52,6 +58,7 @@ class LayoutSearch {
     }
     std::ranges::stable_sort(tuning.finalists, {}, by_throughput);
     tuning.prediction = predict(query_of(tuning.finalists.front().flags, true), worker_);
+    if (space_.in_engines) tuning.in_engines = space_.in_engines(tuning.prediction.query);
     return tuning;
   }
 
@@ -73,33 +80,78 @@ class LayoutSearch {
     return time;
   }
 
-  /// Gives the layout the largest size that fits the memory and the step-time limit.
-  std::optional<Layout> with_best_size(Flags layout, bool in_full) {
+  /// Gives nothing for a layout that is not valid.
+  template <typename Search>
+  std::optional<Layout> unless_refused(const Search& search) {
     try {
-      const bool is_open = !space_.given.contains(space_.size_flag);
-      const auto with = [&](int64_t size) -> const Flags& {
-        if (is_open) layout[space_.size_flag] = space_.size_text(size);
-        return layout;
-      };
-      const Query first = query_of(with(1), false);
-      layouts_ += in_full ? 0 : 1;
-      const int64_t most = is_open ? space_.largest_size(first) : 1;
-      int64_t size = largest_such(most, 0, [&](int64_t each) { return leaves_room(query_of(with(each), false)); });
-      fitting_ += in_full || size == 0 ? 0 : 1;
-      // The default fusions may be slower than the best, so the screening is lenient.
-      const Seconds limit = longest_step_ * (in_full ? 1 : 1.15);
-      if (space_.size_adds_time && longest_step_.count() != unlimited)
-        size = largest_such(size, in_full ? 0.03 : 0.1,
-                            [&](int64_t each) { return time_of(with(each), in_full) <= limit; });
-      if (size == 0) return std::nullopt;
-      const Seconds time = time_of(with(size), in_full);
-      const Query query = query_of(layout, false);
-      if (time > limit) return std::nullopt;
-      return Layout{layout, time, op_.job(query).throughput(time), memory_needed(query)};
+      return search();
     } catch (const Error& error) {
       if (first_fault_.empty()) first_fault_ = error.what();
       return std::nullopt;
     }
+  }
+
+  /// The default fusions may be slower than the best, so the screening is lenient.
+  Seconds limit(bool in_full) const { return longest_step_ * (in_full ? 1 : 1.15); }
+
+  std::optional<Layout> timed_if_it_fits(const Flags& layout, bool in_full) {
+    return unless_refused([&]() -> std::optional<Layout> {
+      const Query query = query_of(layout, false);
+      if (!leaves_room(query)) return std::nullopt;
+      const Seconds time = time_of(layout, in_full);
+      if (time > limit(in_full)) return std::nullopt;
+      return Layout{layout, time, op_.job(query).throughput(time), memory_needed(query)};
+    });
+  }
+
+  Flags with_size(Flags layout, const Query& any_size, int64_t size) const {
+    if (!space_.given.contains(space_.size_flag)) layout[space_.size_flag] = space_.size_text(any_size, size);
+    return layout;
+  }
+
+  /// A query with the layout, from which its sizes follow.
+  Query of_any_size(Flags layout) const {
+    if (space_.size_adds_time && !space_.given.contains(space_.size_flag)) layout[space_.size_flag] = "1";
+    return query_of(std::move(layout), false);
+  }
+
+  /// Gives the layout the largest size that fits the memory and the step-time limit.
+  std::optional<Layout> with_best_size(const Flags& layout, bool in_full) {
+    const Query any_size = of_any_size(layout);
+    const auto with = [&](int64_t size) { return with_size(layout, any_size, size); };
+    const int64_t most = space_.given.contains(space_.size_flag) ? 1 : space_.largest_size(any_size);
+    int64_t size = largest_such(most, 0, [&](int64_t each) { return leaves_room(query_of(with(each), false)); });
+    if (space_.size_adds_time && longest_step_.count() != unlimited)
+      size = largest_such(size, in_full ? 0.03 : 0.1,
+                          [&](int64_t each) { return time_of(with(each), in_full) <= limit(in_full); });
+    return size > 0 ? timed_if_it_fits(with(size), in_full) : std::nullopt;
+  }
+
+  std::optional<Layout> with_least_saving(const Flags& layout) {
+    return unless_refused([&]() -> std::optional<Layout> {
+      const Query any_size = of_any_size(layout);
+      ++layouts_;
+      for (Flags flags : space_.savings) {
+        flags.insert(layout.begin(), layout.end());
+        if (!leaves_room(query_of(with_size(flags, any_size, 1), false))) continue;
+        ++fitting_;
+        return with_best_size(flags, false);
+      }
+      return std::nullopt;
+    });
+  }
+
+  void refine(Layout& layout) {
+    const auto try_out = [&](const Flags& flags) {
+      if (flags == layout.flags) return;
+      auto other = timed_if_it_fits(flags, false);
+      if (other && other->throughput > layout.throughput * (1 + 1e-4)) layout = std::move(*other);
+    };
+    for (Flags flags : space_.refinements) {
+      flags.insert(layout.flags.begin(), layout.flags.end());
+      try_out(flags);
+    }
+    for (const int64_t size : space_.further_sizes) try_out(with_size(layout.flags, of_any_size(layout.flags), size));
   }
 
   const Op& op_;

@@ -16,11 +16,12 @@ struct LayoutTuning {
   std::vector<std::string> flag_order;
   int layouts = 0;  ///< The number of valid layouts.
   int fitting = 0;
-  Prediction prediction;  ///< The prediction for the best layout.
+  Prediction prediction;                                        ///< The prediction for the best layout.
+  std::vector<std::pair<std::string, std::string>> in_engines;  ///< Each engine's flags for it.
 };
 
 /// Searches an op's `layouts` for the most throughput that fits the memory and the time. All are screened in a simpler
-/// form and with the usual fusions, and the best few are timed in full.
+/// form and with the usual fusions, and the best few are refined and timed in full.
 LayoutTuning tune_layout(const Op& op, const Flags& flags, Seconds longest_step, Catalog& catalog,
                          engine::Worker& worker);
 

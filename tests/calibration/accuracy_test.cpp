@@ -2,9 +2,11 @@
 
 #include <iostream>
 
+#include "fusesim/base/csv.hpp"
 #include "fusesim/base/files.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/calibration/calibrate.hpp"
+#include "fusesim/models/llm/step_graphs.hpp"
 #include "fusesim/models/system/system_file.hpp"
 #include "fusesim/tests/support/support.hpp"
 #include "fusesim/tests/support/worker.hpp"
@@ -96,6 +98,34 @@ TEST_F(Accuracy, OnFusedOpsOfSourcesLeftOut) {
     EXPECT_NEAR(score.times_held.value(), 0.82, 0.10);
     EXPECT_LE(score.speedup_width.value(), 1.45);
   }
+}
+
+TEST_F(Accuracy, OnTrainingAsShipped) {
+  const Validation runs = validated(measurement_path("training/runs.csv"));
+  EXPECT_EQ(runs.comparisons.size(), 75);
+  expect_within(runs.scores.all.time, 5.3, 19.9);
+  expect_within(validated(measurement_path("training/pairs.csv")).scores.all.speedup.value(), 0.53, 5.4);
+  expect_within(validated(measurement_path("overlap/context_parallel.csv")).scores.all.time, 5.0, 8.9);
+}
+
+TEST_F(Accuracy, OnTheMemoryOfTraining) {
+  const std::string path = measurement_path("training/runs.csv");
+  const CsvTable table = parse_csv(read_text_file(path, largest_measurement_file), path, "op");
+  const auto column = std::ranges::find(table.columns, canonical_name("memory_gib")) - table.columns.begin();
+  std::vector<Comparison> pooled;
+  int too_large = 0;
+  size_t line = 0;
+  for (const Measurement& row : read_measurements(path).rows) {
+    const Query query = row.query(catalog);
+    const double bytes = graphs_in(query).memory(query).total();
+    too_large += bytes > query.system->device.memory_size ? 1 : 0;
+    // A score has no unit, so it takes GiB for seconds.
+    if (const std::string& measured = table.rows.at(line++).cells.at(column); !measured.empty())
+      pooled.push_back({row.source, Seconds(bytes / 0x1p30), Seconds(std::stod(measured))});
+  }
+  std::cout << fmt::format("{} runs give their memory, and {} are said not to fit\n", pooled.size(), too_large);
+  expect_within(score(pooled).time, 5.7, 9.6);
+  EXPECT_LE(too_large, 2);
 }
 
 /// A kernel is one source's rows of one op and schedule.

@@ -45,6 +45,25 @@ TEST(Calibrate, RecoversTheMechanismsThatMadeATable) {
   EXPECT_EQ(result.system.link.bandwidth, result.base.link.bandwidth);
 }
 
+TEST(Calibrate, RecoversTheConstantsOfTraining) {
+  std::string table = "op,config,engine,tp,dp,batch,seq,schedule,time_us\n";
+  for (const int replicas : {2, 8, 32}) {
+    for (const int seq : {128, 256, 4096, 8192}) {
+      const double time =
+          simulated_us(fmt::format("model --system h100-sxm --config llama-3.1-8b --engine megatron --tp 1 --dp {} "
+                                   "--batch 1 --seq {} --schedule "
+                                   "serial --set device.sustained_slowdown=1.3 --set host.operator=150us",
+                                   replicas, seq));
+      table += fmt::format("model,llama-3.1-8b,megatron,1,{},1,{},serial,{}\n", replicas, seq, time);
+    }
+  }
+  const Scratch scratch;
+  const Calibration result = calibrate_on({scratch.write("t.csv", table)}, "h100-sxm");
+  EXPECT_NEAR(result.system.device.sustained_slowdown, 1.3, 0.05);
+  EXPECT_NEAR(in_microseconds(result.system.host_operator), 150, 20);
+  EXPECT_EQ(result.system.link.bandwidth, result.base.link.bandwidth);
+}
+
 TEST(Calibrate, LearnsASlowerMachineAndSetsImpossibleRowsAside) {
   std::string table = "op,ranks,bytes,m,n,k,time_us\ngemm,,,8192,8192,8192,1.5\nall-gather,1,1024,,,,3\n";
   const auto measured = [](int64_t bytes) {

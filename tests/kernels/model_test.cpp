@@ -319,6 +319,11 @@ TEST(Models, GiveTheUnshardedNumbersInRareLayouts) {
         tiny("latent", "--ep 5 --shared-ranks 1 --batch 2 --seq 4"),
         tiny("moe", "--ep 4 --redundant 4 --routing zipf:1 --batch 5 --seq 4 --micro-batches 2 --fusions dual-batch"),
         tiny("gpt-oss", "--tp 4 --ep 2 --phase train --batch 1 --seq 8 --fusions experts=chunked"),
+        tiny("dense", "--tp 2 --cp 2 --engine megatron --batch 1 --seq 8 --recompute selective"),
+        tiny("gemma", "--tp 1 --cp 2 --dp 2 --zero 3 --shard-group 2 --engine torchtitan --batch 1 --seq 8"),
+        tiny("dense", "--tp 1 --pp 2 --virtual-stages 2 --phase train --batch 3 --micro-batches 3 --seq 4"),
+        tiny("dense", "--tp 1 --dp 2 --pp 3 --pipeline zero-bubble --phase train --batch 4 --micro-batches 4 --seq 4"),
+        tiny("moe", "--ep 2 --phase train --batch 3 --micro-batches 3 --seq 4 --fusions experts=dual-batch"),
         tiny("gemma", "--tp 2 --dp 3 --pp 3 --fsdp yes --phase train --batch 3 --seq 4")})
     EXPECT_EQ(Ran(line).verdict.first_wrong, "") << line;
 }

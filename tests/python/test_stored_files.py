@@ -51,6 +51,21 @@ def test_a_measurement_table():
     assert (score["rows"], score["time_error"]["worst_percent"]) == (4, 0)
 
 
+def test_attention_that_ran_on_one_device_stays_there():
+    def predicted(table):
+        return [row["predicted_us"] for row in fusesim.validate(table, system="ideal", rows=True).tables[0]["each_row"]]
+
+    # 8 heads x 4 x 64 FLOPs for each of 64 x 65 / 2 pairs, though the row says 2 ranks.
+    alone = pytest.approx(2048 * 2080 / 1e8, rel=1e-2)
+    assert predicted("stored/table-v1-run.csv") == [alone]
+    shutil.copy("stored/table-v1-run.csv", "more.csv")
+    run = "fusesim run attention --batch 1 --seq 64 --heads 8 --head-dim 64 --schedule serial --csv more.csv"
+    assert shell(f"{run} && {run} --ranks 2").returncode == 0
+    old, new, shared = predicted("more.csv")
+    assert (old, new) == (alone, alone)
+    assert shared != alone
+
+
 def test_a_sweep_that_was_cut_short_at_version_1():
     shutil.copy("stored/sweep-v1.progress", "rows.csv.progress")
     done = shell("fusesim sweep stored/study-v1.json --csv rows.csv")

@@ -37,6 +37,10 @@ TEST(RepetitionProperty, EqualsTheFullSimulation) {
     if (draw(0, 1) > 0) return;
     std::string line = draw_step(draw_config(scratch)) + " --system h100-sxm --ranks-per-node " + draw_one({"2", "8"});
     if (draw(0, 4) == 0) line += " --straggler 0:1.5";
+    // A training pipeline's sample is made for passes that outlast their sends, so those get thousands of tokens.
+    const bool is_trained_in_stages =
+        line.find("train") != std::string::npos && line.find("--pp 1") == std::string::npos;
+    if (is_trained_in_stages) line.insert(line.find(" --phase"), "000");
     const Query query = query_of(line);
     // A pipeline that decodes never drains, and the full simulation is one round of it.
     const Schedule schedule = make_schedule(query, query.op->schedules.back());
@@ -53,10 +57,12 @@ TEST(RepetitionProperty, EqualsTheFullSimulation) {
     expect(std::abs(in_classes / full - 1) < 1e-6,
            fmt::format("{}: its classes give {} times as much", line, in_classes / full));
     // A straggler's stage hands on rank by rank, where the sample's ends as a whole. Prefetching may take more layers
-    // to settle than a sample has.
-    const double allowed = schedule.slow_rank                                      ? 1e-2
-                           : line.find("parallel=overlapped") != std::string::npos ? 1e-3
-                                                                                   : 1e-6;
+    // to settle than a sample has. Traffic between a pipeline's passes meets other traffic by chance, which a sample
+    // only approximates, and worst on stages as short as these.
+    const bool prefetches = line.find("parallel=overlapped") != std::string::npos;
+    const bool runs_between_passes =
+        is_trained_in_stages && (prefetches || !schedule.outline(1).pipeline.has_blocking_sends());
+    const double allowed = runs_between_passes ? 0.11 : schedule.slow_rank ? 1e-2 : prefetches ? 1e-3 : 1e-6;
     expect(std::abs(steady / full - 1) < allowed,
            fmt::format("{}: its sample gives {} times as much", line, steady / full));
   });

@@ -89,9 +89,12 @@ std::string draw_composite(const Op& op, int64_t ranks, const Drawing& drawing) 
     return fmt::format(" --tokens {} --hidden {} --kernel {}", draw(1, 30), draw(1, 70),
                        draw_one({"norm", "activation", "rope"}));
   if (op.name == "attention") {
+    const int64_t keys = ranks == 1 ? draw(9, 20) : drawing.even ? 2 * ranks * draw(1, 2) : draw(2 * ranks, 3 * ranks);
     return fmt::format(
-        " --batch {} --seq {} --kv-seq {} --heads 4 --kv-heads {} --head-dim {} --sliding-window {} --causal {}",
-        draw(1, 3), draw(1, 9), draw(9, 20), 1 << draw(0, 2), draw(1, 20), draw(0, 6), draw(0, 1));
+        " --batch {} --seq {} --kv-seq {} --heads {} --kv-heads {} --head-dim {} --sliding-window {} --causal {} "
+        "--pass {}",
+        draw(1, 3), ranks == 1 ? draw(1, 9) : keys, keys, 4 * ranks, draw(0, 1) == 0 ? 1 : ranks << draw(0, 2),
+        draw(1, 20), draw(0, 6), draw(0, 1), draw_one({"forward", "both"}));
   }
   std::string flags;
   for (const std::string& size : op.sizes) {
@@ -134,6 +137,17 @@ std::string draw_aiter(const Op& op) {
          (op.name == "all-reduce" ? draw_one({"", " --stages 1", " --stages 2", " --write-mode yes"}) : "");
 }
 
+/// An engine leaves few schedules to draw, so its flags are drawn one by one too.
+std::string draw_training(int64_t data_ranks, int64_t pp, int64_t layers) {
+  const int64_t zero = draw(0, 3);
+  std::string flags = fmt::format(" --zero {} --recompute {}", zero, draw_one({"none", "selective", "full"}));
+  if (zero > 0 && data_ranks == 4) flags += " --shard-group " + draw_one({"1", "2", "4"});
+  flags += " --pipeline " + draw_one({"gpipe", "1f1b", "1f1b", "zero-bubble"});
+  flags += fmt::format(" --virtual-stages {}", draw(1, std::min<int64_t>((layers + 2) / pp, 2)));
+  return flags + draw_one({"", " --engine megatron", " --engine torchtitan", " --regather yes --buckets copied",
+                           " --checkpointing pytorch --pointwise eager --loss eager"});
+}
+
 }  // namespace
 
 std::string draw_step(const std::string& config) {
@@ -142,16 +156,19 @@ std::string draw_step(const std::string& config) {
   const std::string path = config.empty() ? source_path("examples/tiny-" + model + ".json") : config;
   const Architecture architecture = load_architecture(path);
   const bool has_experts = architecture.experts.count > 0;
+  const std::string phase =
+      draw_one({"prefill", "decode", "mixed --prefill-tokens 5", "train", "train", "train", "train"});
   const int64_t tp = 1 << draw(0, 2);
-  const int64_t dp = 1 << draw(0, 1);
-  const int64_t ep = has_experts ? 1 << draw(0, log2_up(static_cast<int>(tp * dp))) : 1;
-  const std::string phase = draw_one({"prefill", "decode", "mixed --prefill-tokens 5", "train", "train --fsdp yes",
-                                      "train --recompute yes", "train --fsdp yes --recompute yes"});
+  const int64_t cp = phase == "train" && tp < 4 && draw(0, 2) == 0 ? 2 : 1;
+  const int64_t dp = 1 << draw(0, phase == "train" && tp * cp == 1 ? 2 : 1);
+  const int64_t ep = has_experts ? 1 << draw(0, log2_up(static_cast<int>(tp * cp * dp))) : 1;
+  const int64_t layers = std::ssize(architecture.layers);
+  const int64_t pp = draw(1, std::min<int64_t>(layers, config.empty() ? 2 : 4));
   const int64_t batch = draw(1, 5);
   std::string line = fmt::format(
-      "model --config {} --tp {} --dp {} --ep {} --pp {} --batch {} --seq {} --phase {} --sequence-parallel {}", path,
-      tp, dp, ep, draw(1, std::min<int64_t>(std::ssize(architecture.layers), config.empty() ? 2 : 4)), batch,
-      draw(2, 9), phase, ep > 1 ? 1 : draw(0, 1));
+      "model --config {} --tp {} --cp {} --dp {} --ep {} --pp {} --batch {} --seq {} --phase {} --sequence-parallel {}",
+      path, tp, cp, dp, ep, pp, batch, cp > 1 ? 4 * draw(1, 2) : draw(2, 9), phase, ep > 1 ? 1 : draw(0, 1));
+  if (phase == "train") line += draw_training(cp * dp, pp, layers);
   line += fmt::format(" --micro-batches {}", draw(1, batch));
   if (has_experts)
     line += " --routing " + draw_one({"balanced", "uniform"}) + " --dispatch " + draw_one(dispatch_names());

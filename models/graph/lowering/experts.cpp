@@ -6,6 +6,9 @@
 namespace fusesim::graphs {
 namespace {
 
+/// Besides its exchange, a dispatch or a combine finds the layout, permutes the rows and pads them.
+constexpr int operators_around_an_exchange = 3;
+
 /// Runs of a batch's rows that also follow each other among all rows of the rank, each with its start there.
 std::vector<std::pair<Range, int64_t>> runs_within(const Batch& part, const Batch& whole, int rank) {
   std::map<std::tuple<int, int64_t, int>, int64_t> places;
@@ -99,6 +102,7 @@ Local Lowering::dispatch(const Node& node) {
   const Experts& experts = experts_of(out);
   const TensorRanges box = box_of(node.outputs[0]);
   const Region tokens = operand(input(node, 0), out.dtype);
+  host_.add_operators(node.is_timed ? operators_around_an_exchange : 0);
   const Region rows = b_.scratch("routed", box[0].size(), box[1].size(), out.dtype);
   b_.embed(node.name, experts.ranks, {}, [&] { fusesim::dispatch(b_, experts.carrier, *experts.batch, tokens, rows); });
   return sum_of(b_, {rows}, box, out.dtype);
@@ -109,6 +113,7 @@ Local Lowering::combine(const Node& node) {
   const TensorRanges box = box_of(node.outputs[0]);
   const DType dtype = value_of(node.outputs[0]).dtype;
   const Region results = passed_on(b_, input(node, 0).region, dtype);
+  host_.add_operators(node.is_timed ? operators_around_an_exchange : 0);
   const Region out = b_.scratch("combined", box[0].size(), box[1].size(), dtype);
   b_.embed(node.name, experts.ranks, {}, [&] {
     Combine combine(b_, experts.carrier, {experts.batch}, box[1].size(), dtype);

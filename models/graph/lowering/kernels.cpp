@@ -49,6 +49,7 @@ Local Lowering::attention(const Node& node) {
   } else {
     shape = {queries[0] * queries[1], queries[2], values[2], 1, 1, queries[3], values[3], 0, node.is_causal};
   }
+  if (node.context > 1) return context_attention(node, shape);
   for (const int output : node.outputs) {
     const auto [rows, columns] = matrix_size(box_of(output));
     (first == 0 ? task.out : task.gradients.emplace_back()) =
@@ -62,6 +63,48 @@ Local Lowering::attention(const Node& node) {
     const int output = node.outputs[each];
     locals_[output] =
         sum_of(b_, {first == 0 ? task.out : task.gradients[each]}, box_of(output), value_of(output).dtype);
+  }
+  return locals_[node.outputs[0]];
+}
+
+Local Lowering::context_attention(const Node& node, AttentionShape shape) {
+  const bool is_forward = node.kind == Node::Kind::attention;
+  const auto operand = [&](size_t index) { return passed_on(b_, input(node, index).region, graph_.dtype); };
+  const size_t first = is_forward ? 0 : 1;
+  const Region queries = operand(first);
+  const Region keys = operand(first + 1);
+  const Region values = operand(first + 2);
+  const std::optional<Region> gradient = is_forward ? std::nullopt : std::optional(operand(0));
+  const bool is_unsharded = graph_.mesh.sizes[data_axis] == 1;
+  const int64_t sequences = node.attention.value().batch * node.context / graph_.repeats.data_ranks;
+  if (!is_unsharded) shape.batch = sequences;
+  const ContextSchedule schedule = node.schedule == "zigzag"       ? ContextSchedule::ring
+                                   : node.schedule == "all-gather" ? ContextSchedule::all_gather
+                                   : node.schedule == "all-to-all" ? ContextSchedule::all_to_all
+                                                                   : ContextSchedule::serial;
+  const ContextAttention x{shape, {node.context, sequences, shape.queries, /*is_zigzag=*/true}, schedule, queries, keys,
+                           values};
+  const Group replicas = graph_.mesh.line(rank_, data_axis);
+  std::vector<Region> results;
+  const auto attend = [&] {
+    if (is_forward) {
+      results = attended_[node.outputs[0]] = attend_over_ranks(b_, x);
+      return;
+    }
+    const auto [kept, is_new] = attended_.try_emplace(node.inputs[4]);
+    if (is_new) kept->second = room_for_attended(b_, x);
+    results = attention_gradients_over_ranks(b_, x, kept->second, gradient.value());
+  };
+  if (is_unsharded) {
+    results = attend_in_order(b_, x, gradient);
+  } else {
+    const int first_place = replicas.index_of(rank_) / node.context * node.context;
+    b_.embed("context", {replicas[first_place], node.context, replicas.stride}, {}, attend);
+    host_.add_operators(node.context - 1);
+  }
+  for (size_t each = 0; each < node.outputs.size(); ++each) {
+    const int output = node.outputs[each];
+    locals_[output] = sum_of(b_, {results[each]}, box_of(output), value_of(output).dtype);
   }
   return locals_[node.outputs[0]];
 }
@@ -84,19 +127,25 @@ Local Lowering::function(const Node& node, bool is_timed) {
   const bool is_forward = node.kind == Node::Kind::function;
   const Value& first = value_of(node.outputs[0]);
   const Experts* experts = first.has_routed_rows() ? &experts_of(first) : nullptr;
+  // A routed row has one gate, though its value lists those of all experts.
+  const auto moves_through_memory = [&](int value) {
+    const Value& own = value_of(value);
+    return !own.is_weight() && (own.role != Value::Role::rider || !own.has_routed_rows());
+  };
   HostFunction kernel;
   double bytes = 0;
   for (const int value : node.inputs) {
     kernel.inputs.push_back(locals_[value].region);
-    bytes += value_of(value).is_weight() ? 0 : b_.bytes_of(kernel.inputs.back());
+    bytes += moves_through_memory(value) ? b_.bytes_of(kernel.inputs.back()) : 0;
   }
   Operands shapes;
   for (const int value : node.outputs) {
     const Operand& own = (is_forward ? shapes.out : shapes.in).emplace_back(shape_of(box_of(value)));
-    bytes += value_of(value).is_weight() ? 0 : real(own.rows) * real(own.columns) * size_of(value_of(value).dtype);
+    bytes += moves_through_memory(value) ? real(own.rows) * real(own.columns) * size_of(value_of(value).dtype) : 0;
   }
   is_timed &= node.function->passes > 0 && (experts == nullptr || experts->launches == Launches::each);
   const std::optional<double> traffic = is_timed ? std::optional(node.function->passes * bytes) : std::nullopt;
+  if (is_timed) host_.add_operators(node.function->operators - 1);
   if (!b_.wants_promises()) {
     add_host_function(node, std::move(kernel), traffic);
     return locals_[node.outputs[0]];
@@ -196,6 +245,12 @@ Local Lowering::pack(const Node& node) {
     return results;
   };
   add_host_function(node, std::move(kernel), std::nullopt);
+  if (!node.is_timed) return locals_[node.outputs[0]];
+  double bytes = 0;
+  for (const std::vector<int>* side : {&node.inputs, &node.outputs}) {
+    for (const int value : *side) bytes += graph_.local_bytes(value_of(value));
+  }
+  b_.spend(node.name.c_str(), bytes);
   return locals_[node.outputs[0]];
 }
 

@@ -125,10 +125,6 @@ Local sum_of(Builder& b, const std::vector<Region>& terms, const TensorRanges& b
   return sum;
 }
 
-void spend(Builder& b, const char* label, double bytes) {
-  b.launch(Stream::main, label, Sum{{}, b.scratch(label, 0, 0, DType::fp32)}, bytes);
-}
-
 Region transposed(Builder& b, const Region& matrix) {
   const Transpose task{matrix, b.scratch("transposed", matrix.columns.size(), matrix.rows.size(), b.dtype_of(matrix))};
   if (b.wants_promises() && !matrix.empty()) {
@@ -216,7 +212,7 @@ Local broadcast(Builder& b, const Local& tensor, const TensorRanges& box) {
 Local summed(Builder& b, const Local& tensor, const TensorRanges& box) {
   const Local result = new_local(b, box, b.dtype_of(tensor.region));
   const Region wide = b.between("summed rows", result.region.rows.size(), tensor.region.columns.size(), DType::fp32);
-  spend(b, "sum", b.bytes_of(tensor.region) + b.bytes_of(result.region));
+  b.spend("sum", b.bytes_of(tensor.region) + b.bytes_of(result.region));
   if (!b.wants_promises() || result.region.empty()) return result;
   std::vector<std::vector<Region>> terms(wide.rows.size());
   const TensorRanges narrow = widened(box, tensor.box.size());

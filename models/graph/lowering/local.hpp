@@ -30,8 +30,6 @@ void copy_overlap(Builder& b, const Local& from, const Local& to);
 Region passed_on(Builder& b, const Region& source, DType dtype);
 /// The terms' sum, in a buffer that is handed on.
 Local sum_of(Builder& b, const std::vector<Region>& terms, const TensorRanges& box, DType dtype);
-/// Launches a kernel that moves `bytes` through memory.
-void spend(Builder& b, const char* label, double bytes);
 
 Region transposed(Builder& b, const Region& matrix);
 Local scaled(Builder& b, const Local& tensor, double factor);

@@ -1,12 +1,8 @@
 #include "fusesim/models/graph/lowering/lowering.hpp"
 
+#include "fusesim/models/collectives/collective_call.hpp"
+
 namespace fusesim::graphs {
-namespace {
-
-/// Bytes per parameter: Adam reads a gradient and three fp32 values, and writes those three values and the weight.
-constexpr double optimiser_traffic = 28;
-
-}  // namespace
 
 bool lines_lie_alike(const Graph& graph, const Mesh& mesh, size_t axis, Placement placement) {
   if (placement.nodes() == 1 || !graph.has_crossing_lines()) return true;
@@ -24,9 +20,9 @@ Lowering::Lowering(Builder& b, const Query& query, const Graph& graph)
       graph_(graph),
       rank_(b.rank() % graph.mesh.ranks()),
       locals_(graph.values.size()),
-      queue_of_(graph.values.size()) {
+      queue_of_(graph.values.size()),
+      host_(b, query.eager && graph.pipeline.trains) {
   for (const Node& node : graph.nodes) {
-    if (!node.is_timed && !b.wants_promises()) continue;
     for (const int value : node.inputs) {
       if (queue_of_[value] != node.queue && !node.is_paced) events_.try_emplace(value);
     }
@@ -50,31 +46,41 @@ TensorRanges Lowering::box_of(int value) {
 }
 
 void Lowering::run(std::span<const Node> nodes) {
+  const bool has_work =
+      std::ranges::any_of(nodes, [](const Node& node) { return node.is_timed && node.queue <= token_queue; });
+  if (has_work) host_.begin_stretch();
   for (auto node = nodes.begin(); node != nodes.end(); ++node) {
-    if (node->kind != Node::Kind::dispatch || node->schedule.empty() || !node->is_timed) {
+    const bool dispatches = node->kind == Node::Kind::dispatch && node->is_timed;
+    // The host reads how many rows each expert gets.
+    if (dispatches && !value_of(node->outputs[0]).is_gradient) {
+      host_.end_stretch();
+      host_.begin_stretch();
+    }
+    if (!dispatches || node->schedule.empty()) {
       run_on_queue(*node);
       continue;
     }
     const auto last = std::ranges::find(node, nodes.end(), Node::Kind::combine, &Node::kind);
     run_fused_experts({std::exchange(node, last), last + 1});
   }
+  if (has_work) host_.end_stretch();
 }
 
 void Lowering::run_on_queue(const Node& node) {
-  if (!node.is_timed && !b_.wants_promises()) {
+  const auto run_or_skip = [&] {
+    if (node.is_timed || b_.wants_promises()) return run(node);
     for (const int output : node.outputs) locals_[output] = fresh(output);
-    return;
-  }
-  if (node.queue == 0 && events_.empty()) return run(node);
+  };
+  if (node.queue == 0 && events_.empty()) return run_or_skip();
   const std::optional<Flag> reached = node.is_paced ? std::optional(b_.record(Stream::main)) : std::nullopt;
-  has_work_beside_ |= node.queue > 0;
+  if (node.queue == replica_queue || node.queue == token_queue) queues_to_join_.insert(node.queue);
   b_.on_queue(node.queue, [&] {
     if (reached) b_.then(Stream::main, "wait for event", Wait{*reached});
     for (const int value : node.inputs) {
       if (!reached && queue_of_[value] != node.queue)
         b_.then(Stream::main, "wait for input of " + node.name, Wait{events_.at(value)});
     }
-    run(node);
+    run_or_skip();
     for (const int value : node.outputs) {
       if (events_.contains(value)) events_[value] = b_.record(Stream::main);
     }
@@ -82,10 +88,11 @@ void Lowering::run_on_queue(const Node& node) {
 }
 
 void Lowering::join_queues() {
-  if (!std::exchange(has_work_beside_, false)) return;
-  Flag ended{};
-  b_.on_queue(1, [&] { ended = b_.record(Stream::main); });
-  b_.then(Stream::main, "wait for event", Wait{ended});
+  for (const int queue : std::exchange(queues_to_join_, {})) {
+    Flag ended{};
+    b_.on_queue(queue, [&] { ended = b_.record(Stream::main); });
+    b_.then(Stream::main, "wait for event", Wait{ended});
+  }
 }
 
 void Lowering::run(const Node& node) {
@@ -94,7 +101,9 @@ void Lowering::run(const Node& node) {
     locals_[node.outputs[0]] = read_input(node);
     return;
   }
+  const int64_t launches = b_.launches();
   b_.with_own_scratch(std::to_string(++scopes_), [&] { locals_[node.outputs[0]] = result_of(node); });
+  if (b_.launches() > launches) host_.add_operators(1);
 }
 
 Local Lowering::result_of(const Node& node) {
@@ -135,16 +144,39 @@ Local Lowering::result_of(const Node& node) {
     case Node::Kind::pack:
     case Node::Kind::unpack:
       return pack(node);
-    case Node::Kind::update: {
-      double parameters = 0;
-      for (const int weight : node.inputs) parameters += graph_.local_elements(value_of(weight));
-      spend(b_, "optimiser", optimiser_traffic * parameters / real(node.groups));
+    case Node::Kind::update:
+      update(node);
       return {};
-    }
+    case Node::Kind::send:
+      if (!node.inputs.empty()) return input(node, 0);
+      send_beside(node);
+      return {};
     default:
       // Moves have done a redistribution's work. In a sample, the next stage runs on the same ranks.
       return input(node, 0);
   }
+}
+
+/// Clipping reads each gradient for the norm, and then scales it. Adam reads it with three fp32 values, and writes
+/// those and the weight.
+void Lowering::update(const Node& node) {
+  double parameters = 0;
+  for (const int weight : node.inputs) parameters += graph_.local_elements(value_of(weight));
+  parameters /= graph_.bucket_mesh_of(value_of(node.inputs[0])).sizes[shard_axis];
+  const double gradient = size_of(graph_.training.gradient_dtype);
+  b_.spend("clip gradients", parameters * 3 * gradient);
+  b_.spend("optimiser", parameters * (gradient + 6 * size_of(DType::fp32) + size_of(graph_.dtype)));
+}
+
+/// A rank of this stage that lies over the same wires stands for the next stage's. If there is none, no other traffic
+/// takes those wires.
+void Lowering::send_beside(const Node& node) {
+  const bool leaves_node = graph_.repeats.devices.ranks_per_node <= b_.ranks();
+  const int distance = leaves_node ? b_.placement().ranks_per_node : 1;
+  if (distance >= b_.ranks() || !b_.placement().is_even()) return;
+  const Region tokens = fresh(node.outputs[0]).region;
+  Call call(b_, {.dtype = b_.dtype_of(tokens)}, Collective::send_recv, tokens.elements());
+  call.move("send to next stage", {.from = b_.rank(), .to = b_.peer(distance), .source = tokens, .target = tokens});
 }
 
 Local Lowering::read_input(const Node& node) {
@@ -165,7 +197,7 @@ Local Lowering::add(const Node& node) {
   std::vector<Region> terms;
   terms.reserve(node.inputs.size());
   for (const int term : node.inputs) terms.push_back(locals_[term].region);
-  if (node.is_timed) spend(b_, "add", 3 * b_.bytes_of(terms.front()));
+  if (node.is_timed) b_.spend("add", 3 * b_.bytes_of(terms.front()));
   return sum_of(b_, terms, box_of(node.outputs[0]), value_of(node.outputs[0]).dtype);
 }
 
@@ -183,8 +215,10 @@ Local Lowering::move(const Node& node) {
   // Lines whose sizes or nodes differ could get different methods from the library, and all ranks must declare alike.
   const bool is_regular = lines_lie_alike(graph_, graph_.mesh_of(before), move.dimension, query_.placement) &&
                           graph_.divides_evenly(before) && graph_.divides_evenly(after);
+  // What is gathered for a product is timed in that product's dtype. Its numbers are cast later.
+  const bool is_narrow = after.format && !after.is_gradient && !b_.wants_promises();
   const Channel channel{.algorithm = is_regular && node.is_timed ? node.algorithm : Algorithm::ring,
-                        .dtype = before.dtype};
+                        .dtype = is_narrow ? after.format.value().math : before.dtype};
   // Timing needs only the sizes of the other ranks' boxes, and a long line has many.
   const bool needs_boxes = b_.wants_promises() || !is_regular;
   const auto box_on = [&](int rank, bool is_after) {
@@ -221,11 +255,11 @@ Local Lowering::sum_copies(const Node& node) {
   return result;
 }
 
-void Lowering::write_results(int stage) {
+void Lowering::write_results(int pipeline_rank) {
   const std::vector<int> results = graph_.results();
   for (size_t index = 0; b_.wants_promises() && index < results.size(); ++index) {
     const Value& value = value_of(results[index]);
-    if (value.stage != stage) continue;
+    if (graph_.pipeline.rank_of(value.stage, 0) != pipeline_rank) continue;
     const Region source = locals_[results[index]].region;
     const Region result = b_.between(graph_.is_model() ? value.name : result_name(index), source.rows.size(),
                                      source.columns.size(), value.dtype, /*is_output=*/true);

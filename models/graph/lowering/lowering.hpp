@@ -1,7 +1,9 @@
 #pragma once
 
+#include "fusesim/models/graph/lowering/host.hpp"
 #include "fusesim/models/graph/lowering/local.hpp"
 #include "fusesim/models/graph/passes.hpp"
+#include "fusesim/models/ops/context/context_attention.hpp"
 #include "fusesim/models/ops/moe/expert_work.hpp"
 #include "fusesim/models/ops/moe/token_exchange.hpp"
 
@@ -15,10 +17,10 @@ class Lowering {
 
   // lowering.cpp
   void run(std::span<const Node> nodes);
-  /// Makes the main queue wait for the other.
+  /// Makes the main queue wait for those that carry tokens and the layers' weights.
   void join_queues();
-  /// Writes the results that lie on a stage.
-  void write_results(int stage);
+  /// Writes the results that lie on a pipeline rank.
+  void write_results(int pipeline_rank);
   Local& local(int value) { return locals_[value]; }
 
  private:
@@ -45,6 +47,8 @@ class Lowering {
   Local move(const Node& node);
   Local sum_copies(const Node& node);
   Local add(const Node& node);
+  void update(const Node& node);
+  void send_beside(const Node& node);
 
   // products.cpp
   Region operand(const Local& tensor, DType dtype);
@@ -55,6 +59,7 @@ class Lowering {
 
   // kernels.cpp
   Local attention(const Node& node);
+  Local context_attention(const Node& node, AttentionShape shape);
   Local function(const Node& node, bool is_timed);
   Local residual_norm(const Node& node);
   Local arrange(const Node& node);
@@ -78,7 +83,9 @@ class Lowering {
   std::vector<int> queue_of_;  ///< The queue that writes each value.
   /// For each value that another queue reads, the flag that says when it is there.
   std::map<int, Flag> events_;
-  bool has_work_beside_ = false;
+  std::set<int> queues_to_join_;
+  TrainingHost host_;
+  std::map<int, Attended> attended_;  ///< By the output of attention over several ranks.
   int scopes_ = 0;
   std::map<int, Experts> experts_;
 };

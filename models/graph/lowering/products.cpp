@@ -48,8 +48,12 @@ Local for_result(Local matrix, const Local& result, size_t side) {
 Region Lowering::operand(const Local& tensor, DType dtype) {
   const bool converts = b_.dtype_of(tensor.region) != dtype;
   const Region result = passed_on(b_, tensor.region, dtype);
-  if (const double passes = gemm_figures(b_.system(), dtype).input_passes; converts && passes > 0)
-    b_.fuse(Stream::main, "quantise", Sum{{}, result.with_rows({})}, passes * result.elements());
+  const double passes = gemm_figures(b_.system(), dtype).input_passes;
+  if (!converts || passes == 0) return result;
+  // In training the cast also writes the transposed copy that the weight's gradient reads.
+  const double bytes = passes + (graph_.pipeline.trains ? size_of(dtype) : 0);
+  b_.fuse(Stream::main, "quantise", Sum{{}, result.with_rows({})}, bytes * result.elements());
+  host_.add_operators(1);
   return result;
 }
 
@@ -68,6 +72,8 @@ Local Lowering::multiply(const Node& node, const Local& left, const Local& weigh
     launches = &experts_of(rows).launches;
     gemm = expert_gemm(experts_of(rows).query, *launches);
   }
+  // Transformer Engine launches a product for each expert.
+  if (node.kind != Node::Kind::product) host_.add_launches(count - 1);
   Range run;
   for (int64_t index = 0; index < count; ++index) {
     if (node.kind != Node::Kind::product) run = {run.end, offsets[index]};
@@ -119,21 +125,29 @@ Local Lowering::multiply_fused(const Node& node, const Local& left, const Local&
 
 Local Lowering::product(const Node& node) {
   const size_t first = node.first_operand();
-  const TensorRanges box = box_of(node.outputs[0]);
+  TensorRanges box = box_of(node.outputs[0]);
   const Value& out = value_of(node.outputs[0]);
   Local left = input(node, first);
   Local weights = as_weights(b_, input(node, first + 1));
   // A model multiplies in the dtype of the weight, for the weight's own gradient too.
   if (const auto& format = out.is_weight() ? out.format : value_of(node.inputs[first + 1]).format) {
     for (Local* side : {&left, &weights}) {
-      if (b_.dtype_of(side->region) != format->math) side->region = operand(*side, format->math);
+      if (b_.dtype_of(side->region) == format->math) continue;
+      side->region = out.is_weight() ? passed_on(b_, side->region, format->math) : operand(*side, format->math);
     }
     b_.time_as(weights.region, *format);
+  }
+  // The columns that were kept would come out the same, so only the time leaves them out.
+  const bool is_partly_kept = node.kept_share > 0 && !b_.wants_promises();
+  if (is_partly_kept) {
+    weights.region.rows.end -= static_cast<int64_t>(node.kept_share * real(weights.region.rows.size()));
+    weights.box[0] = box[1] = weights.region.rows;
   }
   const DType unscaled = node.has_scales && !is_wide_float(out.dtype) ? DType::bf16 : out.dtype;
   Local result = scaled(
       b_, node.move ? multiply_fused(node, left, weights, box, unscaled) : multiply(node, left, weights, box, unscaled),
       node.alpha);
+  if (is_partly_kept) return fresh(node.outputs[0]);
   if (node.has_scales) {
     const Local by_rows = rescaled(b_, result, for_result(input(node, 2), result, 0), 0);
     return sum_of(b_, {rescaled(b_, by_rows, for_result(input(node, 3), result, 1), 1).region}, result.box, out.dtype);

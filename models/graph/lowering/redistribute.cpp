@@ -101,7 +101,7 @@ class Redistribution {
 
   /// Blocks along any dimension but the first do not lie one after another, so a kernel copies them.
   void repack(int dimension, const Local& tensor) const {
-    if (dimension > 0) spend(b_, "repack", 2 * b_.bytes_of(tensor.region));
+    if (dimension > 0) b_.spend("repack", 2 * b_.bytes_of(tensor.region));
   }
 
   Stack packed(const BoxOf& box_of, const TensorRanges& largest, int dimension) const {
@@ -148,11 +148,11 @@ Local moved(Builder& b, const Local& tensor, const Move& move, Group line, const
   // Along an inner dimension, the kernel that packs a collective's blocks reorders them too. A slice copies its two
   // chunks alone.
   if (is_zigzag(move.to) && (plain.to == 0 || move.from == replicate))
-    spend(b, "zigzag", 2 * b.bytes_of(tensor.region) / (move.from == replicate ? line.size : 1));
+    b.spend("zigzag", 2 * b.bytes_of(tensor.region) / (move.from == replicate ? line.size : 1));
   Local result = moved_plainly(b, is_zigzag(move.to) ? zigzagged(b, tensor, plain.to, line.size, false) : tensor, plain,
                                line, channel, box_of);
   if (!is_zigzag(move.from)) return result;
-  if (plain.from == 0) spend(b, "zigzag", 2 * b.bytes_of(result.region));
+  if (plain.from == 0) b.spend("zigzag", 2 * b.bytes_of(result.region));
   return zigzagged(b, result, plain.from, line.size, true);
 }
 

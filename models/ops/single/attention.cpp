@@ -1,21 +1,115 @@
+#include "fusesim/models/operands/shard.hpp"
+#include "fusesim/models/ops/context/context_attention.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 
 namespace fusesim {
 namespace {
 namespace attention_kernel {
 
-const AttentionCall& call_of(const Query& query) { return query.options.get<AttentionCall>(); }
+struct Passes {
+  bool has_backward = false;
+};
 
-void build(Builder& b, const Query& query) {
+const AttentionCall& call_of(const Query& query) { return query.options.get<AttentionCall>(); }
+bool has_backward(const Query& query) { return query.options.get<Passes>().has_backward; }
+
+constexpr std::array gradient_names{"d queries", "d keys", "d values"};
+
+/// Declares a rank's rows of the op's tensors. If the query has several ranks, `run` compares these with one rank's.
+class Tensors {
+ public:
+  Tensors(Builder& b, const Query& query, const Chunks& chunks) : b_(b), query_(query), chunks_(chunks) {
+    const AttentionCall& call = call_of(query);
+    const AttentionShape& shape = call.shape;
+    queries = input("queries", shape.queries, shape.heads, query.dtype);
+    keys = input("keys", shape.keys, shape.key_heads, call.key_dtype);
+    values = input("values", shape.keys, shape.key_heads, call.key_dtype);
+    if (has_backward(query)) gradient = input("d out", shape.queries, shape.heads, query.out_dtype);
+  }
+
+  Region output(const char* name, const Region& like) const {
+    return placed(name, b_.output(name, like.rows.size(), like.columns.size(), query_.out_dtype));
+  }
+
+  void hand_out(const char* name, const Region& result) const {
+    placed(name, b_.handed_on(name, result, query_.out_dtype, /*is_output=*/true));
+  }
+
+  Region queries;
+  Region keys;
+  Region values;
+  Region gradient;
+
+ private:
+  Region input(const char* name, int64_t positions, int64_t heads, DType dtype) const {
+    const int64_t rows = b_.ranks() > 1 ? chunks_.rows_on(b_.rank()) : chunks_.batch * positions;
+    return placed(name, b_.input(name, rows, heads * call_of(query_).shape.width, dtype));
+  }
+
+  Region placed(const char* name, const Region& region) const {
+    if (query_.placement.ranks == 1 || !b_.wants_promises()) return region;
+    const int64_t columns = region.columns.size();
+    const auto whole_index = [chunks = chunks_, rank = b_.rank(), columns](int64_t at) {
+      return chunks.whole_row(rank, at / columns) * columns + at % columns;
+    };
+    b_.place_in_whole(region,
+                      std::make_shared<const Shard>(Shard{name, chunks_.batch * chunks_.seq * columns, whole_index}));
+    return region;
+  }
+
+  Builder& b_;
+  const Query& query_;
+  Chunks chunks_;
+};
+
+void on_one_rank(Builder& b, const Query& query) {
   const AttentionShape& shape = call_of(query).shape;
-  const int64_t tokens = shape.batch * shape.queries;
-  const Attention attention{
-      shape, b.input("queries", tokens, shape.heads * shape.width, query.dtype),
-      b.input("keys", shape.batch * shape.keys, shape.key_heads * shape.width, call_of(query).key_dtype),
-      b.input("values", shape.batch * shape.keys, shape.key_heads * shape.width, call_of(query).key_dtype),
-      b.output("out", tokens, shape.heads * shape.width, query.out_dtype)};
-  b.launch(Stream::main, "attention", attention);
-  b.promise(results_of(attention, b.rank()).front());
+  const Tensors x(b, query, {1, shape.batch, shape.queries});
+  const auto run = [&](const char* label, const Attention& kernel) {
+    b.launch(Stream::main, label, kernel);
+    for (Promise& result : results_of(kernel, b.rank())) b.promise(std::move(result));
+  };
+  run("attention", {shape, x.queries, x.keys, x.values, x.output("out", x.queries)});
+  if (!has_backward(query)) return;
+  const std::vector gradients{x.output(gradient_names[0], x.queries), x.output(gradient_names[1], x.keys),
+                              x.output(gradient_names[2], x.values)};
+  run("attention backward", {shape, x.queries, x.keys, x.values, x.gradient, gradients});
+}
+
+BuildProgram over_ranks(ContextSchedule schedule, bool is_zigzag) {
+  return [=](Builder& b, const Query& query) {
+    const AttentionShape& shape = call_of(query).shape;
+    if (schedule == ContextSchedule::all_to_all && !can_share_heads(shape, b.ranks()))
+      throw TooLarge(
+          fmt::format("{} ranks cannot share {} heads on {} key heads alike", b.ranks(), shape.heads, shape.key_heads));
+    const Chunks chunks{b.ranks(), shape.batch, shape.queries, is_zigzag};
+    const Tensors x(b, query, chunks);
+    const ContextAttention operands{shape, chunks, schedule, x.queries, x.keys, x.values};
+    const Attended attended = attend_over_ranks(b, operands);
+    x.hand_out("out", attended.front());
+    if (!has_backward(query)) return;
+    b.with_own_scratch("backward", [&] {
+      const std::vector<Region> gradients = attention_gradients_over_ranks(b, operands, attended, x.gradient);
+      for (size_t index = 0; index < gradients.size(); ++index) x.hand_out(gradient_names.at(index), gradients[index]);
+    });
+  };
+}
+
+Schedule schedule_for(const Query& query, const ScheduleKind& kind) {
+  if (query.placement.ranks == 1) return schedule_of(query, query.placement, on_one_rank);
+  Schedule schedule = schedule_of(query, query.placement, kind.build);
+  schedule.unsharded = [query] { return schedule_of(query, {}, on_one_rank).program(0, /*with_promises=*/true); };
+  return schedule;
+}
+
+void require_shared_sequences(const Query& query) {
+  const AttentionShape& shape = call_of(query).shape;
+  const int ranks = query.placement.ranks;
+  if (ranks == 1) return;
+  if (shape.keys != shape.queries) fail("--kv-seq: ranks share whole sequences, so it must be --seq");
+  if (shape.queries < int64_t{2} * ranks)
+    fail("--seq: {} ranks need {} tokens or more, for two chunks each", ranks, 2 * ranks);
+  if (shape.kernel == AttentionKernel::unfused) fail("--attention: over several ranks it must be flash or flash2");
 }
 
 void read_flags(const Flags& flags, Query& query) {
@@ -37,6 +131,9 @@ void read_flags(const Flags& flags, Query& query) {
                 sizes.at("head-dim"),
                 parse_count(flags, "sliding-window", 0, most).value_or(0),
                 parse_yes_or_no(flags, "causal").value_or(true)};
+  call.shape.kernel =
+      parse_name<AttentionKernel>(flags, "attention", attention_kernel_names).value_or(AttentionKernel::flash);
+  query.options.get<Passes>().has_backward = parse_choice(flags, "pass", {"forward", "both"}) == 1;
   call.dtype = query.dtype;
   call.key_dtype = parse_flag(flags, "kv-dtype", parse_dtype).value_or(query.dtype);
   const AttentionShape& shape = call_of(query).shape;
@@ -48,31 +145,42 @@ void read_flags(const Flags& flags, Query& query) {
   if (shape.heads % shape.key_heads != 0)
     fail("--kv-heads: {} does not divide the {} heads", shape.key_heads, shape.heads);
   if (shape.causal && shape.queries > shape.keys) fail("--kv-seq: {} causal queries need as many keys", shape.queries);
+  require_shared_sequences(query);
 }
 
 Facts facts_of(const Query& query) {
   const AttentionShape& shape = call_of(query).shape;
-  return {{"shape", fmt::format("{} x {} queries on {} keys, {} heads of {} on {}", shape.batch, shape.queries,
-                                shape.keys, shape.heads, shape.width, shape.key_heads)}};
+  return {{"shape", fmt::format("{} x {} queries on {} keys, {} heads of {} on {}{}", shape.batch, shape.queries,
+                                shape.keys, shape.heads, shape.width, shape.key_heads,
+                                has_backward(query) ? ", forward and backward" : "")}};
+}
+
+/// Whether the query times what the kernel tables hold: the best kernel's forward pass, on one device.
+bool is_one_kernel(const Query& query) {
+  return query.placement.ranks == 1 && !has_backward(query) && call_of(query).shape.kernel == AttentionKernel::flash;
 }
 
 Traits traits_of(const Query& query) {
   const size_t family = call_of(query).family();
-  return {.variant = attention_names.at(family), .deciding_figure = attention_key(family) + ".efficiency"};
+  return {.variant = attention_names.at(family),
+          .is_as_measured = is_one_kernel(query),
+          .deciding_figure = attention_key(family) + ".efficiency",
+          .has_unequal_work = query.placement.ranks > 1 && call_of(query).shape.causal};
 }
 
-FitGroup fit_group(const Query& query) {
+std::optional<FitGroup> fit_group(const Query& query) {
+  if (!is_one_kernel(query)) return std::nullopt;
   const size_t family = call_of(query).family();
-  return {.name = fmt::format("attention {}", attention_names.at(family)),
-          .figures = attention_figures_to_fit(family),
-          .held_back = "head configurations",
-          .size_name = "keys",
-          .correction = attention_key(family)};
+  return FitGroup{.name = fmt::format("attention {}", attention_names.at(family)),
+                  .figures = attention_figures_to_fit(family),
+                  .held_back = "head configurations",
+                  .size_name = "keys",
+                  .correction = attention_key(family)};
 }
 
 Locus locate(const Query& query) {
   const AttentionShape& shape = call_of(query).shape;
-  return {fit_group(query).name,
+  return {fit_group(query).value().name,
           fmt::format("{} x {} / {} heads of {}, window {}", shape.batch, shape.heads, shape.key_heads, shape.width,
                       shape.window),
           real(shape.keys)};
@@ -107,26 +215,43 @@ Fitting fitting() {
 
 Op attention_op() {
   using namespace attention_kernel;
-  return {.name = "attention",
-          .summary = "on one device: each of --seq queries of a sequence attends to its keys",
-          .example = "--batch 4 --seq 2048 --heads 8 --kv-heads 1 --head-dim 128",
-          .sizes = {"batch", "seq", "heads", "head-dim"},
-          .shape_flags = {{"batch", "COUNT", "sequences: over all ranks, or for a model on each data-parallel replica"},
-                          {"seq", "COUNT", "tokens of each; for a model that decodes, of its context"},
-                          {"kv-seq", "COUNT", "keys of each sequence (default: --seq)"},
-                          {"kv-heads", "COUNT", "default: --heads"},
-                          {"head-dim", "WIDTH", "of a head"},
-                          {"causal", "yes|no", "default yes"},
-                          {"sliding-window", "COUNT", "a query sees only its last so many keys"},
-                          {"kv-dtype", "DTYPE", "of the keys and values"},
-                          {"heads", "COUNT", "attention heads of each rank"}},
-          .build_for_one_rank = build,
-          .schedules = {{"serial", build, "attention alone", "FlashAttention, TensorRT-LLM"}},
-          .is_on_one_device = true,
-          .read_flags = read_flags,
-          .describe = facts_of,
-          .traits = traits_of,
-          .fitting = fitting()};
+  return {
+      .name = "attention",
+      .summary = "each of --seq queries of a sequence attends to its keys; several ranks share the sequences",
+      .example = "--batch 4 --seq 2048 --heads 8 --kv-heads 1 --head-dim 128",
+      .sizes = {"batch", "seq", "heads", "head-dim"},
+      .shape_flags = {{"batch", "COUNT", "sequences: over all ranks, or for a model on each data-parallel replica"},
+                      {"seq", "COUNT", "tokens of each; for a model that decodes, of its context"},
+                      {"kv-seq", "COUNT", "keys of each sequence (default: --seq)"},
+                      {"kv-heads", "COUNT", "default: --heads"},
+                      {"head-dim", "WIDTH", "of a head"},
+                      {"causal", "yes|no", "default yes"},
+                      {"sliding-window", "COUNT", "a query sees only its last so many keys"},
+                      {"kv-dtype", "DTYPE", "of the keys and values"},
+                      {"heads", "COUNT", "attention heads of each rank"}},
+      .options = {{"pass", "forward|both", "both adds the backward pass (default forward)"},
+                  {"attention", "flash|flash2|unfused",
+                   "the device's best kernel (default), one like FlashAttention-2, or products and a softmax"}},
+      .build_for_one_rank = on_one_rank,
+      // clang-format off
+          .schedules = {
+              {"serial", over_ranks(ContextSchedule::serial, false), "gathers all keys and values, then attends",
+               "FlashAttention, TensorRT-LLM"},
+              {"ring", over_ranks(ContextSchedule::ring, false), "keys and values go round a ring beside attention",
+               "ring-flash-attention, mKernel"},
+              {"zigzag", over_ranks(ContextSchedule::ring, true),
+               "that ring, with an early and a late chunk a rank, so causal work is even", "Transformer Engine"},
+              {"all-gather", over_ranks(ContextSchedule::all_gather, true),
+               "such chunks, and one gather beside the attention to the rank's own", "torchtitan"},
+              {"all-to-all", over_ranks(ContextSchedule::all_to_all, false),
+               "trades the sequence for heads, attends, and trades back", "DeepSpeed-Ulysses, Transformer Engine"}},
+      // clang-format on
+      .make_schedule = schedule_for,
+      .usual_ranks = 1,
+      .read_flags = read_flags,
+      .describe = facts_of,
+      .traits = traits_of,
+      .fitting = fitting()};
 }
 
 }  // namespace fusesim

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "fusesim/models/ops/context/chunks.hpp"
+#include "fusesim/models/schedule/builder.hpp"
+
+// Attention on sequences that the builder's ranks share. The op `attention` and a model's --cp both run this.
+
+namespace fusesim {
+
+enum class ContextSchedule : uint8_t { serial, ring, all_gather, all_to_all };
+
+/// One rank's operands. Each is a whole input, or a whole buffer that was handed on.
+struct ContextAttention {
+  AttentionShape shape;  ///< That of the whole sequences.
+  Chunks chunks;
+  ContextSchedule schedule = ContextSchedule::serial;
+  Region queries;
+  Region keys;
+  Region values;
+};
+
+/// The output, followed by what else the backward pass needs of the forward one.
+using Attended = std::vector<Region>;
+
+Attended attend_over_ranks(Builder& b, const ContextAttention& x);
+/// Declares such buffers, for a backward pass that is timed without its forward pass.
+Attended room_for_attended(Builder& b, const ContextAttention& x);
+
+/// The gradients of the queries, keys and values.
+std::vector<Region> attention_gradients_over_ranks(Builder& b, const ContextAttention& x, const Attended& attended,
+                                                   const Region& gradient);
+
+/// Whether `all_to_all` can give each rank equally many heads.
+inline bool can_share_heads(const AttentionShape& shape, int ranks) {
+  return shape.heads % ranks == 0 && (shape.key_heads % ranks == 0 || ranks % shape.key_heads == 0);
+}
+
+/// The same results on a rank that holds the rows of all ranks, one after another, for any number of batches.
+std::vector<Region> attend_in_order(Builder& b, const ContextAttention& x, std::optional<Region> gradient);
+
+}  // namespace fusesim
