@@ -191,8 +191,9 @@ class TableReader {
   }
 
   /// Release 0.1.0's `run` timed attention on one device, and wrote its own --ranks beside it. It had no --pass.
-  bool has_ranks_without_meaning(const Measurement& row) const {
-    return row.op == "attention" && !row.flags.contains("pass") && std::ranges::count(table_.columns, "lora-rank") > 0;
+  void drop_ranks_without_meaning(Measurement& row) const {
+    if (row.op == "attention" && !row.flags.contains("pass") && std::ranges::count(table_.columns, "lora-rank") > 0)
+      row.flags.erase("ranks");
   }
 
   void read_time(const TimeColumn& time, const std::string& cell, Measurement& measurement) const {
@@ -228,7 +229,7 @@ class TableReader {
     if (measurement.op.empty()) fail("op is empty; begin a line of remarks with '#'");
     for (const size_t index : further) require_no_flag_in(table_.columns[index], row.cells[index], measurement);
     std::erase_if(measurement.flags, [&](const auto& flag) { return only_labels(flag.first, measurement.op); });
-    if (has_ranks_without_meaning(measurement)) measurement.flags.erase("ranks");
+    drop_ranks_without_meaning(measurement);
     if (nodes > 1 && measurement.flags.contains("ranks")) {
       const int64_t ranks = at_place("ranks", [&] { return parse_integer(measurement.flags["ranks"], 1, most_ranks); });
       measurement.flags.emplace("ranks-per-node", std::to_string(divide_up(ranks, nodes)));

@@ -123,6 +123,7 @@ void Call::send(std::string_view label, const Message& message) {
     Transfer piece =
         by_method({b_.rank(), message.to, box, box.in(message.landing.value_or(box)), box_in(box, message.addends)});
     piece.striping = message.striping;
+    piece.times = message.times;
     piece.continues = &box != &message.boxes.front();
     if (&box == &message.boxes.back()) piece.notify = message.arrived;
     // The NIC takes the next message while this one is still on its way.

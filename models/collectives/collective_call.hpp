@@ -25,6 +25,7 @@ class Call {
   /// The buffer that peers read: `in`, or the one that AITER first copies it to.
   Region reachable(const Region& in);
   Blocks reachable(const Blocks& in);
+  int most_steps() const { return channel_.most_steps; }
   const AiterPath& aiter() const { return aiter_; }
 
   Builder& builder() const { return b_; }
@@ -51,6 +52,7 @@ class Call {
     std::vector<Region> addends;
     Flag arrived{};
     Striping striping = Striping::none;
+    int times = 1;
   };
   void send(std::string_view label, const Message& message);
 

@@ -20,6 +20,8 @@ struct Channel {
   std::optional<Tile> tile{};  ///< If set, no message is larger than this tile.
   Along along = Along::first;
   AiterOptions aiter{};
+  /// A ring with more steps sends this many messages, each timed as several. Its data is then wrong.
+  int most_steps = INT32_MAX;
 };
 
 CollectiveCall call_on(const Channel& channel, Collective collective, Placement placement, double elements);

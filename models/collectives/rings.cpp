@@ -15,14 +15,22 @@ struct Ring {
   Boxes behind(int steps) const { return owned((place + size - steps) % size); }
 };
 
+/// Calls `send(step, times)` for each of the ring's messages, and waits for the one that comes meanwhile.
+void go_round(Call& call, const Ring& ring, Flag arrived, const auto& send) {
+  const int messages = std::min(ring.size - 1, call.most_steps());
+  for (int message = 0; message < messages; ++message) {
+    const Range steps = Range{0, ring.size - 1}.part(message, messages);
+    send(static_cast<int>(steps.begin), static_cast<int>(steps.size()));
+    call.wait({arrived, message + 1});
+  }
+}
+
 /// Passes blocks round the ring, starting with the rank's own.
 void gather(Call& call, const Ring& ring) {
   const Flag arrived = call.builder().shared_flag();
-  for (int step = 0; step + 1 < ring.size; ++step) {
-    call.send("gather step",
-              {.to = ring.next, .boxes = ring.behind(step), .arrived = arrived, .striping = ring.striping});
-    call.wait({arrived, step + 1});
-  }
+  go_round(call, ring, arrived, [&](int step, int times) {
+    call.send("gather step", {ring.next, ring.behind(step), {}, {}, arrived, ring.striping, times});
+  });
 }
 
 /// Each block goes round the ring, takes on every rank's part, and ends at its owner. The landing buffer is added to
@@ -31,11 +39,10 @@ void reduce(Call& call, const Ring& ring, std::string_view landing, std::vector<
   if (ring.size == 1) return;
   const Flag arrived = call.builder().shared_flag();
   const Region received = call.builder().scratch_like(landing, ring.behind(0).front());
-  for (int step = 0; step + 1 < ring.size; ++step) {
-    call.send("reduce step", {ring.next, ring.behind(step + 1), received, addends, arrived, ring.striping});
-    call.wait({arrived, step + 1});
+  go_round(call, ring, arrived, [&](int step, int times) {
+    call.send("reduce step", {ring.next, ring.behind(step + 1), received, addends, arrived, ring.striping, times});
     if (step == 0) addends.push_back(received);
-  }
+  });
 }
 
 Ring ring_of_all_ranks(const Call& call, const Blocks& blocks) {

@@ -43,8 +43,8 @@ struct Holding {
 
 class Liveness {
  public:
-  explicit Liveness(const Graph& graph)
-      : graph_(graph), holdings_(graph.sections.size()), values_(graph.values.size()) {
+  Liveness(const Graph& graph, ContextSchedule context)
+      : graph_(graph), context_(context), holdings_(graph.sections.size()), values_(graph.values.size()) {
     const auto largest = static_cast<int>(graph.repeats.micro_batches.size()) - 1;
     for (const Node& node : graph.nodes) {
       count_lasting(node);
@@ -90,13 +90,13 @@ class Liveness {
       const double shard = whole / graph_.bucket_mesh_of(graph_.values[value]).sizes[shard_axis];
       const bool has_shards = shard < whole;
       const bool sums_once = graph_.sums_once() || !has_shards;
-      const bool gathers_once = graph_.gathers_once() || !has_shards;
-      holding.lasting.weights += weight * (gathers_once ? whole : training.copies_buckets ? 0 : shard);
+      const bool are_whole = graph_.keeps_weights_whole() || !has_shards;
+      holding.lasting.weights += weight * (are_whole ? whole : training.copies_buckets ? 0 : shard);
       holding.lasting.gradients += gradient * (sums_once ? whole : shard);
       holding.lasting.optimiser += optimiser_bytes * shard;
       // A section's weights are there with the next one's, and its gradients in their bucket and maybe as they were
       // made.
-      if (!gathers_once) holding.buckets += 2 * weight * whole;
+      if (!are_whole) holding.buckets += 2 * weight * whole;
       if (!sums_once) holding.buckets += (gradient + (training.copies_buckets ? weight : 0)) * whole;
     }
   }
@@ -110,8 +110,21 @@ class Liveness {
            (2 * size_of(graph_.dtype) + 1);
   }
 
+  /// A ring holds the keys and values that it attends to and those that come, and a gather those of all ranks. Their
+  /// gradients take as much again. An all-to-all holds a copy of each operand.
+  double context_buffers_of(const Node& node) const {
+    const size_t first = node.kind == Node::Kind::attention ? 0 : 1;
+    const auto bytes = [&](size_t operand) { return graph_.local_bytes(graph_.values[node.inputs[first + operand]]); };
+    const double keys_and_values = bytes(1) + bytes(2);
+    const double forward = context_ == ContextSchedule::all_to_all ? 2 * bytes(0) + keys_and_values
+                           : context_ == ContextSchedule::ring     ? 2 * keys_and_values
+                                                                   : node.context * keys_and_values;
+    return first == 0 ? forward : 2 * forward;
+  }
+
   /// What a node holds while it runs, besides its operands.
   double workspace_of(const Node& node) const {
+    if (node.context > 1) return context_buffers_of(node);
     if (node.kind != Node::Kind::function_gradients || node.function->eager.temporaries == 0) return scores_of(node);
     return node.function->eager.temporaries * graph_.local_bytes(graph_.values[node.inputs[node.groups]]);
   }
@@ -180,6 +193,7 @@ class Liveness {
   }
 
   const Graph& graph_;
+  ContextSchedule context_;
   std::vector<Holding> holdings_;
   std::vector<Life> values_;
   std::map<Turn, std::vector<const Node*>> turns_;
@@ -239,8 +253,8 @@ std::vector<std::pair<const char*, double>> Memory::parts() const {
           {"gradients", gradients}, {"optimiser", optimiser}, {"staging", staging}};
 }
 
-Memory peak_memory(const Graph& graph, const Pipeline& pipeline) {
-  const Liveness holdings(graph);
+Memory peak_memory(const Graph& graph, const Pipeline& pipeline, ContextSchedule context) {
+  const Liveness holdings(graph, context);
   int64_t micro_batches = 0;
   for (const Repeats::MicroBatch& each : graph.repeats.micro_batches) micro_batches += each.count;
   Memory fullest;

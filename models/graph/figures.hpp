@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fusesim/models/graph/graph.hpp"
+#include "fusesim/models/ops/context/context_attention.hpp"
 
 // What a model's graph implies, over all that it repeats.
 
@@ -24,6 +25,6 @@ struct Memory {
 };
 
 /// The peak of live tensors on the fullest pipeline rank of a placed graph, whose largest micro-batch must be its last.
-Memory peak_memory(const Graph& graph, const Pipeline& pipeline);
+Memory peak_memory(const Graph& graph, const Pipeline& pipeline, ContextSchedule context);
 
 }  // namespace fusesim::graphs

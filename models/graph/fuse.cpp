@@ -128,6 +128,7 @@ Choice choice_for(const Graph& graph, const Node& product, const Node& collectiv
 
 Choice context_choice(const Graph& graph) {
   Choice choice{"context", {serial_schedule, "zigzag", "all-gather", "all-to-all"}};
+  choice.changes_memory = true;
   const int shards = graph.mesh.sizes[tensor_axis];
   const auto cannot_trade = [&](const Node& node) {
     if (node.context == 1) return false;

@@ -224,7 +224,7 @@ struct Graph {
   int stages() const { return is_model() ? sections.back().stage + 1 : 1; }
   int stage_of(const Turn& turn) const { return is_model() ? sections[turn.section].stage : 0; }
   /// Under a pipeline the weights stay gathered, and the gradients whole, for all micro-batches.
-  bool gathers_once() const { return training.zero < 3 || pipeline.ranks > 1; }
+  bool keeps_weights_whole() const { return training.zero < 3 || pipeline.ranks > 1; }
   bool sums_once() const { return training.zero < 2 || pipeline.ranks > 1; }
   /// A model's replicas talk to each other only in training.
   bool has_crossing_lines() const { return !is_model() || trains(); }

@@ -263,7 +263,7 @@ class Orderer {
       }
     }
     for (const Phase phase : graph_.trains() ? std::vector{Phase::sums, Phase::update} : std::vector<Phase>{}) {
-      for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) issue_pass(pass_of(last_, phase, *stage));
+      for (size_t left = stages.size(); left > 0; --left) issue_pass(pass_of(last_, phase, stages[left - 1]));
     }
   }
 

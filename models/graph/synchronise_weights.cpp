@@ -141,7 +141,7 @@ class WeightTraffic {
     std::vector<std::vector<std::pair<int, Values>>> shards(read_.size());
     for (int section = 0; section < std::ssize(read_); ++section) {
       const Node before = among_replicas("shard", before_stage_of(section), false, /*is_timed=*/false);
-      for (const Values& members : graph_.gathers_once() ? by_mesh(owned_[section]) : by_mesh(read_[section])) {
+      for (const Values& members : graph_.keeps_weights_whole() ? by_mesh(owned_[section]) : by_mesh(read_[section])) {
         if (buckets_for(members).sizes[shard_axis] == 1) continue;
         const int bucket = pack(members, bucket_of_weights(members), shard_axis, before);
         shards[section].emplace_back(moved(bucket, shard_axis, 0, before), members);
@@ -154,13 +154,15 @@ class WeightTraffic {
     if (graph_.training.zero == 0) return;
     std::vector<Node> nodes = std::exchange(graph_.nodes, {});
     const auto shards = shard_weights(nodes);
-    const bool is_once = graph_.gathers_once();
+    const Training& training = graph_.training;
+    const bool are_kept = graph_.keeps_weights_whole();
+    // FSDP frees the weights after each backward pass, even if it has kept them since the forward one.
+    const bool is_once = are_kept && (training.zero < 2 || !training.copies_buckets || graph_.pipeline.ranks > 1);
     std::set<Turn> begun;
     std::map<std::pair<Turn, int>, int> gathered;
     for (Node& node : nodes) {
-      const Turn first{.section = node.turn.section};
-      const Turn serves = is_once ? Turn{} : node.turn;
-      const bool gathers = begun.insert(is_once ? first : node.turn).second;
+      const Turn serves = are_kept ? Turn{is_once ? 0 : node.turn.micro_batch} : node.turn;
+      const bool gathers = begun.insert({serves.micro_batch, serves.phase, node.turn.section}).second;
       for (size_t index = 0; gathers && index < shards[node.turn.section].size(); ++index) {
         const auto& [shard, members] = shards[node.turn.section][index];
         const Node here = among_replicas("weights", node.turn, is_once);

@@ -8,6 +8,7 @@ namespace fusesim {
 namespace {
 
 constexpr int most_stages = 16;
+constexpr int most_shards_in_training = 16;
 // Past these, a larger batch gains nothing.
 constexpr int64_t most_decoded = 4096;
 constexpr int64_t most_prefilled = 65536;
@@ -35,13 +36,15 @@ void vary(const Flags& given, std::vector<Flags>& layouts, const std::string& fl
 
 std::vector<Flags> all_layouts(const Flags& given, const Architecture& model, int devices, int node, bool trains) {
   std::vector<Flags> layouts(1);
-  vary(given, layouts, "tp", divisors_of(devices, 2 * int64_t{node}));
-  vary(given, layouts, "pp", divisors_of(devices, most_stages));
+  vary(given, layouts, "tp", divisors_of(devices, trains ? std::min(node, most_shards_in_training) : 2 * node));
+  // FSDP alone has neither pipelines nor context parallelism.
+  const bool is_fsdp_alone = trains && parse_engine(given) != nullptr && parse_engine(given)->name == "fsdp";
+  vary(given, layouts, "pp", divisors_of(devices, is_fsdp_alone ? 1 : most_stages));
   if (trains) {
     const int64_t seq = parse_count(given, "seq", 1, INT32_MAX).value_or(1);
-    vary(given, layouts, "cp", divisors_of(devices, std::max<int64_t>(seq / least_context, 1)));
+    vary(given, layouts, "cp", divisors_of(devices, is_fsdp_alone ? 1 : std::max<int64_t>(seq / least_context, 1)));
   }
-  if (model.experts.count > 0) vary(given, layouts, "ep", divisors_of(devices, devices));
+  if (model.experts.count > 0) vary(given, layouts, "ep", divisors_of(devices, trains ? model.experts.count : devices));
   if (!trains) vary(given, layouts, "sequence-parallel", {"no", "yes"});
   std::erase_if(layouts, [&](Flags& layout) {
     const int64_t tp = *parse_count(layout, "tp", 1, most_ranks);
@@ -53,6 +56,9 @@ std::vector<Flags> all_layouts(const Flags& given, const Architecture& model, in
     if (trains && pp > 1 && 2 * pp <= std::ssize(model.layers) && !given.contains("pipeline") &&
         !given.contains("virtual-stages"))
       layout["virtual-stages"] = "2";
+    // Engines train whole experts, or else slice them as attention is.
+    const int64_t ep = parse_count(layout, "ep", 1, most_ranks).value_or(1);
+    if (trains && !given.contains("ep") && ep > 1 && ep < tp) return true;
     return devices % replica != 0 || (given.contains("dp") && given.at("dp") != layout["dp"]) ||
            (!trains && tp == 1 && is_open && layout["sequence-parallel"] == "yes");
   });
@@ -63,7 +69,7 @@ std::vector<Flags> all_layouts(const Flags& given, const Architecture& model, in
 /// Training takes the fewest micro-batches that fit, or with a pipeline the most.
 int64_t largest_size(const Query& query) {
   const ModelStep& step = step_in(query);
-  if (step.trains()) return step.pp > 1 ? 1 : step.batch;
+  if (step.trains()) return step.pp > 1 ? 1 : std::min(step.batch, most_sequences_of(step.requests.front().queries));
   const int64_t queries = step.requests.front().queries;
   return queries == 1 ? most_decoded * step.pp : std::max<int64_t>(most_prefilled * step.pp / queries, step.pp);
 }
@@ -112,6 +118,7 @@ void add_training_options(const Architecture& model, int node, LayoutSpace& spac
   space.savings = open_parts(space.given, savings);
   space.refinements = open_parts(space.given, changes);
   space.further_sizes = {1, 2, 4};
+  space.is_offered = is_offered_by_its_engine;
   space.in_engines = engine_terms;
 }
 

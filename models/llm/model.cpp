@@ -1,3 +1,4 @@
+#include "fusesim/models/llm/engine_terms.hpp"
 #include "fusesim/models/llm/layouts.hpp"
 #include "fusesim/models/llm/step_graphs.hpp"
 #include "fusesim/models/llm/training_flags.hpp"
@@ -62,11 +63,12 @@ void read_fusions(const std::string& text, Query& query) {
 void take_given_schedules(Query& query) {
   const ModelStep& step = step_in(query);
   if (step.engine == nullptr && !step.pipeline.is_dual()) return;
-  const Flags overlaps = step.engine != nullptr ? step.engine->overlaps : Flags{{"moe", dual_batch}};
+  Flags overlaps = step.engine != nullptr ? step.engine->overlaps : Flags{{"moe", dual_batch}};
+  if (!step.pipeline.is_dual() && !can_pair_in_megatron(step)) overlaps.erase("moe");
   for (const Choice& choice : graphs_in(query).choices(query)) {
     const auto own = overlaps.find(choice.op);
     if (choice.options.front() == "serial" && own != overlaps.end() &&
-        std::ranges::count(choice.options, own->second) > 0)
+        std::ranges::count(choice.options, own->second) + std::ranges::count(choice.on_request, own->second) > 0)
       query.choices.insert({choice.name, own->second});
     if (step.engine != nullptr) query.choices.insert({choice.name, choice.options.front()});
   }

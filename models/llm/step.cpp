@@ -13,6 +13,7 @@ namespace fusesim {
 namespace {
 
 constexpr int64_t most_tokens = 1 << 24;
+constexpr int most_micro_batches = 1 << 20;
 /// With fewer tokens, a micro-batch mostly waits for its weights.
 constexpr int64_t least_tokens_a_micro_batch = 512;
 
@@ -51,7 +52,8 @@ void require_shared_heads(const Architecture& model, int tp, bool is_given) {
 /// remainder of the batch makes further micro-batches.
 int usual_micro_batches(const ModelStep& step, int64_t tokens_a_sequence) {
   if (step.pipeline.is_dual()) return static_cast<int>(std::min<int64_t>(step.batch, int64_t{2} * step.pp));
-  const int64_t sequences = std::max<int64_t>(step.batch / step.pp, 1);
+  int64_t sequences = std::max<int64_t>(step.batch / step.pp, 1);
+  if (step.trains()) sequences = std::min(sequences, most_sequences_of(tokens_a_sequence));
   return static_cast<int>(sequences * tokens_a_sequence >= least_tokens_a_micro_batch
                               ? divide_up(step.batch, sequences)
                               : std::min<int64_t>(step.pp, step.batch));
@@ -101,8 +103,12 @@ void read_work(const Flags& flags, const Query& query, ModelStep& step) {
   step.batch = query.sizes.at("batch");
   const int64_t seq = query.sizes.at("seq");
   const bool decodes = step.decodes();
-  step.micro_batches =
-      parse_count(flags, "micro-batches", 1, 1 << 20).value_or(usual_micro_batches(step, decodes ? 0 : seq));
+  // Engines take one sequence at a time, unless they are given a rank's batch and no pipeline.
+  const bool takes_one =
+      flags.contains("engine") && !step.pipeline.is_dual() && (step.pp > 1 || flags.contains("global-batch"));
+  const int usual = takes_one ? static_cast<int>(std::min<int64_t>(step.batch, most_micro_batches))
+                              : usual_micro_batches(step, decodes ? 0 : seq);
+  step.micro_batches = parse_count(flags, "micro-batches", 1, most_micro_batches).value_or(usual);
   if (step.micro_batches > step.batch)
     fail("--micro-batches: a batch of {} has no {} parts", step.batch, step.micro_batches);
   step.requests = {{divide_up(step.batch, step.micro_batches), decodes ? 1 : seq, seq}};
@@ -133,6 +139,9 @@ void warn_of_waste(const Flags& flags, const ModelStep& step, Query& query) {
   const auto warn = [&](bool applies, std::string text) {
     if (applies) query.warnings.push_back(std::move(text));
   };
+  const bool asks_for_stages = parse_count(flags, "virtual-stages", 1, most_ranks) > 1 ||
+                               parse_name<PipelineKind>(flags, "pipeline", pipeline_names) > PipelineKind::one_f_one_b;
+  warn(step.pp == 1 && asks_for_stages, "--pipeline and --virtual-stages have no effect without --pp");
   const int64_t experts = step.model.experts.count;
   const int64_t holders = experts + step.shared_ranks + parse_count(flags, "redundant", 0, most_ranks).value_or(0);
   warn(experts > 0 && step.ep > holders,
@@ -151,6 +160,8 @@ void warn_of_waste(const Flags& flags, const ModelStep& step, Query& query) {
 }
 
 }  // namespace
+
+int64_t most_sequences_of(int64_t tokens) { return std::max<int64_t>(most_tokens / tokens, 1); }
 
 Range ModelStep::layers_of(int stage) const {
   const Range all{0, std::ssize(model.layers)};

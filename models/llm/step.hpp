@@ -54,4 +54,7 @@ struct ModelStep : Parallelism {
 Flags implied_step_flags(const Flags& flags);
 ModelStep read_step(const Flags& flags, Query& query);
 
+/// How many sequences of so many tokens a micro-batch may have.
+int64_t most_sequences_of(int64_t tokens);
+
 }  // namespace fusesim

@@ -35,6 +35,10 @@ class Fusions {
     return {copies, copies != Sampling::everything && copies != 1 && (has_halves || prefetches()), has_halves};
   }
 
+  ContextSchedule context() const {
+    return context_schedule_named(schedules_.contains("context") ? schedules_.at("context") : "serial");
+  }
+
   graphs::Ordering ordering(bool is_pipelined) const { return {prefetches(), is_pipelined}; }
 
   graphs::Graph applied(const graphs::Graph& placed, bool is_pipelined) const {
@@ -137,10 +141,9 @@ const std::vector<Choice>& StepGraphs::choices(const Query& query) const {
   // An eager host launches during whatever runs before.
   for (Choice& choice : all) choice.is_local &= !query.eager;
   const auto experts = std::ranges::find(all, "experts", &Choice::name);
-  if (experts != all.end() && !step_.trains() && step_.batch / step_.micro_batches > 1)
-    experts->on_request = {dual_batch};
-  if (experts != all.end() && step_.pipeline.can_pair() && step_.micro_batches > 1)
-    experts->options.emplace_back(dual_batch);
+  const bool has_two =
+      step_.trains() ? step_.pipeline.can_pair() && step_.micro_batches > 1 : step_.batch / step_.micro_batches > 1;
+  if (experts != all.end() && has_two) experts->on_request = {dual_batch};
   for (Choice& choice : all) {
     if (step_.engine != nullptr) begin_as(*step_.engine, choice);
   }
@@ -149,8 +152,9 @@ const std::vector<Choice>& StepGraphs::choices(const Query& query) const {
 
 graphs::Memory StepGraphs::memory(const Query& query) const {
   Pipeline pipeline = step_.pipeline;
-  pipeline.pairs = step_.trains() && Fusions(query, query.schedule != &query.op->schedules.front()).pairs;
-  return peak_memory(placed({}, query.algorithm), pipeline);
+  const Fusions fusions(query, step_.trains() && query.schedule != &query.op->schedules.front());
+  pipeline.pairs = fusions.pairs;
+  return peak_memory(placed({}, query.algorithm), pipeline, fusions.context());
 }
 
 double StepGraphs::flops() const {

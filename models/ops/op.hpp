@@ -64,6 +64,7 @@ struct Choice {
   std::string op{};                       ///< The op whose schedules these are, if there is one.
   bool is_local = false;     ///< Its options take the same time whatever is around them, so `Query::focus` may name it.
   bool runs_beside = false;  ///< Unless it is serial, its work contends with that of the other places.
+  bool changes_memory = false;
 };
 
 /// Who ships the schedule, with the vendor's own libraries in place of NVIDIA's.

@@ -13,7 +13,7 @@ using FlagList = std::vector<FlagInfo>;
 const FlagList& machine_flags() {
   static const FlagList flags{
       {"system", "NAME|FILE", "the machine (default h100-sxm); `fusesim systems` lists them"},
-      {"ranks", "COUNT", "default: one full node"},
+      {"ranks", "COUNT", "default: one full node; for send-recv two, and for attention one"},
       {"ranks-per-node", "COUNT", "default: as many as a node holds"},
       {"stride", "COUNT", "the ranks lie this far apart, as one of so many groups that run at once (default 1)"},
       {"dtype", "DTYPE",

@@ -88,6 +88,7 @@ struct Transfer {
   bool continues = false;        ///< This box extends the previous message, and pays no latency.
   double most_rate = unlimited;  ///< Bytes per second: no edge of a pipeline is faster than its slowest edge.
   Seconds fill{};                ///< The wait for the first chunk.
+  int times = 1;                 ///< It stands for so many like it, one after another.
   double extra_bytes = 0;        ///< Scales or padding.
   /// The transfer leaves together with the following transfers that have this mark and the same `notify`, with their
   /// bytes interleaved. Receivers wait for all of that flag's signals.

@@ -231,7 +231,8 @@ class RankLowering {
     const MoverModel& mover = system_.mover(transfer.mover);
     const bool is_local = transfer.from == rank_ && transfer.to == rank_;
     const Seconds step = is_local ? Seconds{} : mover.step + (route.crosses_nodes ? mover.network_step : Seconds{});
-    return ((task_->launched ? mover.startup : Seconds{}) + step) * transfer.correction + transfer.fill;
+    return ((task_->launched ? mover.startup : Seconds{}) + transfer.times * step) * transfer.correction +
+           transfer.fill;
   }
 
   int ranks_of(const Transfer& transfer) const {
@@ -268,12 +269,14 @@ class RankLowering {
 
   void lower(const Transfer& transfer) {
     const Route route = routes_.of_transfer(rank_, transfer);
-    const double payload = transfer.source.elements() * size_of(transfer.dtype) + transfer.extra_bytes;
+    const double payload =
+        transfer.times * (transfer.source.elements() * size_of(transfer.dtype) + transfer.extra_bytes);
     const double overhead = routes_.overhead(rank_, transfer, route);
     const double rate = solo_rate(transfer, route, overhead);
-    const Seconds latency = route.latency * (transfer.continues        ? 0
-                                             : transfer.to == everyone ? 1
-                                                                       : transfer.correction);
+    const Seconds latency = transfer.times * route.latency *
+                            (transfer.continues        ? 0
+                             : transfer.to == everyone ? 1
+                                                       : transfer.correction);
 
     Activity activity{.delay = (setup_of(transfer, route) + (transfer.pipelined ? Seconds{} : latency)).count(),
                       .sms = real(system_.device.sms_held_by(transfer.sms)),

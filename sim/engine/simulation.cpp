@@ -202,7 +202,7 @@ Timeline Simulation::timeline() const { return engine::whole_timeline(lowered_, 
 
 std::optional<Timeline> Simulation::pipeline_timeline() const {
   if (!outline_ || outline_->pipeline.ranks == 1) return std::nullopt;
-  return engine::pipeline_timeline(outline_->pipeline, engine::pipeline_events(*outline_, pass_times_));
+  return engine::pipeline_timeline(*outline_, engine::pipeline_events(*outline_, pass_times_));
 }
 
 std::pair<double, Bound> Simulation::load_of(int rank) const {

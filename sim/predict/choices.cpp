@@ -13,6 +13,13 @@ Seconds quick_time(const Query& query, engine::Worker& worker) {
   return simulate(query, query.op->schedules.back(), worker, {.repetition = Repetition::quick}).time();
 }
 
+/// Whether the query's option at `choice` no longer fits the memory, where the usual one does.
+bool is_too_large_with(Query query, const Choice& choice) {
+  if (!choice.changes_memory || !memory_shortage(query)) return false;
+  query.choices.erase(choice.name);
+  return !memory_shortage(query);
+}
+
 /// `time` is that with the first option. `fixed` is the user's option, or null.
 ChoiceGain best_option(Query& query, const Choice& choice, const std::string* fixed, Seconds time,
                        engine::Worker& worker) {
@@ -22,7 +29,8 @@ ChoiceGain best_option(Query& query, const Choice& choice, const std::string* fi
     query.choices[choice.name] = option;
     try {
       const Seconds saved = time - quick_time(query, worker);
-      if (fixed != nullptr || saved > best.saved + 1e-7 * time) best = {choice.name, option, saved};
+      if (fixed != nullptr || (saved > best.saved + 1e-7 * time && !is_too_large_with(query, choice)))
+        best = {choice.name, option, saved};
     } catch (const Error&) {
       // An option that does not suit the algorithm, or is too large, is skipped unless the user chose it.
       if (fixed != nullptr) throw;

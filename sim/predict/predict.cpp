@@ -274,10 +274,11 @@ Timeline predicted_timeline(const Query& query, const ScheduleKind& kind, engine
   const SimulationOptions each_once{.repetition = Repetition::sample,
                                     .fold = query.placement.ranks > most_ranks_unfolded_in_a_trace};
   Timeline timeline = pipeline ? *pipeline : simulate(query, kind, worker, each_once).timeline();
-  timeline.title =
-      fmt::format("{} {} on {}, {} ranks", query.op->name, kind.name, query.system->name, query.placement.ranks);
-  if (query.op->job) timeline.title += pipeline ? " in each stage" : ", with repeated layers once";
+  timeline.title = fmt::format("{} {} on {}, {} rank{}", query.op->name, kind.name, query.system->name,
+                               query.placement.ranks, query.placement.ranks == 1 ? "" : "s");
+  if (query.op->job) timeline.title += pipeline ? " in each stage" + pipeline->title : ", with repeated layers once";
   record_machine(query, timeline);
+  if (pipeline) timeline.simulation["pipeline_ranks"] = std::to_string(timeline.ranks.size());
   return timeline;
 }
 

@@ -23,11 +23,13 @@ TimeSplit split_time(const Query& query, const Simulation& simulation, const Ran
     const Seconds before = std::exchange(exposed, std::chrono::nanoseconds(measure_overlap(so_far).exposed_ns()));
     split.emplace_back(exposure_names.at(kind), exposed - before);
   }
-  const Seconds idle = simulation.time() - simulation.bubble() - split.front().second - exposed;
+  const Seconds idle = std::max(simulation.time() - simulation.bubble() - split.front().second - exposed, Seconds{});
   split.front().second -= simulation.lag_of_slowest_device();
   split.back().second += simulation.lag_of_slowest_device();
+  // Without a host to wait for, a rank that does nothing waits for its peers to begin.
+  if (!query.eager) split.back().second += idle;
   split.emplace_back("bubble", simulation.bubble());
-  split.emplace_back("host", std::max(idle, Seconds{}));
+  split.emplace_back("host", query.eager ? idle : Seconds{});
   return split;
 }
 

@@ -21,7 +21,7 @@ class WhatIf {
     if (change_.changes()) result_.modelled_share = change_.apply(graph(), guess);
     if (flags_.contains("fuse")) fuse();
     if (parse_choice(flags_, "launch", {"recorded", "graph"}) == 1) graph().scale(Edge::Cause::host, 0);
-    if (flags_.contains("no-stragglers")) remove_stragglers();
+    if (removes_stragglers()) remove_stragglers();
     const auto overlap = parse_choice(flags_, "overlap", {"recorded", "none", "ideal"});
     if (overlap == 1) serialise();
     if (overlap == 2) overlap_ideally();
@@ -32,6 +32,11 @@ class WhatIf {
 
  private:
   Graph& graph() { return result_.graph; }
+
+  /// The ranks of a pipeline's trace each do a part of the job, so none of them is a straggler.
+  bool removes_stragglers() const {
+    return flags_.contains("no-stragglers") && !workload_.recorded.simulation.contains("pipeline_ranks");
+  }
 
   /// A collective with two neighbours joins the one that saves more.
   void fuse() {
@@ -86,7 +91,7 @@ class WhatIf {
 
   void measure() {
     std::map<int, std::pair<double, double>> spans;
-    const bool is_by_rank = flags_.contains("no-stragglers");
+    const bool is_by_rank = removes_stragglers();
     for (const Item& item : graph().items) {
       auto& [first, last] = spans.try_emplace(is_by_rank ? item.slice.rank : 0, unlimited, 0).first->second;
       first = std::min(first, result_.timing.ns[item.start]);

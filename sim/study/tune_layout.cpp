@@ -145,7 +145,8 @@ class LayoutSearch {
     const auto try_out = [&](const Flags& flags) {
       if (flags == layout.flags) return;
       auto other = timed_if_it_fits(flags, false);
-      if (other && other->throughput > layout.throughput * (1 + 1e-4)) layout = std::move(*other);
+      if (other && other->throughput > layout.throughput * (1 + 1e-4) && space_.is_offered(query_of(flags, false)))
+        layout = std::move(*other);
     };
     for (Flags flags : space_.refinements) {
       flags.insert(layout.flags.begin(), layout.flags.end());

@@ -86,6 +86,16 @@ TEST(Power, CostsATransferTheSameAtAnySpeed) {
   EXPECT_NEAR(time_of(line + " --set link.bandwidth=2x"), time_of(line), 0.01);
 }
 
+TEST(Power, KeepsAByteItsEnergyOnAnotherBoard) {
+  const auto share = [](const std::string& settings) {
+    return query_of("gemm --m 8 --n 8 --k 8 --system h100-sxm " + settings).system->overlap.transfer_power;
+  };
+  EXPECT_NEAR(share("--set device.memory_bandwidth=2x") / share(""), 2, 1e-9);
+  // The clock goes with the cube root of (400 - 100) / (700 - 100), and the energy with its square.
+  EXPECT_NEAR(share("--set device.power=400W") / share(""), 0.63, 1e-3);
+  EXPECT_EQ(share("--set device.power=400W --set overlap.transfer_power=3"), 3);
+}
+
 TEST(Power, SlowsEveryKindOfKernelOnARealDevice) {
   for (const std::string line :
        {"gemm --m 8192 --n 8192 --k 8192", "attention --batch 4 --seq 8192 --heads 32 --head-dim 128",

@@ -99,6 +99,13 @@ TEST_F(EqualStages, AreDrawnPassByPass) {
   for (const Slice& slice : middle) order += timeline.names[slice.name].front();
   EXPECT_EQ(order, "ffbfbwfbwfbwfbwbww");
   EXPECT_NEAR(real(middle.front().start_ns), 8 * forward_us * 1e3, 1);
+  const auto is_first_hand_over = [](const Link& link) {
+    return link.from == SliceId{0, 0, 0} && link.to == SliceId{1, 0, 0};
+  };
+  EXPECT_TRUE(std::ranges::any_of(timeline.links, is_first_hand_over));
+  const Query longer = step(2000, "--pp 3");
+  EXPECT_THAT(predicted_timeline(longer, longer.op->schedules.front(), worker()).title,
+              HasSubstr(" of 2000 micro-batches"));
 }
 
 TEST(Stages, CountTheEmbeddingAndTheHeadAsLayersIfThatEvensThemOut) {
@@ -126,6 +133,17 @@ Outline outline_with(const Pipeline& pipeline, int64_t micro_batches) {
       .updates = for_each_stage(4)};
 }
 
+/// A pass's work, stage and micro-batch.
+using PassKey = std::tuple<Action::Work, int, int64_t>;
+
+PassKey input_of(const PassKey& pass, const Pipeline& pipeline) {
+  const auto [work, stage, micro_batch] = pass;
+  if (work == Action::Work::weights) return {Action::Work::backward, stage, micro_batch};
+  if (work == Action::Work::forward) return {work, stage - 1, micro_batch};
+  if (stage + 1 < pipeline.stages()) return {work, stage + 1, micro_batch};
+  return {Action::Work::forward, stage, micro_batch};
+}
+
 TEST(PipelineProperty, RunsEveryPassOnceAndAfterItsInput) {
   for_all([] {
     Pipeline pipeline{static_cast<PipelineKind>(draw(0, 4)), static_cast<int>(draw(2, 7)), static_cast<int>(draw(1, 4)),
@@ -139,7 +157,7 @@ TEST(PipelineProperty, RunsEveryPassOnceAndAfterItsInput) {
     const std::string text = fmt::format("kind {} on {} x {} with {}, pairs {}", static_cast<int>(pipeline.kind),
                                          pipeline.ranks, pipeline.virtual_stages, micro_batches, pipeline.pairs);
     const std::vector<double> times{real(draw(1, 9)), real(draw(1, 9)), real(draw(1, 9)), real(draw(0, 9)), 0};
-    std::map<std::tuple<Action::Work, int, int64_t>, std::pair<double, double>> spans;
+    std::map<PassKey, std::pair<double, double>> spans;
     for (const engine::PipelineEvent& event : engine::pipeline_events(outline_with(pipeline, micro_batches), times)) {
       for (const Action& action :
            event.kind == engine::PipelineEvent::Kind::actions ? event.actions : std::vector<Action>{}) {
@@ -151,12 +169,8 @@ TEST(PipelineProperty, RunsEveryPassOnceAndAfterItsInput) {
     expect(std::ssize(spans) == (pipeline.splits_backward() ? 3 : 2) * micro_batches * pipeline.stages(),
            text + ": a pass is missing");
     for (const auto& [key, span] : spans) {
-      const auto [work, stage, micro_batch] = key;
-      const auto input = work == Action::Work::weights   ? spans.find({Action::Work::backward, stage, micro_batch})
-                         : work == Action::Work::forward ? spans.find({work, stage - 1, micro_batch})
-                         : stage + 1 < pipeline.stages() ? spans.find({work, stage + 1, micro_batch})
-                                                         : spans.find({Action::Work::forward, stage, micro_batch});
-      const bool is_joined = input != spans.end() && work == Action::Work::weights && input->second == span;
+      const auto input = spans.find(input_of(key, pipeline));
+      const bool is_joined = input != spans.end() && std::get<0>(key) == Action::Work::weights && input->second == span;
       expect(input == spans.end() || is_joined || input->second.second <= span.first,
              text + ": a pass begins too soon");
     }

@@ -1,7 +1,9 @@
 #include <fmt/core.h>
 
 #include "fusesim/models/check/check.hpp"
+#include "fusesim/models/llm/engine_terms.hpp"
 #include "fusesim/models/llm/step_graphs.hpp"
+#include "fusesim/sim/predict/choices.hpp"
 #include "fusesim/sim/study/tune_layout.hpp"
 #include "fusesim/tests/support/support.hpp"
 #include "fusesim/tests/support/worker.hpp"
@@ -49,6 +51,8 @@ TEST(Zero, HoldsAndSendsThePapersBytes) {
                           // Only what is sharded travels for each micro-batch.
                           {"--zero 1 --micro-batches 2", 4 + 12 / 4.0, 4 * 0.75},
                           {"--zero 2 --micro-batches 2", 2 + 14 / 4.0, 6 * 0.75},
+                          // FSDP also gathers anew.
+                          {"--zero 2 --micro-batches 2 --buckets copied", 2 + 14 / 4.0, 8 * 0.75},
                           {"--zero 3 --micro-batches 2", 16 / 4.0, 12 * 0.75}}) {
     const Query query = training("tiny-dense", "--tp 1 --dp 4 --batch 2 --seq 8 " + flags);
     const graphs::Memory memory = graphs_in(query).memory(query);
@@ -56,6 +60,26 @@ TEST(Zero, HoldsAndSendsThePapersBytes) {
     EXPECT_NEAR((step_us(query) - (flags.ends_with("batches 2") ? alone : one)) * 50e3 / parameters, sent, 1e-6)
         << flags;
   }
+}
+
+TEST(Zero, TimesALongRingAsAllOfItsSteps) {
+  const Query query = training("tiny-dense", "--system h100-sxm --tp 1 --dp 200 --zero 1 --batch 1 --seq 8");
+  const Schedule schedule = make_schedule(query, query.op->schedules.front());
+  int messages = 0;
+  int steps = 0;
+  for (const Task& task : schedule.program(0, /*with_promises=*/false).tasks) {
+    const auto* transfer = std::get_if<Transfer>(&task.work);
+    if (transfer == nullptr || !task.label.ends_with("gather step")) continue;
+    ++messages;
+    steps += transfer->times;
+  }
+  // The embedding, three layers and the head each have a bucket.
+  EXPECT_EQ(std::pair(messages, steps), std::pair(5 * 64, 5 * 199));
+  // On `ideal`, each of ten rings pays a link's latency for each step.
+  const std::string flags = "--tp 1 --dp 200 --zero 1 --batch 1 --seq 8 ";
+  EXPECT_NEAR(
+      step_us(training("tiny-dense", flags + "--set link.latency=1us")) - step_us(training("tiny-dense", flags)),
+      10 * 199, 1e-6);
 }
 
 TEST(Zero, GathersOnceUnderAPipeline) {
@@ -129,6 +153,35 @@ TEST(Activations, AreThoseOfKorthikantisFormulas) {
   // Attention's result is among what is computed again.
   EXPECT_EQ(a_layer("--tp 1 --recompute selective"), 32 - 2);
   EXPECT_EQ(a_layer("--tp 1 --recompute full"), 2);
+}
+
+/// A step whose memory peaks in attention, on 64 ranks that share a sequence.
+Query long_context(const std::string& flags) {
+  const Scratch scratch;
+  const std::string config = scratch.write("config.json", R"({"model_type": "llama", "num_hidden_layers": 2,
+      "hidden_size": 1024, "intermediate_size": 8, "num_attention_heads": 8, "vocab_size": 8})");
+  return training(config, "--tp 1 --cp 64 --batch 1 --seq 65536 " + flags);
+}
+
+TEST(Activations, HoldTheKeysThatContextParallelismBrings) {
+  // A rank's keys and values are 4 MiB. The backward pass holds those of all ranks with their gradients, or in a ring
+  // those of two.
+  EXPECT_EQ(memory_needed(long_context("--fusions context=all-gather")) -
+                memory_needed(long_context("--fusions context=zigzag")),
+            2 * (64 - 2) * 4 * 0x1p20);
+}
+
+TEST(Fusions, AreNotChosenIfTheyWouldNotFit) {
+  const auto chosen = [](const std::string& flags) {
+    return prepared(long_context("--set device.flops=1TFLOP/s --set device.kernel_latency=1ms " + flags), worker());
+  };
+  EXPECT_EQ(chosen("").choices.at("context"), "all-gather");
+  const double in_a_ring = memory_needed(long_context("--fusions context=zigzag"));
+  EXPECT_EQ(chosen(fmt::format("--set device.memory_size={}B", in_a_ring)).choices.at("context"), "zigzag");
+  // Pairs hold more activations too, so they are taken only on request.
+  EXPECT_NE(
+      prepared(training("tiny-moe", "--ep 2 --batch 5 --micro-batches 5 --seq 128"), worker()).choices.at("experts"),
+      dual_batch);
 }
 
 TEST(BulkOverlap, HidesASumBehindItsWeightsGradient) {
@@ -207,6 +260,14 @@ TEST(Engines, GiveWayToFlags) {
   EXPECT_EQ(step("--engine megatron --fsdp yes").training.zero, 3);
   EXPECT_EQ(step("--engine torchtitan --fsdp no").training.zero, 0);
   EXPECT_FALSE(step("--engine torchtitan --sequence-parallel no").is_sequence_parallel);
+  const auto micro_batches = [](const std::string& flags) {
+    return step_in(training("tiny-dense", "--engine megatron --tp 1 --seq 512 " + flags)).micro_batches;
+  };
+  EXPECT_THAT(
+      (std::array{micro_batches("--batch 8"), micro_batches("--global-batch 8"), micro_batches("--batch 8 --pp 2")}),
+      testing::ElementsAre(1, 8, 8));
+  EXPECT_THAT(training("tiny-dense", "--batch 8 --seq 8 --pipeline zero-bubble").warnings,
+              testing::Contains(HasSubstr("without --pp")));
   const Flags choices =
       training("tiny-dense", "--tp 2 --dp 2 --batch 2 --seq 8 --engine megatron --fusions qkv=comm-sms").choices;
   EXPECT_THAT(choices, testing::IsSupersetOf(Flags{{"qkv", "comm-sms"},
@@ -214,6 +275,41 @@ TEST(Engines, GiveWayToFlags) {
                                                    {"mlp-down", "chunked"},
                                                    {"mlp-up-backward", "bulk"},
                                                    {"data-parallel", "overlapped"}}));
+}
+
+TEST(Engines, AreToldTheLayoutInTheirOwnFlags) {
+  const auto told = [](const std::string& model, const std::string& flags) {
+    return engine_terms(training(model, "--system h100-sxm --seq 4096 --global-batch 64 " + flags)).at(0).second;
+  };
+  const std::string megatron = "--engine megatron --tp 2 --dp 2 --pp 4 --micro-batches 16 ";
+  EXPECT_EQ(told("llama-3.1-8b", megatron + "--virtual-stages 2 --dtype fp8"),
+            "--micro-batch-size 2 --global-batch-size 64 --seq-length 4096 --tensor-model-parallel-size 2 "
+            "--sequence-parallel --tp-comm-overlap --pipeline-model-parallel-size 4 "
+            "--num-virtual-stages-per-pipeline-rank 2 --use-distributed-optimizer --overlap-param-gather "
+            "--overlap-grad-reduce --bf16 --fp8-format hybrid --fp8-recipe tensorwise");
+  // Megatron takes a layout of stages in place of their number.
+  EXPECT_THAT(told("llama-3.1-8b", megatron + "--virtual-stages 3"),
+              AllOf(HasSubstr("--pipeline-model-parallel-layout 'Ett|ttt|"), Not(HasSubstr("--num-virtual-stages"))));
+  const std::string experts = "--engine megatron --tp 1 --ep 8 --pp 2 --micro-batches 8 ";
+  EXPECT_THAT(told("qwen3-30b-a3b", experts + "--virtual-stages 2"), HasSubstr("--overlap-moe-expert-parallel-comm"));
+  for (const char* flags : {"", "--virtual-stages 2 --recompute full"}) {
+    EXPECT_THAT(told("qwen3-30b-a3b", experts + flags),
+                AllOf(HasSubstr("--expert-model"), Not(HasSubstr("--overlap-moe"))));
+    EXPECT_THAT(told("qwen3-30b-a3b", experts + flags + " --fusions experts=dual-batch"),
+                HasSubstr("its expert overlap needs"));
+  }
+
+  const std::string titan = "--engine torchtitan --tp 1 --dp 4 --pp 4 ";
+  EXPECT_EQ(told("llama-3.1-8b", titan + "--micro-batches 8 --virtual-stages 3 --shard-group 2 --recompute full"),
+            "--training.local_batch_size 16 --training.global_batch_size 64 --training.seq_len 4096 "
+            "--parallelism.data_parallel_shard_degree 2 --parallelism.data_parallel_replicate_degree 2 "
+            "--parallelism.pipeline_parallel_degree 4 --parallelism.pipeline_parallel_schedule Interleaved1F1B "
+            "--parallelism.pipeline_parallel_microbatch_size 2 --parallelism.pipeline_parallel_layers_per_stage 3 "
+            "--activation_checkpoint.mode full --compile.enable");
+  // One of 34 layers a stage gives 34 stages, and two give 17.
+  EXPECT_THAT(told("llama-3.1-8b", titan + "--virtual-stages 8"), HasSubstr("no number of layers a stage gives 32"));
+  EXPECT_THAT(told("llama-3.1-8b", titan + "--pipeline zero-bubble"), HasSubstr("has virtual stages"));
+  EXPECT_THAT(told("llama-3.1-8b", titan + "--micro-batches 5"), HasSubstr("are equal"));
 }
 
 TEST(TrainingFlags, NameWhatIsWrong) {
@@ -243,6 +339,17 @@ TEST(TuneTraining, KeepsTheGlobalBatchAndSpeaksTheEnginesFlags) {
   }
   ASSERT_EQ(tuning.in_engines.size(), 1);
   EXPECT_THAT(tuning.in_engines[0].second, HasSubstr("--global-batch-size 16 --seq-length 8192"));
+}
+
+TEST(TuneTraining, TakesAnyBatchAndOnlyWhatTheEngineHas) {
+  Catalog catalog;
+  const auto winner = [&](Flags flags) {
+    flags.insert({{"config", "llama-3.1-8b"}, {"engine", "torchtitan"}, {"ranks", "8"}, {"cp", "1"}});
+    return tune_layout(find_op("model"), flags, Seconds(unlimited), catalog, worker()).in_engines.at(0).second;
+  };
+  EXPECT_THAT(winner({{"tp", "8"}, {"global-batch", "4096"}, {"seq", "8192"}}), HasSubstr("global_batch_size 4096"));
+  EXPECT_THAT(winner({{"tp", "1"}, {"pp", "4"}, {"global-batch", "64"}, {"seq", "4096"}, {"dtype", "fp8"}}),
+              HasSubstr("pipeline_parallel_degree 4"));
 }
 
 }  // namespace

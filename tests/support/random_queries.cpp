@@ -82,20 +82,22 @@ std::string draw_tensor(const Op& op, int64_t ranks, const Drawing& drawing) {
   return flags + draw_one({"", " --tile 5x16"});
 }
 
+std::string draw_attention(int64_t ranks, const Drawing& drawing) {
+  const int64_t keys = ranks == 1 ? draw(9, 20) : drawing.even ? 2 * ranks * draw(1, 2) : draw(2 * ranks, 3 * ranks);
+  return fmt::format(
+      " --batch {} --seq {} --kv-seq {} --heads {} --kv-heads {} --head-dim {} --sliding-window {} --causal {} "
+      "--pass {}",
+      draw(1, 3), ranks == 1 ? draw(1, 9) : keys, keys, 4 * ranks, draw(0, 1) == 0 ? 1 : ranks << draw(0, 2),
+      draw(1, 20), draw(0, 6), draw(0, 1), draw_one({"forward", "both"}));
+}
+
 /// Draws the flags of an op that is more than a GEMM and a collective.
 std::string draw_composite(const Op& op, int64_t ranks, const Drawing& drawing) {
   if (std::ranges::count(flags_of(op), "routing") > 0) return draw_routing(op, ranks, drawing);
   if (op.name == "pointwise")
     return fmt::format(" --tokens {} --hidden {} --kernel {}", draw(1, 30), draw(1, 70),
                        draw_one({"norm", "activation", "rope"}));
-  if (op.name == "attention") {
-    const int64_t keys = ranks == 1 ? draw(9, 20) : drawing.even ? 2 * ranks * draw(1, 2) : draw(2 * ranks, 3 * ranks);
-    return fmt::format(
-        " --batch {} --seq {} --kv-seq {} --heads {} --kv-heads {} --head-dim {} --sliding-window {} --causal {} "
-        "--pass {}",
-        draw(1, 3), ranks == 1 ? draw(1, 9) : keys, keys, 4 * ranks, draw(0, 1) == 0 ? 1 : ranks << draw(0, 2),
-        draw(1, 20), draw(0, 6), draw(0, 1), draw_one({"forward", "both"}));
-  }
+  if (op.name == "attention") return draw_attention(ranks, drawing);
   std::string flags;
   for (const std::string& size : op.sizes) {
     const bool is_shared_out = size == "tokens" || size == "batch";

@@ -32,6 +32,11 @@ Region whole_residual(Builder& b, const Region& residual, Group line) {
   return whole;
 }
 
+/// A routed row has one gate, though its value lists those of all experts.
+bool moves_through_memory(const Value& value) {
+  return !value.is_weight() && (value.role != Value::Role::rider || !value.has_routed_rows());
+}
+
 }  // namespace
 
 Local Lowering::attention(const Node& node) {
@@ -78,10 +83,7 @@ Local Lowering::context_attention(const Node& node, AttentionShape shape) {
   const bool is_unsharded = graph_.mesh.sizes[data_axis] == 1;
   const int64_t sequences = node.attention.value().batch * node.context / graph_.repeats.data_ranks;
   if (!is_unsharded) shape.batch = sequences;
-  const ContextSchedule schedule = node.schedule == "zigzag"       ? ContextSchedule::ring
-                                   : node.schedule == "all-gather" ? ContextSchedule::all_gather
-                                   : node.schedule == "all-to-all" ? ContextSchedule::all_to_all
-                                                                   : ContextSchedule::serial;
+  const ContextSchedule schedule = context_schedule_named(node.schedule);
   const ContextAttention x{shape, {node.context, sequences, shape.queries, /*is_zigzag=*/true}, schedule, queries, keys,
                            values};
   const Group replicas = graph_.mesh.line(rank_, data_axis);
@@ -127,21 +129,17 @@ Local Lowering::function(const Node& node, bool is_timed) {
   const bool is_forward = node.kind == Node::Kind::function;
   const Value& first = value_of(node.outputs[0]);
   const Experts* experts = first.has_routed_rows() ? &experts_of(first) : nullptr;
-  // A routed row has one gate, though its value lists those of all experts.
-  const auto moves_through_memory = [&](int value) {
-    const Value& own = value_of(value);
-    return !own.is_weight() && (own.role != Value::Role::rider || !own.has_routed_rows());
-  };
   HostFunction kernel;
   double bytes = 0;
   for (const int value : node.inputs) {
     kernel.inputs.push_back(locals_[value].region);
-    bytes += moves_through_memory(value) ? b_.bytes_of(kernel.inputs.back()) : 0;
+    bytes += moves_through_memory(value_of(value)) ? b_.bytes_of(kernel.inputs.back()) : 0;
   }
   Operands shapes;
   for (const int value : node.outputs) {
     const Operand& own = (is_forward ? shapes.out : shapes.in).emplace_back(shape_of(box_of(value)));
-    bytes += moves_through_memory(value) ? real(own.rows) * real(own.columns) * size_of(value_of(value).dtype) : 0;
+    bytes +=
+        moves_through_memory(value_of(value)) ? real(own.rows) * real(own.columns) * size_of(value_of(value).dtype) : 0;
   }
   is_timed &= node.function->passes > 0 && (experts == nullptr || experts->launches == Launches::each);
   const std::optional<double> traffic = is_timed ? std::optional(node.function->passes * bytes) : std::nullopt;

@@ -4,6 +4,9 @@
 
 namespace fusesim::graphs {
 
+/// A ring among more replicas is timed in this many steps, which still pass every kind of hop.
+constexpr int most_timed_steps = 64;
+
 bool lines_lie_alike(const Graph& graph, const Mesh& mesh, size_t axis, Placement placement) {
   if (placement.nodes() == 1 || !graph.has_crossing_lines()) return true;
   for (size_t dimension = 0; dimension < mesh.dimensions(); ++dimension) {
@@ -218,12 +221,13 @@ Local Lowering::move(const Node& node) {
   // What is gathered for a product is timed in that product's dtype. Its numbers are cast later.
   const bool is_narrow = after.format && !after.is_gradient && !b_.wants_promises();
   const Channel channel{.algorithm = is_regular && node.is_timed ? node.algorithm : Algorithm::ring,
-                        .dtype = is_narrow ? after.format.value().math : before.dtype};
+                        .dtype = is_narrow ? after.format.value().math : before.dtype,
+                        .most_steps = before.is_bucket && !b_.wants_promises() ? most_timed_steps : INT32_MAX};
   // Timing needs only the sizes of the other ranks' boxes, and a long line has many.
-  const bool needs_boxes = b_.wants_promises() || !is_regular;
+  const bool needs_boxes = b_.wants_promises() || !is_regular || !graph_.is_model();
   const auto box_on = [&](int rank, bool is_after) {
     if (before.has_routed_rows()) return box;
-    if (!needs_boxes && graph_.is_model()) return is_after ? box : input(node, 0).box;
+    if (!needs_boxes) return is_after ? box : input(node, 0).box;
     return graph_.box_of(is_after ? after : before, rank);
   };
   Local result;

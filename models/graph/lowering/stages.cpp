@@ -19,7 +19,8 @@ std::vector<Segments> passes_in(const Graph& graph) {
 }
 
 std::span<const Node> nodes_in(const Graph& graph, Segments segments) {
-  const size_t begin = segments.data() == graph.segments.data() ? 0 : segments.data()[-1].end;
+  const auto place = static_cast<size_t>(segments.data() - graph.segments.data());
+  const size_t begin = place == 0 ? 0 : graph.segments[place - 1].end;
   return std::span(graph.nodes).subspan(begin, segments.back().end - begin);
 }
 

@@ -9,6 +9,12 @@ namespace fusesim {
 
 enum class ContextSchedule : uint8_t { serial, ring, all_gather, all_to_all };
 
+inline ContextSchedule context_schedule_named(std::string_view name) {
+  if (name == "ring" || name == "zigzag") return ContextSchedule::ring;
+  if (name == "all-gather") return ContextSchedule::all_gather;
+  return name == "all-to-all" ? ContextSchedule::all_to_all : ContextSchedule::serial;
+}
+
 /// One rank's operands. Each is a whole input, or a whole buffer that was handed on.
 struct ContextAttention {
   AttentionShape shape;  ///< That of the whole sequences.
