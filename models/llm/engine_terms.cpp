@@ -42,6 +42,8 @@ std::optional<std::string> lacked_by_megatron(const Query& query) {
   const PipelineKind kind = step.pipeline.kind;
   if (kind != PipelineKind::one_f_one_b && kind != PipelineKind::interleaved)
     return fmt::format("it has no {} pipeline", pipeline_names.at(static_cast<size_t>(kind)));
+  if (step.pipeline.virtual_stages > 1 && step.micro_batches % step.pp != 0)
+    return "its interleaved pipeline needs a multiple of --pp micro-batches";
   if (pairs_passes(query) && !can_pair_in_megatron(step))
     return "its expert overlap needs virtual stages in a pipeline, and no full recomputation";
   return std::nullopt;
@@ -65,6 +67,8 @@ std::optional<std::string> lacked_by_torchtitan(const Query& query) {
   if (pipeline.virtual_stages > 2 &&
       divide_up(std::ssize(step.model.layers) + 2, layers_a_stage(step)) != pipeline.stages())
     return fmt::format("no number of layers a stage gives {} stages", pipeline.stages());
+  if (query.dtype == DType::fp8_block || query.dtype == DType::fp4)
+    return fmt::format("it has no {} recipe", name_of(query.dtype));
   if (step.training.zero == 1 && step.pp == 1 && step.data_ranks() > 1) return "it has no ZeRO-1";
   if (step.tp > 1 && !step.is_sequence_parallel) return "its tensor parallelism is sequence-parallel";
   if (shards_in_torchtitan(step) % step.cp != 0) return "it shards over all ranks of a sequence";

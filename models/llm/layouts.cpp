@@ -104,13 +104,10 @@ void add_training_options(const Architecture& model, int node, LayoutSpace& spac
     if (has_zero_1) savings.push_back({{"zero", "1"}, {"recompute", recompute}});
     savings.push_back({{"zero", "3"}, {"recompute", recompute}});
   }
-  std::vector<Flags> changes{{{"virtual-stages", "1"}},
-                             {{"virtual-stages", "4"}},
-                             {{"virtual-stages", "8"}},
-                             {{"recompute", "none"}},
-                             {{"recompute", "selective"}},
-                             {{"zero", "2"}},
-                             {{"shard-group", std::to_string(node)}}};
+  std::vector<Flags> changes{{{"virtual-stages", "1"}}, {{"virtual-stages", "2"}},
+                             {{"virtual-stages", "4"}}, {{"virtual-stages", "8"}},
+                             {{"recompute", "none"}},   {{"recompute", "selective"}},
+                             {{"zero", "2"}},           {{"shard-group", std::to_string(node)}}};
   if (has_zero_1) changes.push_back({{"sequence-parallel", "no"}});
   if (!is_megatron) changes.push_back({{"pipeline", "zero-bubble"}});
   if (engine == nullptr && model.experts.count > 0)

@@ -51,7 +51,11 @@ void require_shared_heads(const Architecture& model, int tp, bool is_given) {
 /// The default is one micro-batch per stage. The largest sets the pipeline's pace, so if they are compute-bound, the
 /// remainder of the batch makes further micro-batches.
 int usual_micro_batches(const ModelStep& step, int64_t tokens_a_sequence) {
-  if (step.pipeline.is_dual()) return static_cast<int>(std::min<int64_t>(step.batch, int64_t{2} * step.pp));
+  if (step.pipeline.is_dual()) {
+    const int64_t at_each_end =
+        std::max<int64_t>(step.pp, divide_up(step.batch, 2 * most_sequences_of(tokens_a_sequence)));
+    return static_cast<int>(std::min(step.batch, 2 * at_each_end));
+  }
   int64_t sequences = std::max<int64_t>(step.batch / step.pp, 1);
   if (step.trains()) sequences = std::min(sequences, most_sequences_of(tokens_a_sequence));
   return static_cast<int>(sequences * tokens_a_sequence >= least_tokens_a_micro_batch

@@ -50,7 +50,8 @@ struct LayoutSpace {
   bool size_adds_time = false;           ///< A limit on the time then limits the size.
   std::function<void(std::map<std::string, std::string>&)>
       simplify;  ///< Makes a query quick enough for the first screening.
-  std::function<bool(const Query&)> is_offered = [](const Query&) { return true; };  ///< A refinement must be.
+  /// If it is set, layouts that fail it are taken only where there are no others.
+  std::function<bool(const Query&)> is_offered{};
   /// How each engine would be told to run a query, by the engine's name.
   std::function<std::vector<std::pair<std::string, std::string>>(const Query&)> in_engines{};
 };

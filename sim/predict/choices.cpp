@@ -24,13 +24,16 @@ bool is_too_large_with(Query query, const Choice& choice) {
 ChoiceGain best_option(Query& query, const Choice& choice, const std::string* fixed, Seconds time,
                        engine::Worker& worker) {
   ChoiceGain best{choice.name, choice.options.front()};
+  bool is_too_large = fixed == nullptr && is_too_large_with(query, choice);
   for (const std::string& option :
        fixed != nullptr ? std::vector{*fixed} : std::vector(choice.options.begin() + 1, choice.options.end())) {
     query.choices[choice.name] = option;
     try {
       const Seconds saved = time - quick_time(query, worker);
-      if (fixed != nullptr || (saved > best.saved + 1e-7 * time && !is_too_large_with(query, choice)))
-        best = {choice.name, option, saved};
+      const bool is_better = is_too_large || saved > best.saved + 1e-7 * time;
+      if (fixed == nullptr && (!is_better || is_too_large_with(query, choice))) continue;
+      best = {choice.name, option, saved};
+      is_too_large = false;
     } catch (const Error&) {
       // An option that does not suit the algorithm, or is too large, is skipped unless the user chose it.
       if (fixed != nullptr) throw;

@@ -42,6 +42,8 @@ class LayoutSearch {
     std::ranges::stable_sort(screened, {}, by_throughput);
     for (Layout& layout : std::span(screened).first(std::min(screened.size(), refined_layouts))) refine(layout);
     std::ranges::stable_sort(screened, {}, by_throughput);
+    const auto is_lacking = [&](const Layout& layout) { return !is_offered(layout); };
+    if (!std::ranges::all_of(screened, is_lacking)) std::erase_if(screened, is_lacking);
     LayoutTuning tuning{.flag_order = space_.flag_order, .layouts = layouts_, .fitting = fitting_};
     for (size_t index = 0; index < screened.size() && tuning.finalists.size() < finalists; ++index) {
       const Flags& flags = screened[index].flags;
@@ -58,7 +60,11 @@ class LayoutSearch {
     }
     std::ranges::stable_sort(tuning.finalists, {}, by_throughput);
     tuning.prediction = predict(query_of(tuning.finalists.front().flags, true), worker_);
-    if (space_.in_engines) tuning.in_engines = space_.in_engines(tuning.prediction.query);
+    if (space_.in_engines) {
+      tuning.in_engines = space_.in_engines(tuning.prediction.query);
+      // The screening knew only the usual fusions' memory.
+      tuning.finalists.front().memory = memory_needed(tuning.prediction.query);
+    }
     return tuning;
   }
 
@@ -67,6 +73,10 @@ class LayoutSearch {
     layout.insert(space_.given.begin(), space_.given.end());
     if (!in_full) space_.simplify(layout);
     return parse_query(op_.name, layout, catalog_);
+  }
+
+  bool is_offered(const Layout& layout) const {
+    return !space_.is_offered || space_.is_offered(query_of(layout.flags, false));
   }
 
   Seconds time_of(const Flags& layout, bool in_full) {
@@ -145,8 +155,9 @@ class LayoutSearch {
     const auto try_out = [&](const Flags& flags) {
       if (flags == layout.flags) return;
       auto other = timed_if_it_fits(flags, false);
-      if (other && other->throughput > layout.throughput * (1 + 1e-4) && space_.is_offered(query_of(flags, false)))
-        layout = std::move(*other);
+      if (!other || (!is_offered(*other) && is_offered(layout))) return;
+      const bool is_faster = other->throughput > layout.throughput * (1 + 1e-4);
+      if (is_faster || (is_offered(*other) && !is_offered(layout))) layout = std::move(*other);
     };
     for (Flags flags : space_.refinements) {
       flags.insert(layout.flags.begin(), layout.flags.end());

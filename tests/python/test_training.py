@@ -12,4 +12,5 @@ def test_a_pipelines_trace_is_replayed_as_one_job():
     plain = fusesim.replay("pipeline.json")
     assert fusesim.replay("pipeline.json", no_stragglers=True).time_us == pytest.approx(plain.time_us)
     # Every pause between passes has its cause.
-    assert "latency" not in next(line for line in shell("fusesim trace pipeline.json").stdout.splitlines() if "critical path" in line)
+    lines = shell("fusesim trace pipeline.json").stdout.splitlines()
+    assert "latency" not in next(line for line in lines if "critical path" in line)

@@ -350,6 +350,11 @@ TEST(TuneTraining, TakesAnyBatchAndOnlyWhatTheEngineHas) {
   EXPECT_THAT(winner({{"tp", "8"}, {"global-batch", "4096"}, {"seq", "8192"}}), HasSubstr("global_batch_size 4096"));
   EXPECT_THAT(winner({{"tp", "1"}, {"pp", "4"}, {"global-batch", "64"}, {"seq", "4096"}, {"dtype", "fp8"}}),
               HasSubstr("pipeline_parallel_degree 4"));
+  EXPECT_THAT(winner({{"tp", "1"}, {"pp", "2"}, {"pipeline", "zero-bubble"}, {"global-batch", "32"}, {"seq", "4096"}}),
+              HasSubstr("InterleavedZeroBubble"));
+  // Megatron interleaves only whole rounds of micro-batches.
+  EXPECT_THAT(winner({{"engine", "megatron"}, {"tp", "2"}, {"pp", "4"}, {"global-batch", "6"}, {"seq", "4096"}}),
+              AllOf(HasSubstr("--pipeline-model-parallel-size 4"), Not(HasSubstr("virtual"))));
 }
 
 }  // namespace
