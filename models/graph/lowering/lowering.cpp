@@ -3,9 +3,20 @@
 #include "fusesim/models/collectives/collective_call.hpp"
 
 namespace fusesim::graphs {
+namespace {
 
-/// A ring among more replicas is timed in this many steps, which still pass every kind of hop.
-constexpr int most_timed_steps = 64;
+Channel channel_between(const Value& before, const Value& after, bool is_for_timing) {
+  // A ring among more replicas is timed in this many steps, which still pass every kind of hop.
+  constexpr int most_timed_steps = 64;
+  Channel channel{.dtype = before.dtype};
+  if (!is_for_timing) return channel;
+  // What is gathered for a product is timed in that product's dtype. Its numbers are cast later.
+  if (after.format && !after.is_gradient) channel.dtype = after.format->math;
+  if (before.is_bucket) channel.most_steps = most_timed_steps;
+  return channel;
+}
+
+}  // namespace
 
 bool lines_lie_alike(const Graph& graph, const Mesh& mesh, size_t axis, Placement placement) {
   if (placement.nodes() == 1 || !graph.has_crossing_lines()) return true;
@@ -218,11 +229,8 @@ Local Lowering::move(const Node& node) {
   // Lines whose sizes or nodes differ could get different methods from the library, and all ranks must declare alike.
   const bool is_regular = lines_lie_alike(graph_, graph_.mesh_of(before), move.dimension, query_.placement) &&
                           graph_.divides_evenly(before) && graph_.divides_evenly(after);
-  // What is gathered for a product is timed in that product's dtype. Its numbers are cast later.
-  const bool is_narrow = after.format && !after.is_gradient && !b_.wants_promises();
-  const Channel channel{.algorithm = is_regular && node.is_timed ? node.algorithm : Algorithm::ring,
-                        .dtype = is_narrow ? after.format.value().math : before.dtype,
-                        .most_steps = before.is_bucket && !b_.wants_promises() ? most_timed_steps : INT32_MAX};
+  Channel channel = channel_between(before, after, /*is_for_timing=*/!b_.wants_promises());
+  channel.algorithm = is_regular && node.is_timed ? node.algorithm : Algorithm::ring;
   // Timing needs only the sizes of the other ranks' boxes, and a long line has many.
   const bool needs_boxes = b_.wants_promises() || !is_regular || !graph_.is_model();
   const auto box_on = [&](int rank, bool is_after) {
