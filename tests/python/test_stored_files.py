@@ -53,7 +53,7 @@ def test_a_measurement_table():
 
 def test_attention_that_ran_on_one_device_stays_there():
     def predicted(table):
-        return [row["predicted_us"] for row in fusesim.validate(table, system="ideal", rows=True).tables[0]["each_row"]]
+        return [row["time_us"] for row in fusesim.validate(table, system="ideal", rows=True).tables[0]["each_row"]]
 
     # 8 heads x 4 x 64 FLOPs for each of 64 x 65 / 2 pairs, though the row says 2 ranks.
     alone = pytest.approx(2048 * 2080 / 1e8, rel=1e-2)
