@@ -47,8 +47,9 @@ WrittenTable table_so_far(const std::string& path, const std::string& text) {
 
 void require_appendable(const std::string& path) {
   if (std::error_code ignored; is_stream(path) || !std::filesystem::exists(path, ignored)) return;
+  // Another run may replace the table meanwhile, and a later one reuse its inode, so this read must not be noted.
+  const CommandFiles unnoted;
   table_so_far(path, read_text_file(path, largest_measurement_file));
-  forget_input(path);
 }
 
 void append_measurements(const std::string& path, const std::vector<Measurement>& rows) {
