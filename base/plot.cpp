@@ -83,6 +83,21 @@ std::string draw(const Series& series, const Scale& x, const Scale& y) {
                      colour_of(series.colour), look);
 }
 
+std::string labels_of(const Series& series, const Scale& x, const Scale& y) {
+  constexpr double room = 13;
+  const double side = series.labels_above ? 1 : -1;
+  std::string texts;
+  Point last{-room, -room};
+  for (size_t index = 0; index < series.labels.size(); ++index) {
+    const Point at{x(series.points[index].first), y(series.points[index].second)};
+    if (std::hypot(at.first - last.first, at.second - last.second) < room) continue;
+    last = at;
+    texts += text_at(at.first + 4 * side, at.second + 4 - 8 * side, series.labels_above ? "start" : "end",
+                     series.labels[index], fmt::format(R"( font-size="9" fill="{}")", colour_of(series.colour)));
+  }
+  return texts;
+}
+
 std::string svg_of(std::string_view title, size_t across, size_t down, std::string_view body) {
   return fmt::format(
       R"(<svg role="img" aria-label="{0}" width="{1}" height="{2}" viewBox="0 0 {1} {2}" font-size="11" fill="#1d2330">{3}</svg>)"
@@ -112,7 +127,7 @@ std::string to_svg(const Plot& plot) {
   constexpr size_t longest_name = 40;
   size_t entries = 0;
   for (const Series& series : plot.series) {
-    body += draw(series, x, y);
+    body += draw(series, x, y) + labels_of(series, x, y);
     if (series.name.empty() || entries == most_in_legend) continue;
     const size_t across = left + entries % 2 * (right - left) / 2;
     const size_t down = legend_top + entries / 2 * legend_line;

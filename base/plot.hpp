@@ -22,6 +22,9 @@ struct Series {
   Style style = Style::dots;
   size_t colour = 0;
   std::vector<std::pair<double, double>> points;  ///< Both coordinates must be positive.
+  std::vector<std::string>
+      labels{};  ///< A short text for each point, if any. One that would cover another is left out.
+  bool labels_above = false;
 };
 
 struct Plot {

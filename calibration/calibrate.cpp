@@ -11,6 +11,7 @@
 #include "fusesim/calibration/fit/machine.hpp"
 #include "fusesim/calibration/fit/overlap_model.hpp"
 #include "fusesim/calibration/fit/probe_fit.hpp"
+#include "fusesim/calibration/fit/serving_model.hpp"
 #include "fusesim/calibration/fit/source_spreads.hpp"
 #include "fusesim/calibration/fit/training_model.hpp"
 #include "fusesim/calibration/trace_rows.hpp"
@@ -47,9 +48,10 @@ void mark_own_rows(std::vector<MeasurementFile>& files, const CalibrationRequest
   }
 }
 
-enum class Subject : uint8_t { gemm, collective, kernels, exchange, handover, overlap, composite, training };
+enum class Subject : uint8_t { gemm, collective, kernels, exchange, handover, overlap, composite, training, serving };
 
 Subject subject_of(const Query& query) {
+  if (query.op->step_of) return Subject::serving;
   const Parts parts = query.op->parts(query);
   if (!parts.is_composite())
     return !parts.collective ? Subject::gemm : parts.gemm ? Subject::overlap : Subject::collective;
@@ -70,6 +72,7 @@ double flops_of(const Query& query) {
 std::optional<std::string> objection(const Measurement& row, const Query& query) {
   const Parts parts = query.op->parts(query);
   if (row.time <= Seconds{} || row.serial == Seconds{}) return "a time of zero";
+  if (query.op->step_of) return std::nullopt;
   if (parts.collective && query.placement.ranks == 1) return "one rank communicates nothing";
   if (is_nominal(*query.system, "device.flops") &&
       row.time.count() * query.system->device.peak(query.dtype) < flops_of(query)) {
@@ -158,7 +161,7 @@ class Calibrator {
     }
     std::set<std::string> subject_sources;
     for (const Observation* row : rows_[subject]) {
-      if (!row->query.op->embeds_ops() || subject == Subject::training) subject_sources.insert(row->source);
+      if (!row->query.op->embeds_ops() || subject >= Subject::training) subject_sources.insert(row->source);
     }
     return {are_on_own_system && all_sources.size() == 1, subject_sources.size() >= fewest_sources_for_a_spread};
   }
@@ -182,6 +185,7 @@ class Calibrator {
     const Observations& composite = read_again(Subject::composite);
     fit(composite_model(whose(Subject::composite), composite, start, overlap, worker_), composite);
     fit(training_model(whose(Subject::training), worker_), read_again(Subject::training));
+    fit(serving_model(whose(Subject::serving), worker_), read_again(Subject::serving));
   }
 
   void start_from_base() {
@@ -266,7 +270,7 @@ class Calibrator {
         if (subject == Subject::overlap && row.flags.at("system") == own_system && pays_handovers(*query))
           subject = Subject::handover;
         Observation& observation = observations_.emplace_back(
-            Observation{std::move(*query), row.time, row.serial, row.source, row.place, file});
+            Observation{std::move(*query), row.time, row.serial, row.source, row.place, file, row.first_token});
         rows_like(observation.query, subject).push_back(&observation);
         if (subject >= Subject::overlap) fused_.emplace_back(&observation, &row);
       }

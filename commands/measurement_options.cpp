@@ -45,6 +45,7 @@ Json score_json(const Errors& errors) {
 
 Json score_json(const Scores& scores) {
   Json result = one_score_json(scores.all);
+  for (const auto& [part, score] : scores.of_serving) result["serving"][part] = one_score_json(score);
   for (const auto& [source, score] : scores.by_source) result["sources"][source] = one_score_json(score);
   return result;
 }

@@ -11,6 +11,7 @@
 #include "fusesim/commands/common/op_options.hpp"
 #include "fusesim/commands/common/output.hpp"
 #include "fusesim/commands/prediction_output.hpp"
+#include "fusesim/commands/serving_output.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/sim/predict/timeline_facts.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
@@ -72,6 +73,8 @@ PredictResult::Entry predict_one(const Arguments& arguments, Query query, engine
     write_file(*trace, to_chrome_trace(timeline));
   }
   if (arguments.has("explain")) entry.explanation = explain(prediction, worker);
+  entry.winning_size = find_winning_size(query, arguments.query, worker);
+  if (entry.winning_size) entry.prediction.advice += " " + entry.winning_size->sentence();
   return entry;
 }
 
@@ -85,9 +88,19 @@ PredictResult predict_least(const Arguments& arguments, Catalog& catalog, engine
           least.sentence(goal)};
 }
 
+PredictResult predict_deployment(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
+  for (const char* name : {"trace", "explain", "least", "no-fold"}) {
+    if (arguments.has(name)) fail("--{}: it is for one step; take model with --engine", name);
+  }
+  return {.serving = serve(parse_query(arguments.subject(), arguments.query, catalog), worker)};
+}
+
 Json json_of(const PredictResult::Entry& entry) {
   Json document = prediction_document(entry.prediction);
   if (entry.explanation) document["explanation"] = json_of(*entry.explanation);
+  if (const auto& size = entry.winning_size)
+    document["wins_from"] = {
+        {"schedule", size->overlap}, {"flag", size->flag}, {"value", size->from ? Json(*size->from) : Json()}};
   if (const auto& test = entry.test_case) document.update({{"case_index", test->index}, {"case_name", test->name}});
   return document;
 }
@@ -95,7 +108,7 @@ Json json_of(const PredictResult::Entry& entry) {
 /// Prints the entries that are new, and returns how many there are in all.
 size_t print_entries(const PredictResult& result) {
   for (size_t index = result.printed; index < result.entries.size(); ++index) {
-    const auto& [prediction, explanation, test] = result.entries[index];
+    const auto& [prediction, explanation, test, winning_size] = result.entries[index];
     if (test) fmt::print("{}{}, {}\n", index > 0 ? "\n" : "", printable(test->place), printable(test->name));
     print_prediction(prediction);
     if (explanation) print_explanation(prediction.schedules[prediction.chosen], *explanation);
@@ -109,6 +122,9 @@ size_t print_entries(const PredictResult& result) {
 PredictResult run_predict(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
   const std::vector<TestCase> cases = chosen_cases(arguments);
   if (arguments.has("goal") && !arguments.has("least")) fail("--goal: name what to search with --least");
+  if (const auto op = std::ranges::find(all_ops(), arguments.subject(), &Op::name);
+      op != all_ops().end() && op->step_of)
+    return predict_deployment(arguments, catalog, worker);
   if (arguments.has("least")) return predict_least(arguments, catalog, worker);
   if (cases.empty())
     return {{predict_one(arguments, parse_op_or_schedule(arguments.subject(), arguments.query, catalog), worker)}};
@@ -129,6 +145,7 @@ PredictResult run_predict(const Arguments& arguments, Catalog& catalog, engine::
 
 /// Several cases become one document that lists each case's document.
 Json to_json(const PredictResult& result) {
+  if (result.serving) return serving_document(*result.serving);
   if (result.entries.size() > 1) {
     Json list = json_document("predictions");
     for (const PredictResult::Entry& entry : result.entries) list["cases"].push_back(json_of(entry));
@@ -149,6 +166,7 @@ Json to_json(const PredictResult& result) {
 }
 
 void print_text(const PredictResult& result) {
+  if (result.serving) return print_serving(*result.serving);
   print_entries(result);
   if (result.least) fmt::print("\n{}", wrap(result.least_sentence + " The prediction above is at that value."));
 }

@@ -3,7 +3,9 @@
 #include "fusesim/commands/common/command.hpp"
 #include "fusesim/models/cases/case_file.hpp"
 #include "fusesim/sim/predict/explain.hpp"
+#include "fusesim/sim/serve/serve.hpp"
 #include "fusesim/sim/study/inverse.hpp"
+#include "fusesim/sim/study/winning_size.hpp"
 
 namespace fusesim::commands {
 
@@ -12,12 +14,14 @@ struct PredictResult {
     Prediction prediction;
     std::optional<Explanation> explanation;
     std::optional<TestCase> test_case;
+    std::optional<WinningSize> winning_size;
   };
 
   std::vector<Entry> entries;      ///< One entry, unless the operand names several test cases.
   std::optional<Threshold> least;  ///< With --least, the prediction is at the value that was found.
   std::string least_sentence;
-  size_t printed = 0;  ///< So many entries have been printed already.
+  std::optional<Serving> serving{};  ///< The answer for a deployment, which has no entry.
+  size_t printed = 0;                ///< So many entries have been printed already.
 };
 
 PredictResult run_predict(const Arguments& arguments, Catalog& catalog, engine::Worker& worker);

@@ -9,6 +9,7 @@
 #include "fusesim/commands/common/op_options.hpp"
 #include "fusesim/commands/common/output.hpp"
 #include "fusesim/commands/common/progress.hpp"
+#include "fusesim/commands/serving_output.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/sim/study/curves.hpp"
@@ -75,6 +76,7 @@ void write_json(const SweepResult& result, const Write& write) {
                                        {"starts_to_pay", each.starts_to_pay},
                                        {"sure_from", each.sure_from}});
   }
+  if (study.op->step_of) document["frontier"] = frontiers_json(frontiers_of(study, points));
   const auto text_of = [](const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); };
   std::string head = text_of(document);
   head.pop_back();
@@ -92,6 +94,10 @@ void print_summary(const Study& study, std::span<const Point> points, const Swee
   if (!has_file || points.size() <= most_lines_beside_a_file) {
     const auto [rows, alignment] = summary_table(study, points);
     fmt::print("{}\n", format_table(rows, alignment));
+  }
+  if (const std::vector<Frontier> frontiers = frontiers_of(study, points); !frontiers.empty() && points.size() > 1) {
+    const auto [rows, alignment] = frontier_table(frontiers);
+    fmt::print("The frontier:\n{}\n", format_table(rows, alignment, "  "));
   }
   const std::vector<BreakEven> break_evens = find_break_evens(study, points);
   for (const BreakEven& each : std::span(break_evens).first(std::min(break_evens.size(), most_lines_beside_a_file)))
@@ -136,7 +142,7 @@ SweepResult run_sweep(const Arguments& arguments, const SweepPeers& peers) {
       [&](Point point) {
         files.add(points.emplace_back(std::move(point)));
         // With a million points, the knobs would take most of the memory.
-        if (!arguments.has("json")) {
+        if (!arguments.has("json") && !study.op->step_of) {
           for (SweepRow& row : points.back().rows) row.knobs = Knobs();
         }
         if (points.size() % points_a_tick == 0) tick();

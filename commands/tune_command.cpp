@@ -3,18 +3,21 @@
 #include <nlohmann/json.hpp>
 
 #include "fusesim/base/text.hpp"
+#include "fusesim/base/writing.hpp"
 #include "fusesim/commands/all_commands.hpp"
 #include "fusesim/commands/common/output.hpp"
 #include "fusesim/commands/prediction_output.hpp"
+#include "fusesim/commands/serving_output.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/sim/study/tune.hpp"
+#include "fusesim/sim/study/tune_deployment.hpp"
 #include "fusesim/sim/study/tune_layout.hpp"
 
 namespace fusesim::commands {
 namespace {
 
 struct TuneResult {
-  std::variant<Tuning, LayoutTuning> tuning;
+  std::variant<Tuning, LayoutTuning, DeploymentTuning> tuning;
   Flags given;
 };
 
@@ -111,25 +114,61 @@ Json json_of(const Tuning& tuning) {
   return document;
 }
 
+void print_deployments(const DeploymentTuning& tuning) {
+  print_serving(tuning.serving);
+  const auto [rows, alignment] = frontier_table(tuning.frontiers);
+  fmt::print(
+      "\nThe frontier of {} deployments:\n{}\nFor the most tokens a device within --max-tpot and --max-ttft, use\n  "
+      "{}\n",
+      tuning.points, format_table(rows, alignment, "  "), tuning.best.layout);
+}
+
+Json json_of(const DeploymentTuning& tuning) {
+  Json document = serving_document(tuning.serving);
+  document.update({{"format", "fusesim-tuning"},
+                   {"flags", tuning.best.flags},
+                   {"trials", tuning.points},
+                   {"frontier", frontiers_json(tuning.frontiers)}});
+  return document;
+}
+
 Json to_json(const TuneResult& result) {
   return std::visit([](const auto& tuning) { return json_of(tuning); }, result.tuning);
 }
 
 void print_text(const TuneResult& result) {
+  if (const auto* deployments = std::get_if<DeploymentTuning>(&result.tuning)) return print_deployments(*deployments);
   const auto* layouts = std::get_if<LayoutTuning>(&result.tuning);
   layouts != nullptr ? print_layouts(*layouts) : print_knobs(std::get<Tuning>(result.tuning), result.given);
+}
+
+Seconds limit_of(const Arguments& arguments, const char* name) {
+  const auto parse = [](const std::string& text) { return parse_quantity(text, Quantity::time); };
+  return Seconds(parse_flag(arguments.options, name, parse).value_or(unlimited));
+}
+
+DeploymentTuning tune_serving(const Op& op, const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
+  DeploymentTuning tuning = tune_deployment(
+      op, arguments.query, {limit_of(arguments, "max-tpot"), limit_of(arguments, "max-ttft")}, catalog, worker);
+  if (const auto path = arguments.option("report")) {
+    HtmlPage page("Deployments of " + tuning.serving.deployment().model);
+    page.table({{"Made by"}, {arguments.command}}, "$");
+    add_frontiers(page, tuning.frontiers);
+    write_file(*path, page.text());
+  }
+  return tuning;
 }
 
 TuneResult run_tune(const Arguments& arguments) {
   engine::Worker worker;
   Catalog catalog;
   const Op& op = find_op(arguments.subject());
-  if (op.layouts) {
-    const auto limit = parse_flag(arguments.options, "max-step-time",
-                                  [](const std::string& text) { return parse_quantity(text, Quantity::time); });
-    return {tune_layout(op, arguments.query, Seconds(limit.value_or(unlimited)), catalog, worker)};
+  if (!op.layouts && arguments.has("max-step-time")) fail("--max-step-time: only the op model has steps");
+  if (op.step_of) return {tune_serving(op, arguments, catalog, worker)};
+  for (const char* name : {"max-tpot", "max-ttft", "report"}) {
+    if (arguments.has(name)) fail("--{}: only the op serve takes this", name);
   }
-  if (arguments.has("max-step-time")) fail("--max-step-time: only the op model has steps");
+  if (op.layouts) return {tune_layout(op, arguments.query, limit_of(arguments, "max-step-time"), catalog, worker)};
   return {tune(arguments.subject(), arguments.query, arguments.has("exhaustive"), catalog, worker), arguments.query};
 }
 
@@ -145,7 +184,10 @@ Command tune_command() {
           .operand = {"OP", "", "`fusesim ops` lists them"},
           .query_flags = Command::QueryFlags::all,
           .options = {{"exhaustive", "", "simulates every trial"},
-                      {"max-step-time", "TIME", "for a model, whose layout and batch are searched: 50ms"}}};
+                      {"max-step-time", "TIME", "for a model, whose layout and batch are searched: 50ms"},
+                      {"max-tpot", "TIME", "for serve, the most time a token"},
+                      {"max-ttft", "TIME", "for serve, the most time to the first token"},
+                      output_flag("report", "FILE", "for serve, writes one HTML page with the frontier")}};
 }
 
 }  // namespace fusesim::commands

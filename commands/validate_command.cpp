@@ -66,6 +66,11 @@ Json row_json(const Measurement& measurement, const Comparison& row) {
              {"time_us", json_microseconds(row.predicted)}};
   if (row.measured_speedup)
     entry.update({{"measured_speedup", *row.measured_speedup}, {"speedup", *row.predicted_speedup}});
+  if (row.served) {
+    entry["ttft_us"] = json_microseconds(row.served->predicted_first_token);
+    if (const auto measured = row.served->measured_first_token)
+      entry["measured_ttft_us"] = json_microseconds(*measured);
+  }
   return entry;
 }
 

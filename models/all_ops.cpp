@@ -29,6 +29,9 @@ std::vector<Op> describe_all_ops() {
   ADD_OP(attention_op);
   ADD_OP(pointwise_op);
   ADD_OP(model_op);
+  ADD_OP(serve_op);
+  ADD_OP(linear_attention_op);
+  ADD_OP(sparse_attention_op);
   return ops;
 }
 

@@ -32,6 +32,7 @@ Outcome simulate(const Question& question, Catalog& catalog, engine::Worker& wor
   if (question.workload) return replay_trace(question, {catalog, worker});
   const commands::PredictResult result =
       commands::run_predict({.operands = {question.op}, .query = question.all_flags()}, catalog, worker);
+  if (result.serving) fail("serve has no timeline; to see one of its steps, take model with --engine");
   const Prediction& prediction = result.entries.front().prediction;
   // Even where serial wins, the best of the other schedules is the one worth showing.
   const ScheduleResult& shown =

@@ -142,7 +142,7 @@ void record_coverage(System& system, const Observations& rows, const std::vector
     if (point.system != system.name && subject->coverage.figures.empty())
       subject->coverage.figures = figures_behind(*query.plain_system, point);
     widen(subject->coverage, point);
-    if (!query.has_one_schedule() && !query.op->embeds_ops() && !rows[index]->source.empty())
+    if (!query.has_one_schedule() && !query.op->embeds_ops() && !query.op->step_of && !rows[index]->source.empty())
       subject->coverage.sources.insert(rows[index]->source);
     if (!near.empty()) subject->near.push_back(near[index]);
     if (!far.empty()) subject->far.push_back(far[index]);

@@ -14,6 +14,7 @@ struct Observation {
   std::string source;
   std::string place;
   size_t file = 0;  ///< The index of its file among the inputs.
+  std::optional<Seconds> first_token{};
 };
 
 using Observations = std::vector<const Observation*>;

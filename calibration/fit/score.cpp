@@ -43,6 +43,19 @@ double Comparison::time_error() const {
   return measured > Seconds{} ? std::abs(predicted / measured - 1) : in_microseconds(predicted);
 }
 
+std::vector<Comparison> first_tokens_of(std::span<const Comparison> comparisons) {
+  std::vector<Comparison> first_tokens;
+  for (const Comparison& row : comparisons) {
+    const ServedComparison served = row.served.value_or(ServedComparison{});
+    if (const Seconds measured = served.measured_first_token.value_or(Seconds{}); measured > Seconds{})
+      first_tokens.push_back({.source = row.source,
+                              .predicted = served.predicted_first_token,
+                              .measured = measured,
+                              .holds_time = served.holds_first_token});
+  }
+  return first_tokens;
+}
+
 Score score(std::span<const Comparison> comparisons) {
   Score result{.rows = static_cast<int>(comparisons.size()),
                .time = errors_of(weighted(comparisons, [](const Comparison& row) { return row.time_error(); }))};

@@ -8,6 +8,14 @@
 
 namespace fusesim {
 
+/// What a deployment's comparison has besides the time a token.
+struct ServedComparison {
+  bool is_disaggregated = false;
+  Seconds predicted_first_token{};
+  std::optional<Seconds> measured_first_token;
+  std::optional<bool> holds_first_token{};
+};
+
 /// A prediction beside its measurement.
 struct Comparison {
   std::string source;
@@ -21,6 +29,7 @@ struct Comparison {
   std::optional<bool> holds_speedup;
   double speedup_spread = 0;
   Seconds computation{};  ///< The kernels' time in the predicted `serial` schedule.
+  std::optional<ServedComparison> served{};
 
   /// |predicted / measured - 1|; against a time of zero, the prediction in microseconds.
   double time_error() const;
@@ -43,6 +52,9 @@ struct Score {
   std::optional<double> speedups_held;
   std::optional<double> speedup_width;  ///< The median ratio of a speed-up interval's upper end to its lower.
 };
+
+/// The comparisons of the times to the first token, of the rows that measured one.
+std::vector<Comparison> first_tokens_of(std::span<const Comparison> comparisons);
 
 Score score(std::span<const Comparison> comparisons);
 

@@ -47,6 +47,12 @@ void record_source_spreads(System& system, const Observations& rows, std::vector
     system.source_spreads[training_spread] = spread_over(left_out);
     return;
   }
+  if (rows.front()->query.op->step_of) {
+    system.source_spreads[serving_spread] = {spread_over(left_out).time, 0};
+    if (const std::vector<Comparison> first_tokens = first_tokens_of(left_out); !first_tokens.empty())
+      system.source_spreads[first_token_spread] = spread_over(first_tokens);
+    return;
+  }
   std::vector<Comparison> scaled;
   for (size_t index = 0; index < rows.size(); ++index) {
     const Query query = without_own_source(*rows[index], system);

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "fusesim/calibration/fit/response.hpp"
 #include "fusesim/calibration/fit/validate.hpp"
-#include "fusesim/models/system/figures.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 
 namespace fusesim {
@@ -16,57 +16,25 @@ const std::vector<FreeFigure>& training_figures() {
   return figures;
 }
 
-/// A step's time as each of those figures moves. A step takes too long to simulate for every trial of every fold, and
-/// its time is all but linear in each figure, so a few simulations stand for the rest.
-class StepResponse {
- public:
-  StepResponse(const Observation& row, const System& start, engine::Worker& worker) {
-    const auto time_on = [&](const System& system) {
-      const Query query = with_figures(row, training_figures(), system).query;
-      return predict_time(query, query.schedule != nullptr ? *query.schedule : query.op->schedules.front(), worker);
-    };
-    at_start_ = time_on(start);
-    for (const FreeFigure& free : training_figures()) {
-      const Figure& figure = find_figure(free.key);
-      std::map<double, Seconds>& added = added_.emplace_back();
-      added[figure.get(start)] = {};
-      for (const double value : {free.least, std::lerp(free.least, free.most, 0.4), free.most}) {
-        System trial = start;
-        figure.set(trial, value);
-        if (!added.contains(value)) added[value] = time_on(trial) - at_start_;
-      }
-    }
-  }
-
-  Seconds time_on(const System& system) const {
-    Seconds time = at_start_;
-    for (size_t index = 0; index < added_.size(); ++index) {
-      const std::map<double, Seconds>& added = added_[index];
-      const double value = find_figure(training_figures()[index].key).get(system);
-      auto above = added.upper_bound(value);
-      if (above == added.begin()) ++above;
-      if (above == added.end()) --above;
-      const auto below = std::prev(above);
-      time +=
-          below->second + (above->second - below->second) * ((value - below->first) / (above->first - below->first));
-    }
-    return time;
-  }
-
- private:
-  Seconds at_start_{};
-  std::vector<std::map<double, Seconds>> added_;  ///< For each figure, what some of its values add to the time.
-};
+Response step_response(const Observation& row, const System& start, engine::Worker& worker) {
+  return {training_figures(), start, [&](const System& system) {
+            const Query query = with_figures(row, training_figures(), system).query;
+            return Response::Times{
+                predict_time(query, query.schedule != nullptr ? *query.schedule : query.op->schedules.front(), worker)};
+          }};
+}
 
 }  // namespace
 
 Model training_model(FusedRows whose, engine::Worker& worker) {
-  const auto fit = [responses = std::make_shared<std::map<const Observation*, StepResponse>>(), &worker](
+  const auto fit = [responses = std::make_shared<std::map<const Observation*, Response>>(), &worker](
                        System& system, const Observations& rows) {
-    for (const Observation* row : rows) responses->try_emplace(row, *row, system, worker);
+    for (const Observation* row : rows) {
+      if (!responses->contains(row)) responses->emplace(row, step_response(*row, system, worker));
+    }
     const Residuals residuals = [&](const System& trial) {
       std::vector<double> errors;
-      for (const Observation* row : rows) errors.push_back(std::log(responses->at(row).time_on(trial) / row->time));
+      for (const Observation* row : rows) errors.push_back(std::log(responses->at(row).times_on(trial)[0] / row->time));
       return errors;
     };
     fit_figures(system, training_figures(), residuals, source_weights(rows));

@@ -3,6 +3,7 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/calibration/fit/machine.hpp"
 #include "fusesim/sim/predict/predict.hpp"
+#include "fusesim/sim/serve/serve.hpp"
 
 namespace fusesim {
 
@@ -13,8 +14,22 @@ struct Compared {
   const ScheduleKind* kind = nullptr;
 };
 
+Compared compare_deployment(const Observation& observation, engine::Worker& worker) {
+  Query query = observation.query;
+  const SteadyLoad load = load_of(query, worker);
+  Comparison result{observation.source, load.per_token, observation.time};
+  result.served = {query.options.get<Deployment>().prefill.has_value(), load.first_token, observation.first_token};
+  query.schedule = &query.op->schedules.front();
+  if (observation.serial > Seconds{} && observation.time > Seconds{}) {
+    result.predicted_speedup = load_of(query, worker).per_token / load.per_token;
+    result.measured_speedup = *observation.serial / observation.time;
+  }
+  return {result, query.schedule};
+}
+
 Compared compare_fastest(const Observation& observation, engine::Worker& worker) {
   const Query& query = observation.query;
+  if (query.op->step_of) return compare_deployment(observation, worker);
   Comparison result{observation.source, Seconds(unlimited), observation.time};
   const ScheduleKind* fastest = nullptr;
   for (const ScheduleKind* kind : schedules_asked(query)) {
@@ -43,6 +58,14 @@ Comparison compare_with_intervals(const Observation& observation, engine::Worker
 
 void test_intervals(const Query& query, const ScheduleKind& kind, Comparison& row) {
   if (query.system->exact || row.predicted <= Seconds{}) return;
+  if (row.served) {
+    row.holds_time = std::abs(std::log(row.measured / row.predicted)) <= serving_support(query, serving_spread).spread;
+    if (const auto measured = row.served->measured_first_token) {
+      row.served->holds_first_token = std::abs(std::log(*measured / row.served->predicted_first_token)) <=
+                                      serving_support(query, first_token_spread).spread;
+    }
+    return;
+  }
   const Support support =
       find_support(query, kind, {row.predicted, row.predicted * row.predicted_speedup.value_or(0), row.computation});
   row.holds_time = std::abs(std::log(row.measured / row.predicted)) <= support.spread;
@@ -72,6 +95,13 @@ Scores scores_of(std::span<const Comparison> comparisons) {
   std::map<std::string, std::vector<Comparison>> by_source;
   for (const Comparison& comparison : comparisons) by_source[comparison.source].push_back(comparison);
   Scores scores{score(comparisons)};
+  std::map<std::string, std::vector<Comparison>> served{{"first token", first_tokens_of(comparisons)}};
+  for (const Comparison& row : comparisons) {
+    if (row.served) served[row.served->is_disaggregated ? "disaggregated" : "aggregated"].push_back(row);
+  }
+  for (const auto& [name, rows] : served) {
+    if (!rows.empty()) scores.of_serving[name] = score(rows);
+  }
   if (by_source.size() == 1) return scores;
   for (const auto& [source, rows] : by_source) scores.by_source[source] = score(rows);
   return scores;
@@ -89,7 +119,7 @@ Validation validate(MeasurementFile file, const std::optional<std::string>& syst
     if (system) row.flags["system"] = *system;
     if (!row.flags.contains("system") && device) row.flags["system"] = file.hardware;
     if (!row.flags.contains("system")) fail("{}: the row names no system; add a system column, or --system", row.place);
-    const Observation observation{row.query(catalog), row.time, row.serial, row.source};
+    const Observation observation{row.query(catalog), row.time, row.serial, row.source, row.place, 0, row.first_token};
     validation.comparisons.push_back(at_place(row.place, [&] { return compare_with_intervals(observation, worker); }));
   }
   validation.scores = scores_of(validation.comparisons);

@@ -16,6 +16,7 @@ void test_intervals(const Query& query, const ScheduleKind& kind, Comparison& ro
 struct Scores {
   Score all;
   std::map<std::string, Score> by_source;
+  std::map<std::string, Score> of_serving;  ///< By "aggregated", "disaggregated" and "first token".
 };
 
 Scores scores_of(std::span<const Comparison> comparisons);

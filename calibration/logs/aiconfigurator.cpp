@@ -32,6 +32,11 @@ int64_t end_of_custom_kernel(const std::string& device, int64_t ranks) {
 /// Why a row has no query. The readers below either fill in the query or return such a reason.
 using Objection = std::optional<std::string>;
 
+void copy_counts(const TableRow& row, std::initializer_list<std::pair<const char*, const char*>> columns,
+                 Flags& flags) {
+  for (const auto& [flag, column] : columns) flags[flag] = std::to_string(row.count(column));
+}
+
 Objection read_gemm(const TableRow& row, Measurement& result) {
   const auto dtype = dtype_named(row.text("gemm-dtype"));
   if (!dtype) return fmt::format("fusesim has no dtype '{}'", printable(row.text("gemm-dtype")));
@@ -78,7 +83,10 @@ KernelOf usual_kernels(const CsvTable& table) {
 }
 
 Objection read_experts(const TableRow& row, const KernelOf& usual, Measurement& result) {
-  const auto dtype = dtype_named(row.text("moe-dtype"));
+  const bool widens =
+      row.text("moe-dtype").starts_with("w4a") && row.text("moe-dtype").find("mxfp4") != std::string::npos;
+  const auto dtype = widens ? std::optional(row.text("moe-dtype").starts_with("w4a8") ? DType::fp8 : DType::bf16)
+                            : dtype_named(row.text("moe-dtype"));
   if (!dtype) return fmt::format("fusesim has no dtype '{}'", printable(row.text("moe-dtype")));
   if (row.text("distribution") != "balanced") return "its routing was drawn at random, and is not recorded";
   if (row.count("moe-ep-size") != 1)
@@ -88,6 +96,8 @@ Objection read_experts(const TableRow& row, const KernelOf& usual, Measurement& 
     return "its experts have no gate, so two matrices and not three";
   const std::string kernel = row.text("kernel-source");
   if (kernel != usual.at(kernel_key(row))) return "it timed another kernel than most rows of its dtype";
+  if (widens && kernel == "sglang_fused_moe_triton")
+    return "engines widen such weights in a tuned kernel, and not in this one";
   result.op = "moe";
   result.flags = {
       {"ranks", "1"},
@@ -95,9 +105,9 @@ Objection read_experts(const TableRow& row, const KernelOf& usual, Measurement& 
       {"dtype", name_of(*dtype)},
       {"expert-kernel", kernel.starts_with("sglang") || kernel.starts_with("vllm") ? "engine" : "tuned"},
       {"ffn", std::to_string(divide_up(row.count("inter-size"), std::max<int64_t>(row.count("moe-tp-size"), 1)))}};
-  for (const auto& [flag, column] :
-       {std::pair{"tokens", "num-tokens"}, {"hidden", "hidden-size"}, {"experts", "num-experts"}, {"top-k", "topk"}})
-    result.flags[flag] = std::to_string(row.count(column));
+  copy_counts(row, {{"tokens", "num-tokens"}, {"hidden", "hidden-size"}, {"experts", "num-experts"}, {"top-k", "topk"}},
+              result.flags);
+  if (widens) result.flags["weight-dtype"] = "mxfp4";
   return std::nullopt;
 }
 
@@ -113,14 +123,78 @@ Objection read_attention(const TableRow& row, const KernelOf& usual, Measurement
   result.flags = {{"dtype", name_of(*dtype)},
                   {"kv-dtype", name_of(*key_dtype)},
                   {"kv-seq", std::to_string(row.count("isl") + row.count("step"))}};
-  for (const auto& [flag, column] : {std::pair{"batch", "batch-size"},
-                                     {"seq", "isl"},
-                                     {"heads", "num-heads"},
-                                     {"kv-heads", "num-key-value-heads"},
-                                     {"head-dim", "head-dim"}})
-    result.flags[flag] = std::to_string(row.count(column));
+  copy_counts(row,
+              {{"batch", "batch-size"},
+               {"seq", "isl"},
+               {"heads", "num-heads"},
+               {"kv-heads", "num-key-value-heads"},
+               {"head-dim", "head-dim"}},
+              result.flags);
   if (row.text("op-name").starts_with("generation")) result.flags["seq"] = "1";
   if (!row.text("window-size").empty()) result.flags["sliding-window"] = std::to_string(row.count("window-size"));
+  return std::nullopt;
+}
+
+/// The tables have DeepSeek-V3's widths. Their heads are those of one rank.
+Objection read_latent_attention(const TableRow& row, Measurement& result) {
+  const auto key_dtype = dtype_named(row.text("kv-cache-dtype"));
+  if (!key_dtype) return "fusesim does not have its dtype";
+  const bool decodes = row.text("op-name") == "mla_generation";
+  if (row.text("kernel-source") == "flash_attention" && !decodes)
+    return "it attends to the latents of a whole prompt, which engines first project up";
+  if (row.text("kernel-source") == "flash_attention" && size_of(*key_dtype) <= 1)
+    return "its kernel first converts the whole cache to 16 bits";
+  result.op = "attention";
+  result.flags = decodes ? Flags{{"latent", "yes"}, {"head-dim", "576"}, {"value-dim", "512"}, {"dtype", "bf16"}}
+                         : Flags{{"head-dim", "192"}, {"value-dim", "128"}, {"dtype", name_of(*key_dtype)}};
+  result.flags["kv-dtype"] = name_of(*key_dtype);
+  result.flags["kv-seq"] = std::to_string(row.count("isl") + row.count("step"));
+  copy_counts(row, {{"batch", "batch-size"}, {"seq", "isl"}, {"heads", "num-heads"}}, result.flags);
+  return std::nullopt;
+}
+
+/// In decoding, `step` counts the new token too.
+Objection read_sparse_attention(const TableRow& row, Measurement& result) {
+  constexpr int64_t fewest_tokens_that_fill_the_device = 8192;
+  const auto dtype = dtype_named(row.text("gemm-type"));
+  const auto key_dtype = dtype_named(row.text("kv-cache-dtype"));
+  if (!dtype || !key_dtype) return "fusesim does not have its dtype";
+  const bool decodes = row.text("op-name") == "dsa_generation_module";
+  if (!decodes && row.count("batch-size") * row.count("isl") < fewest_tokens_that_fill_the_device)
+    return "launched eagerly, so it times Python more than the kernels";
+  const std::string model = row.text("architecture");
+  if (!model.starts_with("deepseekv32") && !model.starts_with("glmmoedsa")) return "its model's widths are not known";
+  result.op = "sparse-attention";
+  result.flags = model.starts_with("deepseek") ? Flags{{"hidden", "7168"}}
+                                               : Flags{{"hidden", "6144"},
+                                                       {"query-rank", "2048"},
+                                                       {"head-dim", "256"},
+                                                       {"value-dim", "256"},
+                                                       {"index-heads", "32"}};
+  result.flags.insert({{"dtype", name_of(*dtype)},
+                       {"kv-dtype", name_of(*key_dtype)},
+                       {"kv-seq", std::to_string(row.count("step") + (decodes ? 0 : row.count("isl")))}});
+  copy_counts(row, {{"batch", "batch-size"}, {"seq", "isl"}, {"heads", "num-heads"}}, result.flags);
+  return std::nullopt;
+}
+
+Objection read_linear_attention(const TableRow& row, Measurement& result) {
+  const bool is_mamba = row.text("op-name") == "mamba2";
+  const bool convolves = row.text("kernel-source").starts_with("causal_conv1d");
+  const bool decodes = row.text("phase") == "generation";
+  result.op = "linear-attention";
+  result.flags = {{"kernel", std::string(is_mamba ? "mamba-" : "delta-") + (convolves  ? "conv"
+                                                                            : is_mamba ? "scan"
+                                                                                       : "rule")},
+                  {"phase", decodes ? "decode" : "prefill"},
+                  {"seq", decodes ? "1" : std::to_string(row.count("seq-len"))}};
+  copy_counts(row,
+              {{"batch", "batch-size"},
+               {"heads", is_mamba ? "nheads" : "num-v-heads"},
+               {"head-dim", is_mamba ? "head-dim" : "head-v-dim"},
+               {"kv-heads", is_mamba ? "n-groups" : "num-k-heads"},
+               {"key-dim", is_mamba ? "d-state" : "head-k-dim"}},
+              result.flags);
   return std::nullopt;
 }
 
@@ -129,6 +203,9 @@ Objection read_query(const TableRow& row, const KernelOf& usual, Measurement& re
   if (name == "gemm") return read_gemm(row, result);
   if (name == "moe" && !row.text("moe-dtype").empty()) return read_experts(row, usual, result);
   if (name.ends_with("_attention") && !row.text("kv-cache-dtype").empty()) return read_attention(row, usual, result);
+  if (name == "mla_context" || name == "mla_generation") return read_latent_attention(row, result);
+  if (name == "dsa_context_module" || name == "dsa_generation_module") return read_sparse_attention(row, result);
+  if (name == "gdn" || name == "mamba2") return read_linear_attention(row, result);
   const auto collective = collective_named_in(name);
   if (collective && !row.text("message-size").empty()) return read_collective(row, *collective, result);
   return fmt::format("no model reads {}", printable(name));

@@ -16,19 +16,22 @@
 namespace fusesim {
 namespace {
 
-/// The columns `time_us` and `serial_us`, also as "Time (ms)" and the like.
+/// The columns `time_us`, `serial_us` and `ttft_us`, also as "Time (ms)" and the like. `tpot_us` is `time_us`.
 struct TimeColumn {
-  bool is_serial = false;
+  enum class Kind : uint8_t { time, serial, first_token };
+  Kind kind = Kind::time;
   Seconds unit{};
 };
 
 std::optional<TimeColumn> time_column(const std::string& name) {
+  using enum TimeColumn::Kind;
+  static const std::map<std::string, TimeColumn::Kind> kinds{
+      {"time", time}, {"tpot", time}, {"serial", serial}, {"ttft", first_token}};
   static const std::map<std::string, double> units{{"ns", 1e-9},      {"us", 1e-6}, {"\u00b5s", 1e-6},
                                                    {"\u03bcs", 1e-6}, {"ms", 1e-3}, {"s", 1}};
   const std::vector<std::string> words = split(name, "-()[]/");
-  if (words.size() != 2 || (words[0] != "time" && words[0] != "serial") || !units.contains(words[1]))
-    return std::nullopt;
-  return TimeColumn{words[0] == "serial", Seconds(units.at(words[1]))};
+  if (words.size() != 2 || !kinds.contains(words[0]) || !units.contains(words[1])) return std::nullopt;
+  return TimeColumn{kinds.at(words[0]), Seconds(units.at(words[1]))};
 }
 
 bool is_remark(const std::string& column) {
@@ -132,16 +135,24 @@ class TableReader {
       times_.push_back(time_column(column));
       flags_.push_back(flag_named(column));
     }
+    // In a table without deployments, their two times are only remarks.
+    const size_t op = std::ranges::find(table_.columns, "op") - table_.columns.begin();
+    const bool is_served =
+        std::ranges::any_of(table_.rows, [&](const CsvRow& row) { return op_named(row.cells[op]) == "serve"; });
+    for (size_t index = 0; index < times_.size() && !is_served; ++index) {
+      if (has_any(table_.columns[index], {"tpot", "ttft"})) times_[index].reset();
+    }
   }
 
   void require_one_time_column() const {
-    const auto count = [&](bool is_serial) {
-      return std::ranges::count_if(times_,
-                                   [&](const auto& column) { return column && column->is_serial == is_serial; });
+    using enum TimeColumn::Kind;
+    const auto count = [&](TimeColumn::Kind kind) {
+      return std::ranges::count_if(times_, [&](const auto& column) { return column && column->kind == kind; });
     };
-    if (count(false) == 0)
+    if (count(time) == 0)
       fail("no column is named time_us, or time_ms, time_ns or time_s; a time's unit is never guessed");
-    if (count(false) > 1 || count(true) > 1) fail("two columns hold the same time in different units; keep one");
+    if (count(time) > 1 || count(serial) > 1 || count(first_token) > 1)
+      fail("two columns hold the same time; keep one");
   }
 
   /// Whether the table is the output of a sweep. Any one sign of that is enough, since people drop columns.
@@ -196,10 +207,13 @@ class TableReader {
       row.flags.erase("ranks");
   }
 
-  void read_time(const TimeColumn& time, const std::string& cell, Measurement& measurement) const {
-    const Seconds value =
-        time.unit * at_place(time.is_serial ? "serial_us" : "time_us", [&] { return numbers_.real(cell); });
-    (time.is_serial ? measurement.serial.emplace() : measurement.time) = value;
+  void read_time(const TimeColumn& time, const std::string& column, const std::string& cell, Measurement& row) const {
+    std::string name = column;
+    std::ranges::replace(name, '-', '_');
+    const Seconds value = time.unit * at_place(printable(name), [&] { return numbers_.real(cell); });
+    if (time.kind == TimeColumn::Kind::time) row.time = value;
+    if (time.kind == TimeColumn::Kind::serial) row.serial = value;
+    if (time.kind == TimeColumn::Kind::first_token) row.first_token = value;
   }
 
   Measurement read_row(const CsvRow& row, MeasurementFile& file) const {
@@ -215,7 +229,7 @@ class TableReader {
       } else if (column == "source") {
         measurement.source = printable(cell);
       } else if (const auto& time = times_[index]) {
-        read_time(*time, cell, measurement);
+        read_time(*time, column, cell, measurement);
       } else if (const FlagInfo* flag = flags_[index]) {
         const bool is_factor = flag->value == "NUMBER" || flag->value == "SHARE";
         measurement.flags[flag->name] = is_factor ? cell : Numbers::count(cell, numbers_.decimal_mark());

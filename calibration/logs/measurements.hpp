@@ -14,6 +14,7 @@ struct Measurement {
   Seconds time{};
   std::optional<Seconds> serial;
   std::string source;
+  std::optional<Seconds> first_token{};  ///< Of a deployment, whose `time` is that of each further token.
 
   /// Parses the row's query. An error names the row's place.
   Query query(Catalog& catalog) const;

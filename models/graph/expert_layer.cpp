@@ -30,6 +30,11 @@ std::vector<int> ExpertLayer::experts_of(int64_t token) const {
   return experts;
 }
 
+Range ExpertLayer::slots_on(int rank, int slices) const {
+  const int holders = routing->request().holders;
+  return Range{0, routing->slots_a_rank()}.part(rank / slices % holders, holders);
+}
+
 ExpertLayer ExpertLayer::on_one_rank(int64_t tokens) const {
   const int shared = routing->request().shared_ranks > 0 ? 1 : 0;
   RoutingRequest request{.tokens = tokens,

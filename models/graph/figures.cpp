@@ -65,6 +65,7 @@ class Liveness {
   };
 
   void count_lasting(const Node& node) {
+    if (graph_.sections[node.turn.section].draft > 1) return;
     Holding& holding = holdings_[node.turn.section];
     const Value& out = graph_.values[node.outputs[0]];
     if (node.kind == Node::Kind::input && out.is_weight() && !graph_.trains())
@@ -78,6 +79,9 @@ class Liveness {
                                   real(shape.window > 0 ? std::min(cached, shape.window) : cached) *
                                   size_of(graph_.cache_dtype);
     }
+    if (node.kind == Node::Kind::input && out.role == Value::Role::state)
+      holding.lasting.kv_cache +=
+          real(graph_.repeats.micro_batches[node.turn.micro_batch].count) * graph_.local_bytes(out);
     if (node.kind == Node::Kind::update) count_state(node, holding);
   }
 
@@ -159,8 +163,8 @@ class Liveness {
     }
     if (node.is_backward() && node.kind != Node::Kind::view) save_inputs(node);
     Holding& holding = holdings_[node.turn.section];
-    const bool is_exchange = (node.kind == Node::Kind::dispatch || node.kind == Node::Kind::combine) &&
-                             graph_.expert_mesh.sizes[expert_axis] > 1;
+    const bool is_exchange =
+        (node.kind == Node::Kind::dispatch || node.kind == Node::Kind::combine) && graph_.dispatches_tokens;
     if (!is_exchange && (node.kind != Node::Kind::move || node.move.value().from == replicate)) return;
     const double bytes = std::max(values_[node.inputs[0]].bytes, values_[node.outputs[0]].bytes);
     // Rows wait on their way out and on their way in.

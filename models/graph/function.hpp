@@ -37,6 +37,8 @@ struct Function {
   double passes = 1;
   int operators = 1;  ///< Those that an eager host runs for it.
   std::optional<Pointwise> timed_as{};
+  /// Set for a function that runs along sequences. It gives the cost from the shape of the first result.
+  std::function<KernelCost(const System&, const Operand&)> cost_along_sequences{};
   /// What it takes as separate PyTorch operators, over what it takes as one kernel.
   struct Eager {
     int operators = 1;

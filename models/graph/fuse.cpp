@@ -173,7 +173,7 @@ bool sums_a_layers_tokens(const Graph& graph, const Node& node) {
 }
 
 bool spreads_experts(const Graph& graph, const Node& node) {
-  return node.kind == Node::Kind::dispatch && node.is_timed && graph.expert_mesh.sizes[expert_axis] > 1;
+  return node.kind == Node::Kind::dispatch && node.is_timed && graph.dispatches_tokens;
 }
 
 class Fuser {

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "fusesim/models/graph/expert_layer.hpp"
+#include "fusesim/models/graph/function.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 
 namespace fusesim::graphs {
@@ -18,6 +19,8 @@ std::vector<Dimensions> one_by_one(size_t count) {
   for (const int each : counting(0, count)) groups.push_back({each});
   return groups;
 }
+
+bool Node::attends() const { return attention || (function && function->cost_along_sequences); }
 
 std::vector<int> Graph::results() const {
   std::vector<int> all = is_model() ? outputs : std::vector{outputs.back()};
@@ -96,6 +99,7 @@ Graph unsharded(Graph graph) {
   for (Mesh* mesh : {&graph.mesh, &graph.expert_mesh}) std::ranges::fill(mesh->sizes, 1);
   for (GraphSection& section : graph.sections) section.stage = 0;
   graph.pipeline = {.trains = graph.pipeline.trains};
+  graph.dispatches_tokens = false;
   const auto sharded_layers = graph.expert_layers;
   for (Node& node : graph.nodes) {
     std::ranges::fill(node.placements, replicate);

@@ -3,6 +3,7 @@
 #include "fusesim/models/collectives/collective_cost.hpp"
 #include "fusesim/models/graph/mesh.hpp"
 #include "fusesim/models/graph/training.hpp"
+#include "fusesim/models/hardware/engine_host.hpp"
 #include "fusesim/models/schedule/outline.hpp"
 
 // A model's step, or a chain of matrix ops, as nodes on whole tensors. passes.hpp lists what turns it into a schedule.
@@ -27,6 +28,7 @@ struct Value {
     activation,
     weight,  ///< No collective moves it for the sake of a product. Its gradient has this role too.
     cache,
+    state,  ///< What linear attention keeps of each sequence, in place of a cache.
     index,  ///< Token numbers, which have no gradient.
     rider   ///< A few numbers a token, such as gates. They travel with the tokens, at no cost.
   };
@@ -74,6 +76,7 @@ inline constexpr int token_queue = 2;
 inline constexpr int send_queue = 3;
 inline constexpr int between_passes_queue = 4;
 inline constexpr int host_queue = 5;
+inline constexpr int shared_expert_queue = 6;
 
 /// When a node runs.
 struct Turn {
@@ -138,9 +141,10 @@ struct Node {
   std::optional<AttentionShape> attention;  ///< A model's, over all replicas and heads.
   int dimension = 0;
   int64_t groups = 1;
-  int context = 1;              ///< So many neighbours along the data axis share this attention's sequences.
-  bool is_selected = false;     ///< Megatron's selective recomputation runs it again.
-  double kept_share = 0;        ///< A product that runs again skips this share of its columns, which were kept.
+  int context = 1;           ///< So many neighbours along the data axis share this attention's sequences.
+  bool is_selected = false;  ///< Megatron's selective recomputation runs it again.
+  double kept_share = 0;     ///< A product that runs again skips this share of its columns, which were kept.
+  bool is_of_shared_expert = false;
   bool is_once_a_step = false;  ///< It gathers weights or sums gradients for all micro-batches.
 
   std::optional<Move> move;  ///< A move's own, or the one that is fused into this node.
@@ -153,10 +157,14 @@ struct Node {
   int queue = 0;
   /// It waits for the main queue to reach it. A prefetch reads only weights, so it would otherwise begin at once.
   bool is_paced = false;
+  /// It begins with the grouped product before it, and sends each row when that has finished it.
+  bool is_streamed = false;
   /// If false, it only makes the numbers right. Real engines do it within a neighbour, or before or after the step.
   bool is_timed = true;
 
   bool is_backward() const { return turn.phase == Phase::backward || turn.phase == Phase::weights; }
+  /// Whether it reads other tokens of a sequence.
+  bool attends() const;
   /// The input at which the operands of a product begin.
   size_t first_operand() const { return has_bias ? 1 : 0; }
 };
@@ -167,6 +175,14 @@ struct GraphSection {
   int stage = 0;
   bool is_layer = false;
   double share = 1;  ///< Sections that stand for one layer in several logged steps share its count.
+  int draft = 0;     ///< If not 0, the pass of the drafting head, from 1. Later passes have the first one's memory.
+};
+
+/// How an engine runs a step of inference.
+struct Serving {
+  std::optional<ServingEngine> engine{};
+  bool is_captured = true;         ///< The step is replayed as a graph. Otherwise the host launches each operator.
+  bool has_shared_stream = false;  ///< The shared expert runs beside the routed ones.
 };
 
 /// A run of the ordered nodes, which ends before node `end`.
@@ -211,11 +227,14 @@ struct Graph {
   std::vector<GraphSection> sections;
   Repeats repeats;
   Mesh expert_mesh;
+  /// Tokens travel to their experts. Otherwise the ranks that hold one copy of the experts all have the same tokens.
+  bool dispatches_tokens = false;
   std::vector<std::shared_ptr<const ExpertLayer>> expert_layers;
   DType dtype = DType::bf16;  ///< That of activations and gradients.
   DType cache_dtype = DType::bf16;
   Pipeline pipeline;
   Training training;
+  Serving serving;
   std::array<Mesh, 2> bucket_meshes;  ///< That of the dense weights, and that of the experts'.
   std::vector<Segment> segments;      ///< The pass `order` lists them, and sorts the nodes alike.
 
@@ -226,8 +245,12 @@ struct Graph {
   /// Under a pipeline the weights stay gathered, and the gradients whole, for all micro-batches.
   bool keeps_weights_whole() const { return training.zero < 3 || pipeline.ranks > 1; }
   bool sums_once() const { return training.zero < 2 || pipeline.ranks > 1; }
-  /// A model's replicas talk to each other only in training.
-  bool has_crossing_lines() const { return !is_model() || trains(); }
+  /// A model's replicas talk to each other only in training, or to gather tokens.
+  bool has_crossing_lines() const { return !is_model() || trains() || gathers_replicas(); }
+  /// Whether the experts' ranks gather the tokens of all replicas.
+  bool gathers_replicas() const {
+    return is_model() && !dispatches_tokens && expert_mesh.sizes.front() < mesh.sizes[data_axis];
+  }
   const Mesh& bucket_mesh_of(const Value& value) const { return bucket_meshes.at(value.experts >= 0 ? 1 : 0); }
   const Mesh& mesh_of(const Value& value) const {
     return value.is_bucket ? bucket_mesh_of(value) : value.experts >= 0 ? expert_mesh : mesh;

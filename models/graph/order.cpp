@@ -1,9 +1,7 @@
-#include "fusesim/models/graph/passes.hpp"
+#include "fusesim/models/graph/interleave.hpp"
 
 namespace fusesim::graphs {
 namespace {
-
-using Nodes = std::vector<Node>;
 
 /// Removes and returns the nodes that match. Both lists keep their order.
 template <typename IsSuch>
@@ -16,31 +14,6 @@ Nodes take_out(Nodes& nodes, const IsSuch& is_such) {
 
 void append(Nodes& nodes, Nodes more) { std::ranges::move(more, std::back_inserter(nodes)); }
 
-bool travels_to_or_from_experts(const Node& node) {
-  return node.is_timed && (node.kind == Node::Kind::dispatch || node.kind == Node::Kind::combine);
-}
-
-bool has_experts(const Nodes& nodes) { return std::ranges::any_of(nodes, travels_to_or_from_experts); }
-
-void issue_until_tokens_leave(Nodes& waiting, Nodes& issued) {
-  auto end = std::ranges::find_if(waiting, travels_to_or_from_experts);
-  if (end != waiting.end()) (end++)->queue = token_queue;
-  issued.insert(issued.end(), std::make_move_iterator(waiting.begin()), std::make_move_iterator(end));
-  waiting.erase(waiting.begin(), end);
-}
-
-/// A layer's backward pass begins by sending its gradients to the experts, so it goes first.
-Nodes paired(Nodes forward, Nodes backward) {
-  Nodes both;
-  while (!forward.empty() || !backward.empty()) {
-    issue_until_tokens_leave(backward, both);
-    issue_until_tokens_leave(forward, both);
-  }
-  // Its input may have been ready since long before the pair began.
-  std::ranges::find_if(both, travels_to_or_from_experts)->is_paced = true;
-  return both;
-}
-
 Phase phase_of(Action::Work work) {
   return std::array{Phase::forward, Phase::backward, Phase::weights}.at(static_cast<size_t>(work));
 }
@@ -49,10 +22,7 @@ class Orderer {
  public:
   Orderer(Graph& graph, const Ordering& ordering)
       : graph_(graph), ordering_(ordering), last_(static_cast<int>(graph.repeats.micro_batches.size()) - 1) {
-    for (Node& node : std::exchange(graph.nodes, {})) {
-      has_halves_ |= node.half > 0;
-      turns_[node.turn].push_back(std::move(node));
-    }
+    for (Node& node : std::exchange(graph.nodes, {})) turns_[node.turn].push_back(std::move(node));
   }
 
   void run() {
@@ -95,7 +65,10 @@ class Orderer {
   void arrange(const Turns& pass) {
     if (graph_.trains()) take_out_what_is_not_hidden(pass);
     if (ordering_.prefetches && !runs_across_passes()) prefetch(pass);
-    if (has_halves_) interleave_halves(pass);
+    if (graph_.trains()) return;
+    std::vector<Nodes*> sections(pass.size());
+    std::ranges::transform(pass, sections.begin(), [&](const Turn& turn) { return &turns_[turn]; });
+    interleave(sections, ordering_.overlap, graph_.serving);
   }
 
   /// Traffic that comes once a step leaves its pass, unless a neighbouring layer can hide it. It then delays no other
@@ -137,19 +110,6 @@ class Orderer {
       const auto work = std::ranges::find_if(
           own, [&](const Node& node) { return node.is_timed && node.kind != Node::Kind::input && !is_gather(node); });
       own.insert(work, beside.begin(), beside.end());
-    }
-  }
-
-  /// Each half runs until its tokens leave, and then the other does. What follows a layer's combine goes with the next
-  /// section, so that the first half's attention there hides the second half's combine.
-  void interleave_halves(const Turns& pass) {
-    std::array<Nodes, 2> waiting;
-    for (const Turn& turn : pass) {
-      Nodes& section = turns_[turn];
-      for (Node& node : std::exchange(section, {})) waiting.at(node.half).push_back(std::move(node));
-      do {
-        for (Nodes& half : waiting) issue_until_tokens_leave(half, section);
-      } while (has_experts(waiting[0]));
     }
   }
 
@@ -270,7 +230,6 @@ class Orderer {
   Graph& graph_;
   Ordering ordering_;
   int last_;  ///< The last micro-batch.
-  bool has_halves_ = false;
   int rank_ = 0;
   std::map<Turn, Nodes> turns_;
 };

@@ -56,10 +56,20 @@ Graph narrowed_to(const std::string& place, Graph graph);
 /// Replaces patterns of nodes with fused ops. `schedules` names a schedule for a place; the others are serial.
 Graph fuse(Graph graph, const Flags& schedules);
 
+/// How inference hides one op's communication behind other ops. All but `single_batch` need a graph of two halves.
+enum class Overlap : uint8_t {
+  none,
+  dual_batch,   ///< Each half runs until its tokens leave for their experts, or come back, and then the other does.
+  staggered,    ///< One half is two of a layer's five stages ahead, as in SGLang's two-batch decoding.
+  split_batch,  ///< Each half runs until its all-reduce begins.
+  single_batch  ///< The shared expert runs beside the dispatch, and the experts' last product beside the combine.
+};
+
 struct Ordering {
   /// Replicas gather a section's weights during the section before, and sum its gradients during the next.
   bool prefetches = false;
   bool is_pipelined = false;  ///< Each stage runs on ranks of its own. Otherwise the stages follow each other on one.
+  Overlap overlap = Overlap::none;
 };
 
 /// Sorts a model's nodes into the order in which they are issued, and gives them queues. Two halves of a micro-batch,

@@ -43,7 +43,7 @@ class ModelRules {
   bool may_split_rows() const {
     const bool has_runs = (node_.kind == Node::Kind::split || node_.kind == Node::Kind::join) && node_.dimension == 0;
     if (axis_ == data_axis) return true;
-    return !node_.attention && (!has_runs || node_.groups % graph_.mesh.ranks() == 0);
+    return !node_.attends() && (!has_runs || node_.groups % graph_.mesh.ranks() == 0);
   }
 
   void add_by_parts(std::vector<Rule>& rules) const {
@@ -103,12 +103,13 @@ class Sharding {
 
   /// The placements of a node's inputs, followed by those of its outputs.
   std::vector<Placements> choose(const Node& node) const {
-    // Without expert parallelism every rank has a slice of each expert, and needs all tokens.
-    const bool has_own_tokens = graph_.expert_mesh.sizes[expert_axis] > 1;
+    // Without a dispatch, each rank that holds a part of the experts needs all of their tokens, and gives an addend.
+    const auto of_experts = [&](int shared) {
+      return on(graph_.mesh, {graph_.gathers_replicas() ? shared : 0, graph_.dispatches_tokens ? 0 : shared});
+    };
     if (node.kind == Node::Kind::dispatch)
-      return {of_tokens(has_own_tokens ? 0 : replicate), on(graph_.expert_mesh, {0, routed, replicate})};
-    if (node.kind == Node::Kind::combine)
-      return {on(graph_.expert_mesh, {0, routed, partial}), of_tokens(has_own_tokens ? 0 : partial)};
+      return {of_experts(replicate), on(graph_.expert_mesh, {0, routed, replicate})};
+    if (node.kind == Node::Kind::combine) return {on(graph_.expert_mesh, {0, routed, partial}), of_experts(partial)};
     const Mesh& mesh = graph_.mesh_of(graph_.values[node.outputs[0]]);
     std::vector chosen(node.inputs.size() + node.outputs.size(), Placements(mesh.dimensions(), replicate));
     for (size_t axis = 0; axis < mesh.dimensions(); ++axis) {
@@ -133,7 +134,11 @@ class Sharding {
     if (!is_new) return entry->second;
     const size_t first = graph_.nodes.size();
     entry->second = graph_.add_moves(value, target, {.name = reader.name, .turn = reader.turn, .half = reader.half});
-    for (Node& move : std::span(graph_.nodes).subspan(first)) move.algorithm = layout_.algorithm_of(move.move.value());
+    for (Node& move : std::span(graph_.nodes).subspan(first)) {
+      const bool is_for_experts = graph_.gathers_replicas() && move.move.value().dimension == data_axis;
+      move.algorithm = is_for_experts ? Algorithm::library : layout_.algorithm_of(move.move.value());
+      if (is_for_experts) move.name = "experts";
+    }
     return entry->second;
   }
 

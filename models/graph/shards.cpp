@@ -37,8 +37,9 @@ std::vector<int64_t> places_along(const Graph& graph, const Value& value, int di
   std::vector<int64_t> places;
   for (int64_t at = own.begin; at < own.end; ++at) {
     if (dimension == 0 && is_stack_of_experts(value)) {
-      const Routing& routing = *graph.expert_layers[value.experts]->routing;
-      places.push_back(routing.expert_in({rank % routing.request().ranks, static_cast<int>(at)}));
+      const ExpertLayer& layer = *graph.expert_layers[value.experts];
+      const int64_t slot = layer.slots_on(rank, graph.expert_mesh.sizes[slice_axis]).begin + at;
+      places.push_back(layer.routing->expert_in({rank % layer.routing->request().ranks, static_cast<int>(slot)}));
     } else if (std::ranges::count(value.placements, zigzag(dimension)) > 0) {
       const int64_t chunk = own.size() / 2;
       places.push_back(zigzag_chunk(at / chunk, ranks) * chunk + at % chunk);
@@ -54,7 +55,8 @@ std::vector<int64_t> places_along(const Graph& graph, const Value& value, int di
 TensorRanges Graph::box_of(const Value& value, int rank) const {
   const Mesh& own = mesh_of(value);
   TensorRanges box = own.box_of(value.parted < 0 ? value.shape : shape_with_copies(own, value), value.placements, rank);
-  if (is_stack_of_experts(value)) box[0] = {0, expert_layers[value.experts]->routing->slots_a_rank()};
+  if (is_stack_of_experts(value))
+    box[0] = {0, expert_layers[value.experts]->slots_on(rank, expert_mesh.sizes[slice_axis]).size()};
   if (value.has_routed_rows()) {
     Range& rows = box[value.is_transposed ? 1 : 0];
     rows = {0, divide_up(rows.size(), own.sizes[expert_axis])};

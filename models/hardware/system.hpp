@@ -90,8 +90,8 @@ struct ScaleOut : Tier {
 };
 
 /// The origin of a grouped GEMM: a tuned library, such as DeepGEMM, or a serving engine that runs without a dispatch,
-/// such as SGLang with its Triton kernel.
-enum class ExpertKernel : uint8_t { tuned, engine };
+/// such as SGLang with its Triton kernel. Weights that are narrower than the math have a `widening` kernel.
+enum class ExpertKernel : uint8_t { tuned, engine, widening };
 
 /// What moves the bytes of a transfer: `tma` is a fused kernel's own loads and stores, `sms` a one-shot or two-shot
 /// kernel, and `multimem_duplex` reduces and multicasts at once. The next four movers dispatch and combine tokens, and

@@ -1,4 +1,6 @@
 #include "fusesim/models/kernel_kinds/all_kinds.hpp"
+#include "fusesim/models/kernel_kinds/recurrence.hpp"
+#include "fusesim/models/kernel_kinds/sparse_attention.hpp"
 
 namespace fusesim {
 namespace {
@@ -17,6 +19,8 @@ void add_figures_of_each(FigureTable& table, std::type_identity<std::variant<Kin
 
 void add_kernel_figures(FigureTable& table) {
   add_figures_of_each(table, std::type_identity<KernelOr<>>{});
+  add_sparse_attention_figures(table);
+  add_recurrent_figures(table);
   add_pointwise_figures(table);
 }
 

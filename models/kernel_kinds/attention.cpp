@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "fusesim/models/kernel_kinds/gemm.hpp"
+#include "fusesim/models/kernel_kinds/sparse_attention.hpp"
 
 namespace fusesim {
 namespace {
@@ -33,15 +34,13 @@ struct AttentionRatios {
 
 auto& attention_ratios(auto& system) { return system.kernel_figures.template get<AttentionRatios>(); }
 
+constexpr size_t first_latent_family = 4;
 constexpr int64_t tile_rows = 128;
 constexpr int64_t least_rows = 64;
 /// A decode kernel splits a sequence's keys across idle SMs, down to this many keys per split.
 constexpr double least_keys_a_split = 256;
 /// The logarithm of a sum that has no terms. Its exponential is 0.
 constexpr double log_of_nothing = -1e4;
-
-/// Latent attention has so many heads on one key that it computes as a prefill does.
-bool decodes(const AttentionShape& shape) { return shape.queries == 1 && !shape.latent; }
 
 double dot(const double* left, const double* right, int64_t count) {
   return std::inner_product(left, left + count, right, 0.0);
@@ -130,12 +129,21 @@ double AttentionShape::pairs() const {
   return up_to(keys + lead) - (window > 0 ? up_to(keys + lead - window) : 0);
 }
 
+double AttentionShape::sparse_pairs(int64_t most) const {
+  const int64_t stride = sparse.value().tokens_a_key;
+  const auto up_to = [&](int64_t last) { return triangle(last) - (most > 0 ? triangle(last - most * stride) : 0); };
+  return (up_to(keys) - up_to(keys - queries)) / real(stride);
+}
+
 double AttentionShape::flops() const {
-  return 2 * pairs() * static_cast<double>(batch) * static_cast<double>(heads * (width + value_width));
+  const double a_pair = 2 * real(batch) * real(heads * (width + value_width));
+  if (!sparse) return pairs() * a_pair;
+  return ((window > 0 ? pairs() : 0) + sparse_pairs(sparse->top_k)) * a_pair +
+         2 * real(batch) * sparse_pairs(0) * real(sparse->index_heads * sparse->index_width);
 }
 
 KernelOperands operands_of(const Attention& attention) {
-  const auto& [shape, queries, keys, values, out, gradients, log_sums, result] = attention;
+  const auto& [shape, queries, keys, values, out, gradients, log_sums, result, may_widen] = attention;
   if (attention.is_block()) {
     if (gradients.empty()) return {{queries, keys, values}, {out, log_sums}};
     return {{queries, keys, values, out, result, log_sums}, gradients};
@@ -232,14 +240,15 @@ std::vector<FreeFigure> attention_figures_to_fit(size_t family) {
 }
 
 size_t AttentionCall::family() const {
-  // The figures of an 8-bit prefill include quantising all of its keys, but a KV cache is already quantised.
-  const bool has_narrow_keys = size_of(key_dtype) <= 1 && !shape.latent;
-  return (decodes(shape) ? 1 : 0) + (has_narrow_keys ? 2 : 0);
+  const size_t narrow = size_of(key_dtype) <= 1 ? 1 : 0;
+  return shape.latent ? first_latent_family + narrow : (shape.decodes() ? 1 : 0) + 2 * narrow;
 }
 
 std::array<double, 3> AttentionCall::point() const {
-  return {real(shape.batch) * real(decodes(shape) ? shape.key_heads : shape.heads),
-          real(std::max<int64_t>(shape.keys_seen_by(shape.queries - 1).size(), 1)), real(shape.width)};
+  const double keys = real(std::max<int64_t>(shape.keys_seen_by(shape.queries - 1).size(), 1));
+  if (shape.latent) return {real(shape.batch), keys, real(shape.heads) * real(shape.queries)};
+  return {real(shape.batch) * real(shape.decodes() ? shape.key_heads : shape.heads), keys,
+          real(shape.width + shape.value_width) / 2};
 }
 
 std::string attention_key(size_t family) { return std::string("attention.") + attention_names.at(family); }
@@ -250,7 +259,10 @@ KernelCost attention_cost(const System& system, const AttentionCall& call) {
   if (shape.kernel == AttentionKernel::unfused) return unfused_cost(system, call);
   const Device& device = system.device;
   const AttentionRatios& ratios = attention_ratios(system);
-  const AttentionModel& model = attention_figures(system, call.family());
+  if (shape.sparse) return sparse_attention_cost(system, call, call.is_backward ? ratios.backward_cost : 1);
+  // Latent attention has so many heads on one key that a prefill's figures can stand in for its own.
+  const bool has_figures = !shape.latent || system.basis.contains(attention_key(call.family()) + ".efficiency");
+  const AttentionModel& model = attention_figures(system, has_figures ? call.family() : 0);
   const double peak = device.peak(call.dtype) > 0 ? device.peak(call.dtype) : device.flops;
   const double widths = real(shape.width + shape.value_width);
   const double seconds_per_score = (2 * widths / (peak * model.efficiency) + model.score_cost / device.flops) /
@@ -270,7 +282,7 @@ KernelCost attention_cost(const System& system, const AttentionCall& call) {
 
   const double seen = real(shape.keys_seen_by(shape.queries - 1).size());
   const double splits =
-      shape.queries > 1 ? 1 : std::clamp(device.sms / tiles, 1.0, std::max(seen / least_keys_a_split, 1.0));
+      !shape.decodes() ? 1 : std::clamp(device.sms / tiles, 1.0, std::max(seen / least_keys_a_split, 1.0));
   const Seconds one_tile(
       device.tiles ? seen / splits * std::min(paid_rows, real(tile_rows)) * seconds_per_score * device.sms : 0);
 
@@ -282,7 +294,7 @@ KernelCost attention_cost(const System& system, const AttentionCall& call) {
   const Seconds memory(bytes / (device.memory_bandwidth * model.memory_efficiency));
 
   const Seconds longest = std::max({compute, one_tile, memory});
-  const double learned = shape.latent ? 1 : system.correction(attention_key(call.family()), call.point());
+  const double learned = system.correction(attention_key(call.family()), call.point());
   const Seconds busy =
       std::max(blended({compute, one_tile, memory}, model.blend) * learned, Seconds(shape.flops() / peak)) *
       (call.is_backward ? ratios.backward_cost : 1);
@@ -296,8 +308,12 @@ KernelCost attention_cost(const System& system, const AttentionCall& call) {
 }
 
 KernelCost cost_of(const Attention& attention, const KernelContext& context) {
-  return attention_cost(context.system, {attention.shape, context.dtype_of(attention.queries),
-                                         context.dtype_of(attention.keys), !attention.gradients.empty()});
+  AttentionCall call{attention.shape, context.dtype_of(attention.queries), context.dtype_of(attention.keys),
+                     !attention.gradients.empty()};
+  const KernelCost own = attention_cost(context.system, call);
+  if (!attention.may_widen || size_of(call.key_dtype) >= size_of(call.dtype)) return own;
+  call.key_dtype = call.dtype;
+  return std::ranges::min({own, attention_cost(context.system, call)}, {}, &KernelCost::total);
 }
 
 }  // namespace fusesim

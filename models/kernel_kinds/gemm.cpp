@@ -16,7 +16,7 @@ constexpr int64_t k_step = 64;
 /// Each array has a place for every dtype.
 struct GemmFigures {
   std::array<GemmModel, all_dtypes.size()> dense{};
-  std::array<std::array<GroupedModel, all_dtypes.size()>, 2> grouped{};  ///< Indexed by ExpertKernel.
+  std::array<std::array<GroupedModel, all_dtypes.size()>, 3> grouped{};  ///< Indexed by ExpertKernel.
 };
 
 auto& all_gemm_figures(auto& system) { return system.kernel_figures.template get<GemmFigures>(); }
@@ -200,6 +200,7 @@ KernelCost waves_cost(const System& system, const Gemm& gemm, const Waves& waves
 
 KernelCost experts_cost(const System& system, const Gemm& gemm, GemmTypes types) {
   const GroupedShape shape = grouped_shape(gemm);
+  if (gemm.batched && system.device.tiles) return batched_gemm_cost(system, shape, types);
   const KernelCost own = grouped_gemm_cost(system, shape, types);
   if (!gemm.may_widen || size_of(types.input) > 1 || system.device.peak(DType::bf16) == 0) return own;
   const KernelCost widened = grouped_gemm_cost(system, shape, {DType::bf16, types.output});
@@ -212,6 +213,7 @@ void Gemm::add_figures(FigureTable& table) {
   for (const DType dtype : gemm_families) add_dense_figures(table, dtype);
   for (const DType dtype : gemm_families) add_grouped_figures(table, ExpertKernel::tuned, dtype);
   for (const DType dtype : {DType::bf16, DType::fp8_block}) add_grouped_figures(table, ExpertKernel::engine, dtype);
+  for (const DType dtype : {DType::bf16, DType::fp8}) add_grouped_figures(table, ExpertKernel::widening, dtype);
 }
 
 KernelOperands operands_of(const Gemm& gemm) {
@@ -365,7 +367,8 @@ Tile tuned_tile(const System& system, GemmShape shape, GemmTypes types, int sms)
 }
 
 std::string grouped_prefix(ExpertKernel kernel, DType input) {
-  return (kernel == ExpertKernel::engine ? "engine_experts." : "grouped.") + name_of(gemm_family(input)) + ".";
+  constexpr std::array groups{"grouped.", "engine_experts.", "widening_experts."};
+  return groups.at(static_cast<size_t>(kernel)) + name_of(gemm_family(input)) + ".";
 }
 
 std::vector<FreeFigure> grouped_figures_to_fit(ExpertKernel kernel, DType input) {
@@ -392,6 +395,16 @@ GroupedShape grouped_shape(const Gemm& gemm) {
     last = &product.weight;
   }
   return shape;
+}
+
+KernelCost batched_gemm_cost(const System& system, const GroupedShape& shape, GemmTypes types) {
+  if (shape.rows.empty()) return {};
+  const int64_t rows = shape.rows.front();
+  const int64_t count = std::ssize(shape.rows);
+  KernelCost cost = gemm_cost(system, {rows, count * shape.n, shape.k}, types);
+  cost.memory_bytes += real(count - 1) * real(rows) * real(shape.k) * size_of(types.input);
+  cost.busy = std::max(cost.busy, Seconds(cost.memory_bytes / system.device.memory_rate()));
+  return cost;
 }
 
 KernelCost grouped_gemm_cost(const System& system, const GroupedShape& shape, GemmTypes types) {

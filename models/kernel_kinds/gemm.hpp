@@ -56,6 +56,7 @@ struct Gemm {
   std::optional<Waves> waves;     ///< If absent, the library picks the tiles.
   bool quantises = false;         ///< The time includes quantising the input to 8 bits.
   bool grouped = false;  ///< The products have weights of their own, as experts do. `whole` and `waves` are not used.
+  bool batched = false;  ///< Those groups have equal rows, so the dense library runs them as a batch.
   int64_t alignment = masked_alignment;  ///< Each group's rows are padded to a multiple of this.
   ExpertKernel kernel = ExpertKernel::tuned;
   bool may_widen = false;  ///< A grouped GEMM on 8 bits or fewer gives way to the 16-bit kernel where that is faster.
@@ -158,6 +159,9 @@ std::vector<FreeFigure> grouped_figures_to_fit(ExpertKernel kernel, DType input)
 
 /// Products that follow each other with the same weight are one group.
 GroupedShape grouped_shape(const Gemm& gemm);
+/// A batch takes as long as one GEMM with all of its weights side by side, or as its bytes take.
+KernelCost batched_gemm_cost(const System& system, const GroupedShape& shape, GemmTypes types);
+
 KernelCost grouped_gemm_cost(const System& system, const GroupedShape& shape, GemmTypes types);
 
 }  // namespace fusesim

@@ -11,6 +11,7 @@ struct HostFunction {
   std::vector<Region> outputs;
   /// Set only when promises are wanted.
   std::function<std::vector<Doubles>(const std::vector<Doubles>& inputs)> evaluate{};
+  std::function<KernelCost(const System&)> cost{};  ///< Set for a kernel whose bytes do not tell its time.
 
   static constexpr auto fields() {
     return std::tuple{read_field("inputs", &HostFunction::inputs), written_field("outputs", &HostFunction::outputs)};
@@ -18,6 +19,10 @@ struct HostFunction {
 };
 
 inline const char* shape_fault(const HostFunction& function) { return function.evaluate ? nullptr : "has no formula"; }
+
+inline KernelCost cost_of(const HostFunction& function, const KernelContext& context) {
+  return function.cost ? function.cost(context.system) : streaming_cost(context.system, context.bytes);
+}
 
 inline std::vector<Promise> results_of(const HostFunction& function, int rank) {
   static constexpr KernelFunction named{"a function into "};

@@ -23,6 +23,7 @@ struct Architecture {
   struct Layer {
     uint64_t structure = 0;               ///< A hash of its nodes and their shapes.
     int64_t window = 0;                   ///< 0 if its queries see all keys.
+    std::string attention{};              ///< "sparse " or "recurrent ", if its attention is such.
     std::optional<size_t> experts{};      ///< The index of the routed experts' first matrix. Their second one follows.
     std::vector<WeightFormat> formats{};  ///< Those of its matrices, in the order of their use.
 
@@ -36,6 +37,7 @@ struct Architecture {
     int64_t width = 0;
     int64_t shared_width = 0;
     std::string group_limit{};  ///< The text for --group-limit.
+    int64_t latent_width = 0;   ///< If not 0, tokens are projected down to this for the routed experts.
 
     bool operator==(const Experts&) const = default;
   };
@@ -52,6 +54,7 @@ struct Architecture {
   WeightFormat head_format;
   std::optional<DType> cache_dtype;  ///< The KV cache's dtype, if the checkpoint quantises it.
   std::string quantisation_fault;    ///< Why the formats could not be read. They are then plain.
+  std::string guess;                 ///< If its model_type is not known, a warning that says what it is read as.
 
   /// Gives the layers' matrices this format, and the head the plain format of `dtype`.
   void store_all_as(WeightFormat format) {

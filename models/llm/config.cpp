@@ -6,6 +6,7 @@
 #include "fusesim/base/json.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/models/llm/families.hpp"
+#include "fusesim/models/llm/nearest_family.hpp"
 #include "fusesim/models/llm/survey.hpp"
 
 namespace fusesim {
@@ -22,23 +23,6 @@ ConfigKeys keys_of_text_model(const Json& file) {
   return keys;
 }
 
-const llm::Family& family_for(ConfigKeys config) {
-  const std::string name = llm::family_of(config);
-  const std::vector<llm::Family>& families = llm::all_families();
-  if (const auto found = std::ranges::find(families, name, &llm::Family::name); found != families.end()) return *found;
-  config.required({"num_hidden_layers", "n_layer"}, llm::most_layers);
-  config.required({"hidden_size", "n_embd"});
-  config.required({"vocab_size"}, llm::most_words);
-  config.required({"num_attention_heads", "n_head"}, llm::most_heads);
-  config.required({"intermediate_size", "moe_intermediate_size"});
-  std::vector<std::string> names(families.size());
-  std::ranges::transform(families, names.begin(), &llm::Family::name);
-  fail("{}{}. fusesim knows the layers of {}; if this model's are those of one, put that name as its model_type",
-       name.empty() ? "it names no model_type"
-                    : fmt::format("the layers of the model_type '{}' are not known", printable(name)),
-       config.missing.empty() ? "" : "; it has no " + join(config.missing), join(names));
-}
-
 /// A config, and the file beside it in which some tools state the quantisation.
 struct CheckpointTexts {
   std::string config;
@@ -52,7 +36,9 @@ void read_formats(const ConfigKeys& config, const CheckpointTexts& texts, const 
                   Architecture& model) {
   const Json* own = config.find({"quantization_config", "compression_config"});
   if (own != nullptr && own->empty()) own = nullptr;
-  const auto assign = [&](const ConfigKeys& keys) { assign_formats(read_quantisation(keys, model), found, model); };
+  const auto assign = [&](const ConfigKeys& keys) {
+    assign_formats(read_quantisation(keys, config.text({"expert_dtype"}), model), found, model);
+  };
   // ModelOpt may leave only its name in the config.
   const bool needs_side = own == nullptr || (own->is_object() && !own->contains("quant_algo") &&
                                              ConfigKeys(*own).text({"quant_method"}).starts_with("modelopt"));
@@ -70,21 +56,32 @@ void read_formats(const ConfigKeys& config, const CheckpointTexts& texts, const 
   });
 }
 
-Architecture read_config(const Json& parsed, const CheckpointTexts& texts) {
-  const auto file = std::make_shared<const Json>(parsed);
-  const ConfigKeys config = keys_of_text_model(*file);
-  const llm::Family& family = family_for(config);
-  Architecture model;
-  // A model that is stored in fp32 is still served in 16 bits.
-  if (config.text({"torch_dtype", "dtype"}) == "float16") model.dtype = DType::fp16;
-  // The keys point into the file, so the function keeps that too.
-  model.forward = [file, keys = std::make_shared<const ConfigKeys>(config), &family](llm::Net& net) {
+/// The keys point into the files, so the function keeps those too.
+llm::Forward forward_of(const llm::Family& family, const ConfigKeys& config, const std::shared_ptr<const Json>& files) {
+  return [files, keys = std::make_shared<const ConfigKeys>(config), &family](llm::Net& net) {
     ConfigKeys own = *keys;
     const llm::Tensor logits = family.forward(net, own);
     if (!own.missing.empty()) fail("a {} needs more keys; it has no {}", family.name, join(own.missing));
     return logits;
   };
+}
+
+Architecture read_config(const Json& parsed, const CheckpointTexts& texts) {
+  const std::string type = llm::family_of(keys_of_text_model(parsed));
+  const llm::Family& family = llm::family_for(keys_of_text_model(parsed));
+  const auto files = std::make_shared<const Json>(Json::array({parsed, Json{{"model_type", family.name}}}));
+  ConfigKeys config = keys_of_text_model(files->front());
+  config.add(files->back());
+  Architecture model;
+  // A model that is stored in fp32 is still served in 16 bits.
+  if (config.text({"torch_dtype", "dtype"}) == "float16") model.dtype = DType::fp16;
+  std::set<std::string> read;
+  ConfigKeys watched = config;
+  watched.read = &read;
+  model.forward = forward_of(family, watched, files);
   const llm::Survey found = llm::survey(model);
+  model.forward = forward_of(family, config, files);
+  if (type != family.name) model.guess = llm::guess_of(type, family, watched.unread());
   for (const auto& [heads, key_heads] : model.heads) {
     if (heads % key_heads != 0) fail("its {} key heads do not divide its {} heads", key_heads, heads);
   }

@@ -16,6 +16,7 @@ void ConfigKeys::add(const Json& object) {
 }
 
 const Json* ConfigKeys::find(Keys keys) const {
+  if (read != nullptr) read->insert(keys.begin(), keys.end());
   const auto* const key = std::ranges::find_if(keys, [&](const char* each) { return values_.contains(each); });
   return key == keys.end() ? nullptr : values_.at(*key);
 }
@@ -36,6 +37,20 @@ double ConfigKeys::number(Keys keys, double otherwise) const {
   const double value = find(keys) == nullptr ? 0 : at_place(*keys.begin(), [&] { return parse_number(text(keys)); });
   if (value < 0) fail("{}: it must not be negative", *keys.begin());
   return value > 0 ? value : otherwise;
+}
+
+int64_t ConfigKeys::entry(const char* key, int index, int64_t otherwise) const {
+  const Json* list = find({key});
+  if (list == nullptr || !list->is_array() || index >= std::ssize(*list)) return otherwise;
+  return at_place(key, [&] { return parse_integer(flag_text(list->at(index)), 0, widest); });
+}
+
+std::vector<std::string> ConfigKeys::unread() const {
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : values_) {
+    if (read == nullptr || !read->contains(key)) keys.push_back(key);
+  }
+  return keys;
 }
 
 int64_t ConfigKeys::required(Keys keys, int64_t most) {

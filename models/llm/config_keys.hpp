@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "fusesim/base/json.hpp"
 
@@ -36,6 +37,12 @@ class ConfigKeys {
   /// Reads a count, and adds the key to `missing` if it is absent or 0.
   int64_t required(Keys keys, int64_t most = widest);
 
+  /// Entry `index` of a list of counts; `otherwise` if there is no such list or entry.
+  int64_t entry(const char* key, int index, int64_t otherwise) const;
+  /// The keys that are not in `read`.
+  std::vector<std::string> unread() const;
+
+  std::set<std::string>* read = nullptr;  ///< If set, it gets every key that is looked up.
   std::vector<std::string> missing;
 
  private:

@@ -94,7 +94,7 @@ std::string in_megatron(const Query& query) {
   line.add(chosen_at(query, "context") == "all-to-all", "--cp-comm-type a2a");
   line.add(chosen_at(query, "context") == "all-gather", "--cp-comm-type allgather");
   line.degree("--expert-model-parallel-size", step.ep);
-  if (step.ep > 1) line.set("--expert-tensor-parallel-size", step.expert_slices());
+  if (step.ep > 1) line.set("--expert-tensor-parallel-size", step.expert_tp);
   line.add(step.ep > 1, "--moe-token-dispatcher-type flex");
   line.add(pairs_passes(query), "--overlap-moe-expert-parallel-comm");
   line.degree("--pipeline-model-parallel-size", step.pp);

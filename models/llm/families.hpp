@@ -25,6 +25,15 @@ std::string family_of(const ConfigKeys& config);
 /// The heads of attention, from the keys that most configs have.
 AttentionStyle attention_of(ConfigKeys& config, int64_t hidden, bool usually_has_bias = false);
 
+/// Latent attention, which is sparse if the config has an indexer.
+LatentStyle latent_of(ConfigKeys& config, const NormStyle& norm, const RopeStyle& rotation);
+
+/// The sizes of the experts and the router's style, from the keys that most configs have.
+ExpertsStyle experts_of(ConfigKeys& config, bool usually_is_sigmoid = true, bool usually_normalises = true);
+
+/// The layer's entry of `layer_types`; empty if there is none.
+std::string layer_type(const ConfigKeys& config, int layer);
+
 /// Whether `layer_types` gives the layer a window; `otherwise` if it does not say.
 bool has_window(const ConfigKeys& config, int layer, bool otherwise);
 

@@ -162,6 +162,13 @@ Function elementwise(Activation function) {
   return {.apply = apply, .splits_columns = true};
 }
 
+Function gating_by(Activation function) {
+  const auto apply = [function = std::move(function)](Operands& x) {
+    fill(x, [&](int64_t row, int64_t column) { return x.in[0](row, column) * function(x.in[1](row, column)); });
+  };
+  return {.apply = apply, .splits_columns = true, .timed_as = Pointwise::activation};
+}
+
 Function joining_shared_columns(int64_t width) {
   const auto apply = [=](Operands& x) {
     const int64_t own = width - x.in[1].columns;

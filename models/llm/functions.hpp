@@ -21,6 +21,7 @@ struct NormStyle {
   bool is_layer_norm = false;  ///< It subtracts the mean.
   bool has_bias = false;
   Heads heads = Heads::apart_with_one_weight;
+  bool pays_for_its_sum = false;  ///< Ranks that share the heads wait for an all-reduce of the moments.
 };
 
 struct RopeStyle {
@@ -49,6 +50,8 @@ graphs::Function rotation_of(int64_t width, const RopeStyle& style, std::functio
 /// With a gate, that is the left half of the input.
 graphs::Function activation_of(const Activation& activation, bool is_gated);
 graphs::Function elementwise(Activation function);
+/// Takes x and a gate of the same shape.
+graphs::Function gating_by(Activation function);
 /// Takes each head's own columns and those that all heads share, and lays them side by side.
 graphs::Function joining_shared_columns(int64_t width);
 

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "fusesim/models/llm/expert_layout.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/routing/logged_steps.hpp"
 #include "fusesim/models/routing/routing_file.hpp"
@@ -21,31 +22,44 @@ void route(LayerKind& kind, Flags flags, const Query& query, const ModelStep& st
   const int64_t tokens = tokens_in(step.requests, step);
   const Architecture::Experts& experts = step.model.experts;
   std::erase_if(flags, [](const auto& flag) {
-    return std::ranges::count(
-               std::array{"routing", "routing-seed", "layer", "redundant", "dispatch", "group-limit", "shared-ranks"},
-               flag.first) == 0;
+    return std::ranges::count(std::array{"routing", "routing-seed", "layer", "redundant", "dispatch", "group-limit",
+                                         "shared-ranks", "expert-kernel"},
+                              flag.first) == 0;
   });
   const int ranks = step.trains() ? step.devices() : query.placement.ranks;
+  const bool dispatches = step.dispatches_tokens;
+  if (flags.contains("dispatch") && canonical_name(flags.at("dispatch")) == all_gather_dispatch)
+    flags.erase("dispatch");
+  if (step.serving.engine) {
+    flags.emplace("routing", "typical");
+    flags.emplace("dispatch",
+                  step.phase == StepPhase::decode && !query.system->device.is_amd() ? "low-latency" : "normal");
+  }
   if (ranks > most_ranks_routed_at_random && step.ep > 1) flags.emplace("routing", "balanced");
   if (!experts.group_limit.empty() && lower_case(flags.contains("routing") ? flags.at("routing") : "") != "balanced")
     flags.emplace("group-limit", experts.group_limit);
-  const int slices = step.expert_slices();
+  const int slices = step.expert_tp;
+  const int64_t hidden = experts.latent_width > 0 ? experts.latent_width : step.model.hidden;
   flags.insert(
       {{"experts", std::to_string(experts.count)},
        {"top-k", std::to_string(experts.top_k)},
-       {"tp", std::to_string(step.ep > 1 ? slices : 1)},
+       {"tp", std::to_string(dispatches ? slices : 1)},
        {"shared-experts", std::to_string(step.shared_ranks > 0 ? 0 : divide_up(experts.shared_width, experts.width))}});
   Query layer{.op = &find_op("moe"), .system = query.system, .dtype = formats.up.math, .out_dtype = step.model.dtype};
-  layer.placement.ranks = step.ep > 1 ? step.expert_ranks() : 1;
-  layer.sizes = {{"tokens", step.ep > 1 ? tokens / step.tp : tokens},
-                 {"hidden", step.model.hidden},
-                 {"ffn", divide_up(experts.width, slices) * slices},
+  layer.placement.ranks = dispatches ? step.expert_ranks() : 1;
+  layer.sizes = {{"tokens", step.routed_tokens(tokens)},
+                 {"hidden", hidden},
+                 {"ffn", divide_up(experts.width, slices) * (dispatches ? slices : 1)},
                  {"experts", experts.count},
                  {"top-k", experts.top_k}};
   layer.op->read_flags(flags, layer);
   expert_options(layer).formats = formats;
-  kind.experts = {layer.routing,         expert_options(layer), step.model.hidden,
-                  layer.sizes.at("ffn"), layer.dtype,           layer.out_dtype};
+  if (!dispatches && step.ep > 1) {
+    RoutingRequest request = layer.routing->request();
+    request.holders = step.ep;
+    layer = rerouted(layer, std::move(request));
+  }
+  kind.experts = {layer.routing, expert_options(layer), hidden, layer.sizes.at("ffn"), layer.dtype, layer.out_dtype};
   kind.steps.front().routing = layer.routing;
 }
 
@@ -76,7 +90,7 @@ void choose_logged_steps(std::vector<LayerKind>& kinds) {
 }
 
 void refuse_expert_flags(const Flags& flags, const Architecture& model) {
-  for (const char* name : {"routing", "dispatch", "redundant"}) {
+  for (const char* name : {"routing", "dispatch", "redundant", "expert-kernel", "expert-tp"}) {
     if (flags.contains(name)) fail("--{}: {} has no experts", name, model.name);
   }
 }
@@ -98,7 +112,7 @@ void sort_layers(const Flags& flags, const Query& query, ModelStep& step) {
     const Architecture::Layer& layer = layers[index];
     // A file's layers stand, in order, for equal runs of the model's layers with experts.
     const std::string number = layer.experts ? routed[seen++ * routed.size() / sparse] : "";
-    std::string name = fmt::format("{}{} layer{}{}", window_of(layer) > 0 ? "windowed " : "",
+    std::string name = fmt::format("{}{} layer{}{}", window_of(layer) > 0 ? "windowed " : layer.attention,
                                    layer.experts ? "MoE" : "dense", number.empty() ? "" : " ", number);
     std::vector<int>& alike = kinds_named[name];
     const auto known = std::ranges::find_if(alike, [&](int kind) {

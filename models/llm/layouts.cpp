@@ -130,7 +130,7 @@ LayoutSpace model_layouts(Flags given, Catalog& catalog) {
       parse_count(given, "ranks", 1, most_ranks).value_or(system.host_ranks > 0 ? system.host_ranks : node);
   given.erase("ranks");
   const Architecture model = *parse_flag(given, "config", load_architecture);
-  const bool trains = given.contains("phase") ? lower_case(given.at("phase")) == "train" : given.contains("engine");
+  const bool trains = asks_for_training(given);
   if (trains && !given.contains("batch") && !given.contains("global-batch"))
     fail("--global-batch is missing: training keeps it, and searches the micro-batches");
 

@@ -1,5 +1,6 @@
 #include "fusesim/models/llm/engine_terms.hpp"
 #include "fusesim/models/llm/layouts.hpp"
+#include "fusesim/models/llm/serving_flags.hpp"
 #include "fusesim/models/llm/step_graphs.hpp"
 #include "fusesim/models/llm/training_flags.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
@@ -42,7 +43,7 @@ void read_fusions(const std::string& text, Query& query) {
   if (text.find(dual_batch) != std::string::npos && std::ranges::none_of(choices, has_dual_batch))
     fail("dual-batch needs --ep, and {}", step_in(query).trains()
                                               ? "two micro-batches or more in 1f1b, interleaved or dual-pipe"
-                                              : "two sequences or more in each micro-batch");
+                                              : "two sequences or a prompt in each micro-batch");
   Flags named;
   for (const std::string& item : split(text, "+, ")) {
     const auto sides = split(item, "=");
@@ -60,8 +61,10 @@ void read_fusions(const std::string& text, Query& query) {
 }
 
 /// An engine has one schedule for each place, and DualPipe is there for its pairs. What --fusions has fixed stays.
+/// A serving engine searches them, unless --fusions names some.
 void take_given_schedules(Query& query) {
   const ModelStep& step = step_in(query);
+  if (step.serving.engine && query.choices.empty()) return;
   if (step.engine == nullptr && !step.pipeline.is_dual()) return;
   Flags overlaps = step.engine != nullptr ? step.engine->overlaps : Flags{{"moe", dual_batch}};
   if (!step.pipeline.is_dual() && !can_pair_in_megatron(step)) overlaps.erase("moe");
@@ -102,17 +105,30 @@ std::string layout_of(const ModelStep& step) {
   if (sparse == nullptr) return text;
   const std::string& routing = sparse->experts.routing->request().name;
   const auto name = [](Dispatch mode) { return dispatch_names().at(static_cast<size_t>(mode)); };
-  text += fmt::format("; ep {}{}", step.ep, step.ep > 1 ? ", " + name(sparse->experts.options.dispatch) : "");
+  text +=
+      fmt::format("; ep {}{}", step.ep, step.dispatches_tokens ? ", " + name(sparse->experts.options.dispatch) : "");
+  if (step.expert_ranks() > step.tp && step.expert_tp > 1) text += fmt::format(" x expert-tp {}", step.expert_tp);
+  if (step.expert_ranks() > step.tp && !step.dispatches_tokens) text += ", all-gather";
   if (step.shared_ranks > 0) text += fmt::format(", the shared expert on {} ranks", step.shared_ranks);
   for (const auto& [schedule, mode] : sparse->experts.options.dispatch_by_schedule)
     text += fmt::format(", {} for {}", name(mode), schedule);
   return text + ", routing " + routing.substr(0, routing.rfind(", layer"));
 }
 
+std::string engines_ways(const Query& query) {
+  const ModelStep& step = step_in(query);
+  std::string text;
+  if (step.draft_tokens > 0) text += fmt::format("; {} drafted tokens", step.draft_tokens);
+  if (!step.serving.engine) return text;
+  if (step.tp > 1 && !step.is_sequence_parallel) text += fmt::format("; {} all-reduce", name_of(query.algorithm));
+  return text + (step.serving.is_captured ? "; in a graph" : "; launched by the host");
+}
+
 /// The tokens of all replicas.
 double tokens_of(const ModelStep& step) {
-  const int64_t prompt = step.requests.size() > 1 ? step.requests.back().queries * step.micro_batches : 0;
-  return (real(step.batch) * real(step.requests.front().queries) + real(prompt)) * step.dp;
+  const int64_t prompt = step.requests.size() > 1 ? step.requests.back().tokens() * step.micro_batches : 0;
+  const double of_a_sequence = step.decodes() ? step.accepted : real(step.requests.front().queries);
+  return (real(step.batch) * of_a_sequence + real(prompt)) * step.dp;
 }
 
 Facts facts_of(const Query& query) {
@@ -135,7 +151,7 @@ Facts facts_of(const Query& query) {
                                std::array{"", ", selectively recomputed", ", recomputed"}.at(
                                    static_cast<size_t>(step.training.recompute)),
                                tokens_of(step), graphs_in(query).flops() / 1e12)},
-          {"layout", layout_of(step)},
+          {"layout", layout_of(step) + engines_ways(query)},
           {"memory", fmt::format("{}{}: {}", format_bytes(memory.total()),
                                  size == unlimited ? ""
                                                    : fmt::format(" of {}, {}", format_bytes(size),
@@ -195,7 +211,8 @@ std::string kind_of_step(const ModelStep& step) {
 Traits traits_of(const Query& query) {
   return {.variant = kind_of_step(step_in(query)),
           .more_sizes = {{"hidden", step_in(query).model.hidden}},
-          .is_training = step_in(query).trains()};
+          .is_training = step_in(query).trains(),
+          .is_served = step_in(query).serving.engine.has_value()};
 }
 
 Job job_of(const Query& query) {
@@ -219,10 +236,23 @@ Exposure exposure_of(const Query& query, std::string_view label) {
   if (label.starts_with("context: ")) return Exposure::context;
   if (label.starts_with("send") || label == "wait for stage") return Exposure::pipeline;
   if (label == "wait for the other ranks") return Exposure::other_ranks;
-  return label.starts_with("experts") && step_in(query).ep > 1 ? Exposure::expert : Exposure::tensor;
+  return label.starts_with("experts") &&
+                 (step_in(query).dispatches_tokens || step_in(query).expert_ranks() > step_in(query).tp)
+             ? Exposure::expert
+             : Exposure::tensor;
 }
 
-std::vector<FlagInfo> with_training_flags(std::vector<FlagInfo> flags) {
+std::optional<std::pair<std::string, std::string>> risky_overlap(const Query& query) {
+  const ModelStep& step = step_in(query);
+  for (const auto& [place, option] : step.trains() ? Flags{} : query.choices) {
+    if (option == two_batch || option == dual_batch || option == single_batch || option == split_batch)
+      return std::pair(option, step.decodes() ? "batch" : "seq");
+  }
+  return std::nullopt;
+}
+
+std::vector<FlagInfo> with_each_phases_flags(std::vector<FlagInfo> flags) {
+  flags.insert(flags.end(), serving_flags().begin(), serving_flags().end());
   flags.insert(flags.end(), training_flags().begin(), training_flags().end());
   return flags;
 }
@@ -245,9 +275,17 @@ Op model_op() {
                           {"batch"},
                           {"seq"},
                           {"prefill-tokens", "COUNT", "of the one prompt that a mixed step prefills beside its batch"},
+                          {"input", "COUNT",
+                           "tokens of a request's prompt; for a step, if it prefills only a chunk, or several"},
                           {"kv-dtype"}},
-          .options = with_training_flags(
-              {{"dispatch"},
+          .options = with_each_phases_flags(
+              {{"engine", "NAME",
+                "runs as vllm, sglang, trtllm, megatron, torchtitan or fsdp does, unless other flags say otherwise",
+                engine_names()},
+               {"dispatch", "MODE",
+                "all-to-all, normal or low-latency as in moe; or all-gather, where ranks gather all tokens"},
+               {"expert-kernel"},
+               {"weight-dtype"},
                {"routing"},
                {"routing-seed"},
                {"layer"},
@@ -286,6 +324,7 @@ Op model_op() {
           .traits = traits_of,
           .job = job_of,
           .exposure_of = exposure_of,
+          .risky_overlap = risky_overlap,
           .layouts = model_layouts};
 }
 

@@ -56,6 +56,7 @@ int Net::add(Node node, std::vector<Value> written) {
   }
   node.turn = {.micro_batch = batch_->micro_batch, .section = section_};
   node.half = batch_->half;
+  node.is_of_shared_expert = is_in_shared_expert_;
   return graph_.add(std::move(node), std::move(written));
 }
 
@@ -123,7 +124,7 @@ Tensor Net::embed(const std::string& module, int64_t vocabulary, int64_t hidden)
   vocabulary_ = vocabulary;
   const int64_t padded = divide_up(vocabulary, trace_.ranks.tp) * trace_.ranks.tp;
   const int table = matrix(module, hidden, {{padded}}, WeightFormat::plain(graph_.dtype));
-  embedding_ = value_of(table);
+  embedding_ = table;
   const Value embedded{
       .name = "embedding", .shape = {tokens() * trace_.ranks.data_ranks(), hidden}, .dtype = graph_.dtype};
   tokens_ = token_numbers("tokens", vocabulary);
@@ -153,13 +154,39 @@ Tensor Net::layers(const std::string& prefix, int64_t count, Tensor x,
     enter(section);
     prefix_ = fmt::format("{}.{}.", prefix, layer_);
     matrices_ = 0;
-    x = body(x, layer_);
+    if (const int number = graph_.sections[section].draft; number > 0) {
+      draft(x, number, body);
+    } else {
+      x = body(x, layer_);
+    }
   }
   x.value = settled(x.value);
   enter(last);
   prefix_.clear();
   layer_ = -1;
   return x;
+}
+
+/// The drafting head is a layer like the model's last. Its first pass takes all tokens, and each later one the last of
+/// each sequence. It runs before the model's head here, which takes the same time. Its input stands for the model's
+/// state and for the next token's embedding.
+void Net::draft(Tensor x, int number, const std::function<Tensor(Tensor, int layer)>& body) {
+  const Trace::Batch* whole = batch_;
+  Trace::Batch last{{{0, 1, whole->requests.front().keys}}, whole->micro_batch, whole->half};
+  for (const Requests& some : whole->requests) last.requests.front().batch += some.batch;
+  prefix_ = fmt::format("draft.{}.", number);
+  x = norm("hnorm", x, {});
+  if (number > 1) {
+    x.value = last_tokens(x.value, /*keeps_drafts=*/false);
+    batch_ = &last;
+    x.value = settled(join_requests({x.value}));
+  }
+  const int64_t hidden = value_of(x.value).shape[1];
+  x = Tensor{this, multiply_plainly("draft input", "h_proj", x.value, hidden)} +
+      Tensor{this, multiply_plainly("draft input", "e_proj", norm("enorm", x, {}).value, hidden)};
+  x.value = settled(body(x, layer_).value);
+  sample(multiply("head", last_tokens(norm("norm", x, {}).value, /*keeps_drafts=*/false), embedding_));
+  batch_ = whole;
 }
 
 Tensor Net::norm(const std::string& module, Tensor x, const NormStyle& style) {
@@ -176,9 +203,9 @@ Tensor Net::norm(const std::string& module, Tensor x, const NormStyle& style) {
   // Ranks that share a token's heads sum three numbers for it.
   const bool spans_ranks = has_own_weights && style.heads == NormStyle::Heads::together;
   if (spans_ranks) {
-    inputs.push_back(
-        apply("moments", moments(), {x.value},
-              {{.name = "moments", .shape = {own.shape[0], 3}, .dtype = DType::fp32, .role = Value::Role::rider}}));
+    const Value::Role role = style.pays_for_its_sum ? Value::Role::activation : Value::Role::rider;
+    inputs.push_back(apply("moments", moments(), {x.value},
+                           {{.name = "moments", .shape = {own.shape[0], 3}, .dtype = DType::fp32, .role = role}}));
   }
   int result =
       apply(own.parts.empty() ? "norm" : "head norm", spans_ranks ? norm_by_moments(style) : norm_of(width, style),
@@ -203,12 +230,25 @@ Tensor Net::map(const std::string& name, Tensor x, Activation function) {
   return {this, apply(name, elementwise(std::move(function)), {x.value}, {like(x.value, name)})};
 }
 
+Tensor Net::gate(Tensor x, Tensor gate, Activation function, bool is_a_kernel) {
+  graphs::Function gating = gating_by(std::move(function));
+  gating.passes = is_a_kernel ? 1 : 0;
+  return {this, apply("gate", std::move(gating), {x.value, gate.value}, {like(x.value, "gated")})};
+}
+
+Tensor Net::spend(const std::string& name, Tensor x, double passes) {
+  graphs::Function copy = elementwise([](const graphs::Real& value) { return value; });
+  copy.passes = passes;
+  return {this, apply(name, std::move(copy), {x.value}, {like(x.value, name)})};
+}
+
 Tensor Net::head(const std::string& module, Tensor x, bool is_tied, bool has_bias) {
   if (survey_ != nullptr && !is_tied) survey_->head = module;
+  const Value embedding = value_of(embedding_);
   const int table =
-      is_tied ? weight(embedding_) : matrix(module, embedding_.shape[0], embedding_.parts, trace_.model.head_format);
-  return {this,
-          multiply("head", trace_.pipeline.trains ? x.value : last_tokens(x.value), table, bias_for(table, has_bias))};
+      is_tied ? weight(embedding) : matrix(module, embedding.shape[0], embedding.parts, trace_.model.head_format);
+  const int rows = trace_.pipeline.trains ? x.value : last_tokens(x.value, /*keeps_drafts=*/true);
+  return {this, multiply("head", rows, table, bias_for(table, has_bias))};
 }
 
 /// An eager loss first widens the logits to fp32. Ranks that share the vocabulary sum two numbers for each token.
@@ -226,15 +266,19 @@ int Net::loss_of(int logits) {
   return apply("loss", cross_entropy(), {terms}, {of_tokens(of_this_batch("loss"), 1)});
 }
 
+void Net::sample(int logits) {
+  graph_.values[logits].name = of_this_batch(prefix_ + "logits");
+  const int whole = settled(logits, /*is_whole=*/true);
+  apply("sampling", softmax(vocabulary_), {whole}, {like(whole, "probabilities")});
+  graph_.outputs.push_back(whole);
+}
+
 void Net::run(const Trace::Batch& batch) {
   batch_ = &batch;
   section_ = 0;
   const int logits = trace_.model.forward(*this).value;
   if (trace_.pipeline.trains) return graph_.outputs.push_back(loss_of(logits));
-  graph_.values[logits].name = of_this_batch("logits");
-  const int whole = settled(logits, /*is_whole=*/true);
-  apply("sampling", softmax(vocabulary_), {whole}, {like(whole, "probabilities")});
-  graph_.outputs.push_back(whole);
+  sample(logits);
 }
 
 namespace {
@@ -257,11 +301,13 @@ graphs::Graph graph_of(const Trace& trace, Survey* survey) {
       .mesh = {{ranks.data_ranks(), ranks.tp}},
       .sections = {trace.sections.begin(), trace.sections.end()},
       .repeats = trace.repeats,
-      .expert_mesh = {{ranks.data_ranks() * ranks.tp / ranks.expert_ranks(), ranks.ep, ranks.expert_slices()}},
+      .expert_mesh = {{ranks.data_ranks() * ranks.tp / ranks.expert_ranks(), ranks.ep, ranks.expert_tp}},
+      .dispatches_tokens = ranks.dispatches_tokens,
       .dtype = trace.model.dtype,
       .cache_dtype = trace.kv_dtype,
       .pipeline = trace.pipeline,
-      .training = trace.training};
+      .training = trace.training,
+      .serving = trace.serving};
   if (survey != nullptr) graph.sections.resize(1);
   Net net(graph, trace, survey);
   for (const Trace::Batch& batch : trace.batches) net.run(batch);

@@ -31,7 +31,9 @@ struct AttentionStyle {
   int64_t heads = 1;
   int64_t key_heads = 1;
   int64_t width = 1;
+  std::optional<int64_t> value_width{};  ///< If it is not `width`.
   bool has_bias = false;
+  bool has_keys_as_values = false;
   std::string block = "self_attn.";
   std::string fused = "qkv_proj";
   bool is_stored_fused = false;  ///< Checkpoints have that one module, in place of q_proj, k_proj and v_proj.
@@ -47,6 +49,26 @@ struct LatentStyle {
   int64_t value_width = 1;
   NormStyle norm{};
   RopeStyle rotation{};
+  std::optional<Sparsity> sparse{};
+  bool is_gated = false;  ///< A further projection of the tokens gates the result.
+};
+
+/// Linear attention: the gated delta rule, or Mamba-2.
+struct RecurrentStyle {
+  bool is_mamba = false;
+  std::string block;
+  int64_t taps = 4;  ///< Of the convolution.
+  bool has_bias = false;
+};
+
+/// Each consists of heads. The last two have a column for each head of the values, or the decay one for each of the
+/// keys' columns.
+struct RecurrentInputs {
+  Tensor queries;
+  Tensor keys;
+  Tensor values;
+  Tensor decay;
+  Tensor strength;
 };
 
 struct MlpStyle {
@@ -82,6 +104,10 @@ class Net {
   Tensor norm(const std::string& module, Tensor x, const NormStyle& style);
   /// A kernel that applies `function` to each element.
   Tensor map(const std::string& name, Tensor x, Activation function);
+  /// x times `function` of `gate`.
+  Tensor gate(Tensor x, Tensor gate, Activation function, bool is_a_kernel = true);
+  /// A kernel that changes no number, and takes as long as so many copies of `x`.
+  Tensor spend(const std::string& name, Tensor x, double passes);
   /// Parameters that count, but take no part in the numbers.
   void unused_weights(const std::string& name, int64_t count);
 
@@ -91,6 +117,8 @@ class Net {
                               const std::vector<Heads>& parts, bool has_bias = false);
   /// A product whose result every rank needs whole. If `x` consists of heads, it sums over all ranks'.
   Tensor linear(const std::string& place, const std::string& module, Tensor x, int64_t width, bool has_bias = false);
+  /// Each of `groups` runs of heads times a matrix of its own, which gives it `width` columns.
+  Tensor project_by_groups(const std::string& module, Tensor x, int64_t groups, int64_t width);
   Tensor mlp(Tensor x, int64_t width, const MlpStyle& style);
   Tensor experts(Tensor x, const ExpertsStyle& style);
 
@@ -101,6 +129,10 @@ class Net {
   Tensor attend(Tensor queries, Tensor keys, Tensor values, int64_t window = 0);
   /// All of latent attention but its output projection.
   Tensor attend_latently(Tensor x, const LatentStyle& style, int64_t window = 0);
+  /// Attention to one head that is both key and value: to a window of those, and maybe to a compressed cache.
+  Tensor attend_to_one_head(Tensor queries, Tensor keys, int64_t window, std::optional<Sparsity> sparse);
+  /// A convolution and a scan, with a state for each sequence.
+  Tensor recur(const RecurrentInputs& inputs, const RecurrentStyle& style);
 
   /// Runs the model's function on one batch, and ends with the loss or with sampling.
   void run(const Trace::Batch& batch);
@@ -125,13 +157,18 @@ class Net {
   int token_numbers(const std::string& name, int64_t limit);
   /// Tells a batch's inputs and results from those of the other batches.
   std::string of_this_batch(const std::string& name) const;
-  int64_t tokens() const { return tokens_in(batch_->requests, trace_.ranks); }
+  int64_t tokens() const { return std::max(tokens_in(batch_->requests, trace_.ranks), batch_->padded_tokens); }
+  void sample(int logits);
+  void draft(Tensor x, int number, const std::function<Tensor(Tensor, int layer)>& body);
   int norm_again_in(int section);
   int loss_of(int logits);
 
   // net_products.cpp
   WeightFormat next_format(Survey::Matrix matrix);
   int matrix(const std::string& module, int64_t depth, const std::vector<graphs::Part>& parts, WeightFormat format);
+  /// A product that every rank runs whole, and that no checkpoint quantises.
+  int multiply_plainly(const std::string& place, const std::string& module, int x, int64_t width,
+                       bool has_bias = false);
   int multiply(const std::string& place, int x, int weight, std::optional<int> bias = std::nullopt);
   std::optional<int> bias_for(int weight, bool has_bias);
   int activate(int x, const MlpStyle& style, DType dtype, std::optional<int> gates = std::nullopt);
@@ -148,10 +185,13 @@ class Net {
   int join(const Values& pieces, int dimension, int64_t groups, int64_t padded_size = 0);
   Values by_requests(int x);
   int join_requests(const Values& pieces);
-  int last_tokens(int x);
+  /// The last token of each sequence, and with `keeps_drafts` those that are being checked.
+  int last_tokens(int x, bool keeps_drafts);
   std::function<int64_t(int64_t token)> positions_of_tokens() const;
   int with_cache(const std::string& name, int fresh, const Requests& some, int64_t window);
-  int attention(const Requests& some, int queries, int keys, int values, int64_t window, int64_t latent_width = 0);
+  int attention(const Requests& some, int queries, int keys, int values, int64_t window, int64_t latent_width = 0,
+                std::optional<Sparsity> sparse = std::nullopt);
+  std::string name_in_cache(const std::string& name, const Requests& some) const;
   int by_heads(const std::string& name, int x, int weight, int dimension, int64_t width);
 
   graphs::Graph& graph_;
@@ -166,7 +206,8 @@ class Net {
   std::string prefix_;
   int layer_ = -1;
   size_t matrices_ = 0;  ///< Those of the layer so far.
-  graphs::Value embedding_;
+  bool is_in_shared_expert_ = false;
+  int embedding_ = -1;
   int64_t vocabulary_ = 0;
   int tokens_ = -1;  ///< The batch's token numbers.
   std::map<std::pair<std::string, int>, int> weights_;

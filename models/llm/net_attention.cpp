@@ -39,11 +39,11 @@ Net::Values Net::by_requests(int x) {
 
 int Net::join_requests(const Values& pieces) { return join(pieces, 0, trace_.ranks.data_ranks(), tokens()); }
 
-int Net::last_tokens(int x) {
+int Net::last_tokens(int x, bool keeps_drafts) {
   Values pieces = by_requests(x);
   for (size_t index = 0; index < pieces.size(); ++index) {
     const Requests& some = batch_->requests[index];
-    if (some.queries > 1)
+    if (some.queries > 1 && !(keeps_drafts && some.checks_drafts))
       pieces[index] = split(pieces[index], 0, some.batch * trace_.ranks.data_ranks(), {some.queries - 1, 1})[1];
   }
   return join(pieces, 0, trace_.ranks.data_ranks());
@@ -68,18 +68,23 @@ std::function<int64_t(int64_t token)> Net::positions_of_tokens() const {
 
 std::array<Tensor, 3> Net::queries_keys_values(Tensor x, const AttentionStyle& style) {
   const auto module = [&](const char* own) { return style.block + (style.is_stored_fused ? style.fused : own); };
-  const std::vector<Tensor> all = project("qkv", style.block + style.fused, x,
-                                          {{module("q_proj"), style.heads, style.width},
-                                           {module("k_proj"), style.key_heads, style.width},
-                                           {module("v_proj"), style.key_heads, style.width}},
-                                          style.has_bias);
-  return {all[0], all[1], all[2]};
+  std::vector<Heads> parts{{module("q_proj"), style.heads, style.width},
+                           {module("k_proj"), style.key_heads, style.width}};
+  if (!style.has_keys_as_values)
+    parts.push_back({module("v_proj"), style.key_heads, style.value_width.value_or(style.width)});
+  const std::vector<Tensor> all = project("qkv", style.block + style.fused, x, parts, style.has_bias);
+  return {all[0], all[1], all.back()};
 }
 
 std::pair<Tensor, Tensor> Net::rotate(Tensor queries, Tensor keys, const RopeStyle& style) {
   const int first = apply("rope", rotation_of(value_of(queries.value).parts.at(0).width, style, positions_of_tokens()),
                           {queries.value, keys.value}, {like(queries.value, "queries"), like(keys.value, "keys")});
   return {{this, first}, {this, first + 1}};
+}
+
+std::string Net::name_in_cache(const std::string& name, const Requests& some) const {
+  return of_this_batch(
+      fmt::format("{}{}cached {}", prefix_, &some == batch_->requests.data() ? "" : "prompt's ", name));
 }
 
 int Net::with_cache(const std::string& name, int fresh, const Requests& some, int64_t window) {
@@ -91,22 +96,23 @@ int Net::with_cache(const std::string& name, int fresh, const Requests& some, in
   if (some.keys > some.queries) {
     all.dtype = trace_.kv_dtype;
     Value past = all;
-    past.name =
-        of_this_batch(fmt::format("{}{}cached {}", prefix_, &some == batch_->requests.data() ? "" : "prompt's ", name));
+    past.name = name_in_cache(name, some);
     past.shape[0] = sequences * (some.keys - some.queries);
     inputs.insert(inputs.begin(), add({}, {std::move(past)}));
   }
   all.shape[0] = sequences * some.keys;
-  return add({.kind = Node::Kind::cache,
-              .name = "cache",
-              .inputs = std::move(inputs),
-              .attention = AttentionShape{.queries = some.queries, .keys = some.keys, .window = window},
-              .groups = sequences},
-             {std::move(all)});
+  return add(
+      {.kind = Node::Kind::cache,
+       .name = "cache",
+       .inputs = std::move(inputs),
+       .attention = AttentionShape{.queries = some.decodes() ? 1 : some.queries, .keys = some.keys, .window = window},
+       .groups = sequences},
+      {std::move(all)});
 }
 
 /// With a `latent_width`, the values are so many of the keys' first columns.
-int Net::attention(const Requests& some, int queries, int keys, int values, int64_t window, int64_t latent_width) {
+int Net::attention(const Requests& some, int queries, int keys, int values, int64_t window, int64_t latent_width,
+                   std::optional<Sparsity> sparse) {
   const graphs::Part heads = value_of(queries).parts.at(0);
   const int64_t value_width = latent_width > 0 ? latent_width : value_of(values).parts.at(0).width;
   Value out = like(queries, "attended");
@@ -121,7 +127,8 @@ int Net::attention(const Requests& some, int queries, int keys, int values, int6
                              .value_width = value_width,
                              .window = window,
                              .latent = latent_width > 0,
-                             .kernel = trace_.kernels.attention};
+                             .kernel = trace_.kernels.attention,
+                             .sparse = sparse};
   return add({.kind = Node::Kind::attention,
               .name = "attention",
               .inputs = {queries, keys, values},
@@ -157,18 +164,31 @@ int Net::by_heads(const std::string& name, int x, int weight, int dimension, int
 }
 
 Tensor Net::attend_latently(Tensor x, const LatentStyle& style, int64_t window) {
-  const auto& [heads, query_rank, key_rank, width, rope, value_width, norm_style, rotation] = style;
+  const auto& [heads, query_rank, key_rank, width, rope, value_width, norm_style, rotation, sparse, is_gated] = style;
   const int64_t own = width - rope;
-  const std::vector<Tensor> down =
-      project("qkv", "self_attn.fused_qkv_a_proj", x,
-              {query_rank > 0 ? Heads{"self_attn.q_a_proj", 1, query_rank} : Heads{"self_attn.q_proj", heads, width},
-               {"self_attn.kv_a_proj_with_mqa", 1, key_rank},
-               {"self_attn.kv_a_proj_with_mqa", 1, rope}});
+  std::vector<Heads> first_parts{
+      query_rank > 0 ? Heads{"self_attn.q_a_proj", 1, query_rank} : Heads{"self_attn.q_proj", heads, width},
+      {"self_attn.kv_a_proj_with_mqa", 1, key_rank},
+      {"self_attn.kv_a_proj_with_mqa", 1, rope}};
+  std::vector<Heads> query_up{{"self_attn.q_b_proj", heads, width}};
+  // Every rank projects the whole indexer. It learns from a loss of its own, which is left out.
+  if (sparse && trace_.pipeline.trains) {
+    const int64_t hidden = value_of(x.value).shape[1];
+    unused_weights("self_attn.indexer",
+                   hidden * (sparse->index_width + sparse->index_heads) +
+                       (query_rank > 0 ? query_rank : hidden) * sparse->index_heads * sparse->index_width);
+  } else if (sparse) {
+    first_parts.push_back({"self_attn.indexer.wk", 1, sparse->index_width});
+    (query_rank > 0 ? query_up : first_parts)
+        .push_back({"self_attn.indexer.wq_b", 1, sparse->index_heads * sparse->index_width});
+    unused_weights("self_attn.indexer.weights_proj", value_of(x.value).shape[1] * sparse->index_heads);
+  }
+  if (is_gated) first_parts.push_back({"self_attn.g_proj", heads, value_width});
+  const std::vector<Tensor> down = project("qkv", "self_attn.fused_qkv_a_proj", x, first_parts);
   const size_t first_node = graph_.nodes.size();
-  const Tensor queries =
-      query_rank == 0 ? down[0]
-                      : project("query-up", "self_attn.q_b_proj", norm("self_attn.q_a_layernorm", down[0], norm_style),
-                                {{"self_attn.q_b_proj", heads, width}})[0];
+  const Tensor queries = query_rank == 0 ? down[0]
+                                         : project("query-up", "self_attn.q_b_proj",
+                                                   norm("self_attn.q_a_layernorm", down[0], norm_style), query_up)[0];
   const Values query_parts = split(queries.value, 1, heads, {own, rope});
   const auto [turned_queries, turned_keys] = rotate({this, query_parts[1]}, down[2], rotation);
   const int latent = join({norm("self_attn.kv_a_layernorm", down[1], norm_style).value, turned_keys.value}, 1, 1);
@@ -180,14 +200,15 @@ Tensor Net::attend_latently(Tensor x, const LatentStyle& style, int64_t window) 
   for (size_t index = 0; index < batch_->requests.size(); ++index) {
     const Requests& some = batch_->requests[index];
     const int cached = with_cache("latents", all[2][index], some, window);
-    // To decode, it folds the up-projection into the queries and the output.
-    if (some.queries == 1 && some.keys > 1) {
+    if (sparse && !trace_.pipeline.trains) with_cache("index keys", by_requests(down[3].value)[index], some, 0);
+    // To decode, or to read a few keys for each query, it folds the up-projection into the queries and the output.
+    if (some.decodes() || (sparse && !trace_.pipeline.trains)) {
       const Tensor wider{this,
                          join({by_heads("absorb keys", all[0][index], up, 0, key_rank), all[1][index]}, 1, heads)};
       // The kernel divides by the root of this width, and the model by that of a head's own.
       const int absorbed = (wider * std::sqrt(real(key_rank + rope) / real(width))).value;
-      results.push_back(
-          by_heads("absorb values", attention(some, absorbed, cached, cached, window, key_rank), up, 1, value_width));
+      results.push_back(by_heads("absorb values", attention(some, absorbed, cached, cached, window, key_rank, sparse),
+                                 up, 1, value_width));
       continue;
     }
     const Values compressed = split(cached, 1, 1, {key_rank, rope});
@@ -197,10 +218,28 @@ Tensor Net::attend_latently(Tensor x, const LatentStyle& style, int64_t window) 
     keys.shape[1] = heads * width;
     const int joined =
         apply("join keys", joining_shared_columns(width), {expanded[0], compressed[1]}, {std::move(keys)});
-    results.push_back(attention(some, join({all[0][index], all[1][index]}, 1, heads), joined, expanded[1], window));
+    results.push_back(
+        attention(some, join({all[0][index], all[1][index]}, 1, heads), joined, expanded[1], window, 0, sparse));
   }
   // The latents are small, so it pays to keep only those and to project them up again.
   for (Node& node : std::span(graph_.nodes).subspan(first_node)) node.is_selected = node.kind != Node::Kind::attention;
+  const Tensor attended{this, join_requests(results)};
+  return is_gated ? gate(attended, down.back(), graphs::sigmoid) : attended;
+}
+
+Tensor Net::attend_to_one_head(Tensor queries, Tensor keys, int64_t window, std::optional<Sparsity> sparse) {
+  const std::array all{by_requests(queries.value), by_requests(keys.value)};
+  const int64_t width = value_of(keys.value).shape[1];
+  Values results;
+  for (size_t index = 0; index < batch_->requests.size(); ++index) {
+    const Requests& some = batch_->requests[index];
+    const int cached = with_cache("keys", all[1][index], some, window);
+    // The compressed keys, and the indexer's, count as so many more of these.
+    if (sparse)
+      with_cache("compressed keys", all[1][index], some,
+                 divide_up(some.keys * (width + sparse->index_width), sparse->tokens_a_key * width));
+    results.push_back(attention(some, all[0][index], cached, cached, window, width, sparse));
+  }
   return {this, join_requests(results)};
 }
 

@@ -29,11 +29,12 @@ Survey::Matrix up_modules(const std::string& each, const std::string& all, const
 std::string up_name(const MlpStyle& style) { return style.gate.empty() ? style.up : "gate_up_proj"; }
 
 /// The same routing for another number of tokens a rank. The experts stay where they are.
-std::shared_ptr<const Routing> for_tokens(const std::shared_ptr<const Routing>& routing, int64_t tokens) {
-  if (routing->request().tokens == tokens) return routing;
-  return routing->shared({static_cast<int>(tokens)}, [&] {
+std::shared_ptr<const Routing> for_tokens(const std::shared_ptr<const Routing>& routing, int64_t tokens, int64_t idle) {
+  if (routing->request().tokens == tokens && idle == 0) return routing;
+  return routing->shared({static_cast<int>(tokens), static_cast<int>(idle)}, [&] {
     RoutingRequest request = routing->request();
     request.tokens = tokens;
+    request.idle_tokens = idle;
     request.overall = routing->loads();
     return std::make_shared<const Routing>(std::move(request));
   });
@@ -89,6 +90,26 @@ int Net::multiply(const std::string& place, int x, int weight, std::optional<int
               .inputs = bias ? Values{*bias, x, weight} : Values{x, weight},
               .has_bias = bias.has_value()},
              {out});
+}
+
+int Net::multiply_plainly(const std::string& place, const std::string& module, int x, int64_t width, bool has_bias) {
+  const int64_t depth = value_of(x).shape[1];
+  const int weights = weight({.name = module + ".weight",
+                              .shape = {depth, width},
+                              .dtype = graph_.dtype,
+                              .format = WeightFormat::plain(graph_.dtype),
+                              .magnitude = 1 / std::sqrt(real(depth))});
+  return multiply(place, x, weights, bias_for(weights, has_bias));
+}
+
+Tensor Net::project_by_groups(const std::string& module, Tensor x, int64_t groups, int64_t width) {
+  const int64_t heads = value_of(x.value).parts.at(0).units;
+  if (heads % groups != 0) fail("its {} groups do not divide its {} heads", groups, heads);
+  if (survey_ != nullptr) survey_->heads.emplace(groups, groups);
+  if (survey_ == nullptr && trace_.pipeline.trains) fail("--phase train: {} has no gradient here", module);
+  const int64_t depth = value_of(x.value).shape[1] / groups;
+  const int weights = matrix(module, depth, {{groups, width}}, next_format({{{{module, ""}, 1}}}));
+  return {this, by_heads("groups", split(x.value, 1, groups, {depth})[0], weights, 1, width)};
 }
 
 std::vector<Tensor> Net::project(const std::string& place, const std::string& module, Tensor x,
@@ -161,8 +182,9 @@ Tensor Net::mlp(Tensor x, int64_t width, const MlpStyle& style) {
 int Net::add_expert_layer() {
   graphs::ExpertLayer layer;
   if (survey_ == nullptr) layer = trace_.sections[next_section_.value_or(section_)].experts;
-  if (layer.routing)
-    layer.routing = for_tokens(layer.routing, trace_.ranks.ep > 1 ? tokens() / trace_.ranks.tp : tokens());
+  const int64_t routed = trace_.ranks.routed_tokens(tokens());
+  const int64_t real_ones = trace_.ranks.routed_tokens(tokens_in(batch_->requests, trace_.ranks));
+  if (layer.routing) layer.routing = for_tokens(layer.routing, routed, routed - real_ones);
   graph_.expert_layers.push_back(std::make_shared<const graphs::ExpertLayer>(std::move(layer)));
   return static_cast<int>(graph_.expert_layers.size()) - 1;
 }
@@ -191,13 +213,7 @@ int Net::expert_product(const std::string& name, int rows, Value weights, bool h
 }
 
 int Net::route(int x, const ExpertsStyle& style, int layer) {
-  const int64_t hidden = value_of(x).shape[1];
-  const int weights = weight({.name = style.mlp.block + "gate.weight",
-                              .shape = {hidden, style.sizes.count},
-                              .dtype = graph_.dtype,
-                              .format = WeightFormat::plain(graph_.dtype),
-                              .magnitude = 1 / std::sqrt(real(hidden))});
-  const int scores = multiply("router", x, weights, bias_for(weights, style.mlp.has_bias));
+  const int scores = multiply_plainly("router", style.mlp.block + "gate", x, style.sizes.count, style.mlp.has_bias);
   Value gates = like(scores, "gates");
   gates.role = Value::Role::rider;
   gates.shape[1] += trace_.ranks.shared_ranks > 0 ? 1 : 0;
@@ -205,16 +221,20 @@ int Net::route(int x, const ExpertsStyle& style, int layer) {
   return apply("top-k", gates_of(style.router, experts_of), {scores}, {std::move(gates)});
 }
 
-/// With expert parallelism each rank runs the whole of it on its own tokens.
+/// Where tokens are dispatched, each rank runs the whole of it on its own tokens.
 int Net::shared_expert(int x, const ExpertsStyle& style) {
   MlpStyle own = style.mlp;
   own.block += style.shared;
   own.has_bias = false;
-  const int results = feed_forward("shared-expert", x, style.sizes.shared_width, own, trace_.ranks.ep == 1);
-  if (!style.gates_shared) return results;
-  const int64_t hidden = value_of(x).shape[1];
-  const int gate = vector(style.mlp.block + "shared_expert_gate.weight", hidden, 1 / std::sqrt(real(hidden)));
-  return apply("shared gate", gating_shared_expert(), {results, x, gate}, {like(results, "shared")});
+  is_in_shared_expert_ = true;
+  int results = feed_forward("shared-expert", x, style.sizes.shared_width, own, !trace_.ranks.dispatches_tokens);
+  if (style.gates_shared) {
+    const int64_t hidden = value_of(x).shape[1];
+    const int gate = vector(style.mlp.block + "shared_expert_gate.weight", hidden, 1 / std::sqrt(real(hidden)));
+    results = apply("shared gate", gating_shared_expert(), {results, x, gate}, {like(results, "shared")});
+  }
+  is_in_shared_expert_ = false;
+  return results;
 }
 
 Tensor Net::experts(Tensor x, const ExpertsStyle& style) {
@@ -230,12 +250,14 @@ Tensor Net::experts(Tensor x, const ExpertsStyle& style) {
   // A shared expert on ranks of its own is one more that every token chooses.
   const int64_t more = trace_.ranks.shared_ranks > 0 ? 1 : 0;
   const int64_t count = style.sizes.count + more;
-  const int64_t hidden = value_of(x.value).shape[1];
-  const std::vector<Part> parts = inner_parts(style.sizes.width, trace_.ranks.expert_slices(), mlp);
+  const int64_t latent = style.sizes.latent_width;
+  const int tokens = latent > 0 ? multiply_plainly("latent-down", mlp.block + "latent_down", x.value, latent) : x.value;
+  const int64_t hidden = value_of(tokens).shape[1];
+  const std::vector<Part> parts = inner_parts(style.sizes.width, trace_.ranks.expert_tp, mlp);
 
   const int layer = add_expert_layer();
   const int gates = dispatch("gates", route(x.value, style, layer), layer, style.sizes.top_k + more, graph_.dtype);
-  int rows = dispatch("rows", x.value, layer, style.sizes.top_k + more, up.math);
+  int rows = dispatch("rows", tokens, layer, style.sizes.top_k + more, up.math);
   const int shared = style.sizes.shared_width > 0 && more == 0 ? shared_expert(x.value, style) : -1;
   rows = expert_product("experts up", rows,
                         {.name = all + up_name(mlp),
@@ -256,8 +278,11 @@ Tensor Net::experts(Tensor x, const ExpertsStyle& style) {
                       .format = down},
                      mlp.has_bias);
   if (!weighs_early) rows = apply("weigh", weighing_by_gates(), {rows, gates}, {like(rows, "weighed")});
-  const Tensor routed{
-      this, add({.kind = Node::Kind::combine, .name = "experts", .inputs = {rows}}, {like(x.value, "experts")})};
+  Tensor routed{this,
+                add({.kind = Node::Kind::combine, .name = "experts", .inputs = {rows}}, {like(tokens, "experts")})};
+  if (latent > 0)
+    routed.value =
+        multiply_plainly("latent-up", mlp.block + "latent_up", settled(routed.value), value_of(x.value).shape[1]);
   return shared >= 0 ? routed + Tensor{this, shared} : routed;
 }
 

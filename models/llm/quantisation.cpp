@@ -11,6 +11,8 @@ namespace {
 constexpr int64_t usual_group = 128;
 constexpr int64_t mx_group = 32;
 constexpr int64_t nvfp4_group = 16;
+/// Where a checkpoint states only its MXFP4 weights, engines multiply them by FP8 activations.
+constexpr WeightFormat mxfp4_by_fp8{DType::fp8, 0.5, 1.0 / mx_group};
 
 bool mentions(const std::string& text, std::string_view part) { return text.find(part) != std::string::npos; }
 
@@ -241,7 +243,7 @@ class QuantisationReader {
       return read_packed_integers();
     if (method_ == "bitsandbytes" || keys_.has("load_in_4bit") || keys_.has("load_in_8bit")) return read_bitsandbytes();
     if (method_.empty() && !result_.cache) fail("it names no quant_method");
-    const WeightFormat format = format_named(method_, keys_);
+    const WeightFormat format = method_ == "mxfp4" ? mxfp4_by_fp8 : format_named(method_, keys_);
     // These two methods quantise only the experts. With W4AFP8, all other weights are in block FP8.
     if (!has_experts_ || (method_ != "mxfp4" && method_ != "w4afp8")) {
       result_.otherwise = format;
@@ -284,8 +286,10 @@ class QuantisationReader {
 
 }  // namespace
 
-Quantisation read_quantisation(const ConfigKeys& keys, const Architecture& model) {
-  return QuantisationReader(keys, model).read();
+Quantisation read_quantisation(const ConfigKeys& keys, const std::string& expert_dtype, const Architecture& model) {
+  Quantisation quantisation = QuantisationReader(keys, model).read();
+  if (mentions(expert_dtype, "fp4")) quantisation.rules.add("experts", Naming::parts, mxfp4_by_fp8);
+  return quantisation;
 }
 
 }  // namespace fusesim

@@ -18,6 +18,7 @@ struct Quantisation {
 inline constexpr double nvfp4_scale_bytes = 1.0 / 16;
 
 /// Reads a `quantization_config`, or the side file that stands for it. Fails if it cannot tell the formats.
-Quantisation read_quantisation(const ConfigKeys& keys, const Architecture& model);
+/// `expert_dtype` is that key of the config, or empty.
+Quantisation read_quantisation(const ConfigKeys& keys, const std::string& expert_dtype, const Architecture& model);
 
 }  // namespace fusesim

@@ -3,11 +3,12 @@
 #include <numeric>
 
 #include "fusesim/models/kernel_kinds/gemm.hpp"
+#include "fusesim/models/llm/expert_layout.hpp"
 #include "fusesim/models/llm/layer_kinds.hpp"
+#include "fusesim/models/llm/serving_flags.hpp"
 #include "fusesim/models/llm/step_dtypes.hpp"
 #include "fusesim/models/llm/training_flags.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
-#include "fusesim/models/ops/moe/expert_kernel.hpp"
 
 namespace fusesim {
 namespace {
@@ -33,13 +34,15 @@ Placement placement_of_stages(const Flags& flags, const Query& query, int stages
 }
 
 void require_shared_heads(const Architecture& model, int tp, bool is_given) {
+  const auto shares = [](const std::pair<int64_t, int64_t>& heads, int64_t count) {
+    return heads.first % count == 0 && (heads.second % count == 0 || count % heads.second == 0);
+  };
   const auto can_share = [&](int64_t count) {
-    return std::ranges::all_of(model.heads, [&](const auto& each) {
-      return each.first % count == 0 && (each.second % count == 0 || count % each.second == 0);
-    });
+    return std::ranges::all_of(model.heads, [&](const auto& each) { return shares(each, count); });
   };
   if (can_share(tp)) return;
-  const auto [heads, key_heads] = *model.heads.begin();
+  const auto [heads, key_heads] =
+      *std::ranges::find_if(model.heads, [&](const auto& each) { return !shares(each, tp); });
   std::vector<std::string> valid;
   for (int64_t count = 1; count <= heads; ++count) {
     if (can_share(count)) valid.push_back(std::to_string(count));
@@ -78,18 +81,7 @@ void read_layout(const Flags& flags, const Query& query, ModelStep& step) {
   step.pp = parse_count(flags, "pp", 1, static_cast<int>(model.layers.size())).value_or(1);
   step.placement = placement_of_stages(flags, query, step.pp);
 
-  const int64_t experts = model.experts.count;
-  const bool spreads = experts > 0 && step.data_ranks() > 1;
-  step.shared_ranks = parse_count(flags, "shared-ranks", 0, ranks).value_or(0);
-  const int usual_ep = spreads ? static_cast<int>(std::gcd<int64_t>(ranks, experts)) : 1;
-  step.ep = parse_count(flags, "ep", 1, most_ranks).value_or(step.shared_ranks > 0 && experts > 0 ? ranks : usual_ep);
-  if (step.ep > 1 && experts == 0) fail("--ep: {} has no experts", model.name);
-  if (ranks % step.ep != 0 || step.expert_ranks() % std::min(step.ep, step.tp) != 0)
-    fail("--ep: {} must divide the {} ranks, and divide --tp {} or be a multiple of it", step.ep, ranks, step.tp);
-  const auto splits_sequences = parse_yes_or_no(flags, "sequence-parallel");
-  if (step.ep > 1 && step.tp > 1 && splits_sequences == false)
-    fail("--sequence-parallel: with --ep each rank dispatches its own tokens, so it must be on");
-  step.is_sequence_parallel = step.tp > 1 && splits_sequences.value_or(step.ep > 1);
+  read_expert_layout(flags, ranks, step);
 }
 
 void read_global_batch(const Flags& flags, Query& query, const ModelStep& step) {
@@ -100,29 +92,47 @@ void read_global_batch(const Flags& flags, Query& query, const ModelStep& step) 
   query.sizes["batch"] = *all / step.dp;
 }
 
-void read_work(const Flags& flags, const Query& query, ModelStep& step) {
-  step.phase = static_cast<StepPhase>(
-      parse_choice(flags, "phase", {step_phase_names.begin(), step_phase_names.end()}).value_or(0));
+/// So many tokens of prompts that are `length` long: as many prompts as that makes, or the mean chunk of one.
+Requests prompts_of(int64_t tokens, int64_t length) {
+  if (tokens < length) return {1, tokens, (length + tokens) / 2};
+  const int64_t count = std::llround(real(tokens) / real(length));
+  return {count, divide_up(tokens, count), divide_up(tokens, count)};
+}
+
+void read_requests(const Flags& flags, int64_t seq, ModelStep& step) {
+  const auto length = parse_count(flags, "input", 1, INT32_MAX);
+  const auto prompt = parse_count(flags, "prefill-tokens", 1, most_tokens);
+  if (prompt.has_value() != (step.phase == StepPhase::mixed)) fail("--prefill-tokens and --phase mixed go together");
+  if (length && (step.trains() || step.phase == StepPhase::decode)) fail("--input needs --phase prefill or mixed");
+  const int64_t sequences = divide_up(step.batch, step.micro_batches);
+  const int drafts = step.draft_tokens;
+  if (step.decodes()) {
+    step.requests = {{sequences, 1 + drafts, seq + drafts, drafts > 0}};
+  } else {
+    if (length < seq && length) fail("--input: a chunk of --seq {} cannot be longer than its prompt", seq);
+    step.requests = {{sequences, seq, (seq + length.value_or(seq)) / 2}};
+  }
+  // Each chunk of a prompt also attends to the chunks before it.
+  if (prompt) step.requests.push_back(prompts_of(divide_up(*prompt, step.micro_batches), length.value_or(*prompt)));
+}
+
+void read_work(const Flags& flags, Query& query, ModelStep& step) {
+  step.draft_tokens = read_draft_tokens(flags);
+  step.accepted = read_accepted(flags, step.decodes() ? step.draft_tokens : 0, query.warnings);
+  if (step.draft_tokens > 0 && step.pp > 1) fail("--draft-tokens: fusesim has no model of drafting in a pipeline");
   read_pipeline(flags, step);
   step.batch = query.sizes.at("batch");
   const int64_t seq = query.sizes.at("seq");
   const bool decodes = step.decodes();
   // Engines take one sequence at a time, unless they are given a rank's batch and no pipeline.
-  const bool takes_one =
-      flags.contains("engine") && !step.pipeline.is_dual() && (step.pp > 1 || flags.contains("global-batch"));
+  const bool takes_one = step.engine != nullptr && step.trains() && !step.pipeline.is_dual() &&
+                         (step.pp > 1 || flags.contains("global-batch"));
   const int usual = takes_one ? static_cast<int>(std::min<int64_t>(step.batch, most_micro_batches))
                               : usual_micro_batches(step, decodes ? 0 : seq);
   step.micro_batches = parse_count(flags, "micro-batches", 1, most_micro_batches).value_or(usual);
   if (step.micro_batches > step.batch)
     fail("--micro-batches: a batch of {} has no {} parts", step.batch, step.micro_batches);
-  step.requests = {{divide_up(step.batch, step.micro_batches), decodes ? 1 : seq, seq}};
-  const auto prompt = parse_count(flags, "prefill-tokens", 1, most_tokens);
-  if (prompt.has_value() != (step.phase == StepPhase::mixed)) fail("--prefill-tokens and --phase mixed go together");
-  if (prompt) {
-    // Each chunk of the prompt also attends to the chunks before it, so this is the average chunk.
-    const int64_t chunk = divide_up(*prompt, step.micro_batches);
-    step.requests.push_back({1, chunk, (*prompt + chunk) / 2});
-  }
+  read_requests(flags, seq, step);
   if (real(step.requests.front().batch) * real(seq) * step.dp > most_elements)
     fail("--batch x --seq x --dp: all replicas together may have 2^48 tokens at most");
   if (tokens_in(step.requests, step) > most_tokens)
@@ -132,9 +142,9 @@ void read_work(const Flags& flags, const Query& query, ModelStep& step) {
 void require_shared_expert(const ModelStep& step) {
   if (step.shared_ranks == 0) return;
   const Architecture::Experts& experts = step.model.experts;
-  if (experts.count == 0 || experts.shared_width != experts.width)
+  if (experts.count == 0 || experts.shared_width != experts.width || experts.latent_width > 0)
     fail("--shared-ranks: {} has no shared expert as wide as a routed one", step.model.name);
-  if (step.ep < std::max(step.tp, 2))
+  if (step.ep < 2 || step.expert_tp > 1)
     fail("--shared-ranks: each rank then holds whole experts, so --ep must be at least --tp, and 2");
   if (step.trains()) fail("--shared-ranks: this is a layout for inference; leave it out to train");
 }
@@ -152,15 +162,7 @@ void warn_of_waste(const Flags& flags, const ModelStep& step, Query& query) {
        fmt::format("--ep: only {} of the {} ranks get an expert of their own", holders, step.ep));
   warn(step.model.positions > 0 && query.sizes.at("seq") > step.model.positions,
        fmt::format("--seq: the model has only {} positions", step.model.positions));
-  constexpr double least_tuned_efficiency = 0.6;
-  const System& system = *query.system;
-  const bool has_engines_kernel = std::ranges::any_of(step.kinds, [&](const LayerKind& kind) {
-    return kind.experts.routing && expert_kernel(kind.experts.query(query), step.ep) == ExpertKernel::engine;
-  });
-  warn(
-      has_engines_kernel && step.requests.back().queries > 1 &&
-          grouped_figures(system, ExpertKernel::engine, query.dtype).efficiency < least_tuned_efficiency,
-      "without --ep the experts run on an engine's untuned kernels; for tuned ones, --set library.local_experts=tuned");
+  warn(!step.model.guess.empty(), step.model.guess);
 }
 
 }  // namespace
@@ -184,6 +186,8 @@ Flags implied_step_flags(const Flags& flags) {
   const auto ep = parse_count(flags, "ep", 1, most_ranks);
   const auto cp = parse_count(flags, "cp", 1, most_ranks);
   Flags implied = implied_training_flags(flags);
+  // These describe an engine's scheduler, which one step does not have.
+  for (const char* name : {"token-budget", "prefill-wait", "prefill-steps"}) implied.erase(name);
   if (!tp && !dp && !ep && cp.value_or(1) == 1) return implied;
   // Experts on more ranks than tensor parallelism has imply data-parallel attention.
   const int64_t replica = int64_t{tp.value_or(1)} * cp.value_or(1);
@@ -197,6 +201,8 @@ ModelStep read_step(const Flags& flags, Query& query) {
   if (query.placement.stride > 1) fail("--stride: a model lays out its own groups; use --tp and --dp");
   ModelStep step;
   step.model = *parse_flag(flags, "config", load_architecture);
+  step.phase = parse_name<StepPhase>(flags, "phase", step_phase_names).value_or(StepPhase::prefill);
+  read_engine(flags, step);
   read_layout(flags, query, step);
   read_global_batch(flags, query, step);
   require_sizes(query);
@@ -204,6 +210,7 @@ ModelStep read_step(const Flags& flags, Query& query) {
   require_shared_expert(step);
   read_step_dtypes(flags, query, step);
   read_training(flags, step);
+  read_serving(flags, query, step);
   sort_layers(flags, query, step);
   warn_of_waste(flags, step, query);
   return step;

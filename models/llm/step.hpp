@@ -32,6 +32,9 @@ struct ModelStep : Parallelism {
   int micro_batches = 1;
   Pipeline pipeline;
   graphs::Training training;
+  graphs::Serving serving;
+  int draft_tokens = 0;
+  double accepted = 1;  ///< The mean of the tokens that a decoding sequence emits.
   KernelStyle kernels;
   const Engine* engine = nullptr;
   DType kv_dtype = DType::bf16;
@@ -42,6 +45,10 @@ struct ModelStep : Parallelism {
 
   bool trains() const { return phase == StepPhase::train; }
   bool decodes() const { return phase == StepPhase::decode || phase == StepPhase::mixed; }
+  /// Whether each micro-batch has two sequences, or a prompt that can be cut.
+  bool can_be_halved() const {
+    return batch / micro_batches > 1 || requests.size() > 1 || (!decodes() && requests.front().queries > 1);
+  }
   /// The micro-batches that have one sequence fewer than the largest.
   int smaller_micro_batches() const { return static_cast<int>(requests.front().batch * micro_batches - batch); }
   /// If training's stages do not divide the layers, the embedding and the head each count as one.

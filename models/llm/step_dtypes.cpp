@@ -10,7 +10,10 @@ namespace {
 void suit_to_device(WeightFormat& format, DType activation_dtype, Query& query) {
   const Device& device = query.system->device;
   const DType own = format.math;
-  if (device.peak(own) > 0 || is_wide_float(own)) return;
+  // FP8 units take 4-bit floats only on a device that also multiplies those. A group of integers has wider scales.
+  const bool needs_fp4 = own == DType::fp8 && format.is_widened() && format.scale_bytes >= 1.0 / 32;
+  if (needs_fp4 && device.peak(DType::fp4) == 0) format.math = activation_dtype;
+  if (device.peak(format.math) > 0 || is_wide_float(own)) return;
   format.math = own == DType::fp8_block && device.peak(DType::fp8) > 0 ? DType::fp8 : activation_dtype;
   const std::string warning =
       fmt::format("{} has no {} GEMM, so those weights keep their bytes and are multiplied in {}", query.system->name,
@@ -37,8 +40,9 @@ DType main_dtype(const Architecture& model) {
 
 void read_step_dtypes(const Flags& flags, Query& query, ModelStep& step) {
   Architecture& model = step.model;
-  if (flags.contains("dtype")) {
-    override_formats(query.dtype, model);
+  if (flags.contains("dtype") || flags.contains("weight-dtype")) {
+    override_formats(flags.contains("dtype") ? query.dtype : model.dtype, model);
+    if (const auto format = parse_weight_format(flags, query.dtype)) model.store_all_as(*format);
   } else if (!model.quantisation_fault.empty()) {
     fail("--config: {}. To time its weights as one dtype, give --dtype", model.quantisation_fault);
   }

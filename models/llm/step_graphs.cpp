@@ -23,9 +23,7 @@ class Fusions {
         knobs_.emplace_back(choice.name, option);
     }
     schedules_ = {knobs_.begin(), knobs_.end()};
-    if (!schedules_.contains("experts") || schedules_.at("experts") != dual_batch) return;
-    schedules_.erase("experts");
-    (step.trains() ? pairs : has_halves) = true;
+    take_overlap(step);
   }
 
   Sampling sampling(int copies) const {
@@ -39,7 +37,7 @@ class Fusions {
     return context_schedule_named(schedules_.contains("context") ? schedules_.at("context") : "serial");
   }
 
-  graphs::Ordering ordering(bool is_pipelined) const { return {prefetches(), is_pipelined}; }
+  graphs::Ordering ordering(bool is_pipelined) const { return {prefetches(), is_pipelined, overlap_}; }
 
   graphs::Graph applied(const graphs::Graph& placed, bool is_pipelined) const {
     graphs::Graph graph = fuse(placed, schedules_);
@@ -59,10 +57,30 @@ class Fusions {
   bool pairs = false;
 
  private:
+  /// The pass `order` makes the overlaps that reach across ops.
+  void take_overlap(const ModelStep& step) {
+    using graphs::Overlap;
+    const auto has = [&](const char* place, const char* name) {
+      return schedules_.contains(place) && schedules_.at(place) == name;
+    };
+    pairs = step.trains() && has("experts", dual_batch);
+    const bool has_two = has("experts", two_batch) && step.can_be_halved();
+    if (!step.trains() && (has_two || has("experts", dual_batch)))
+      overlap_ = has_two && step.phase == StepPhase::decode ? Overlap::staggered : Overlap::dual_batch;
+    if (has("experts", single_batch)) overlap_ = Overlap::single_batch;
+    if (pairs || overlap_ != Overlap::none) schedules_.erase("experts");
+    if (has("all-reduce", split_batch)) {
+      schedules_["all-reduce"] = "fused";
+      overlap_ = Overlap::split_batch;
+    }
+    has_halves = overlap_ != Overlap::none && overlap_ != Overlap::single_batch;
+  }
+
   bool prefetches() const { return schedules_.contains("data-parallel"); }
 
   std::vector<std::pair<std::string, std::string>> knobs_;
   Flags schedules_;
+  graphs::Overlap overlap_ = graphs::Overlap::none;
 };
 
 void require_short(const ModelStep& step) {
@@ -74,7 +92,7 @@ void require_short(const ModelStep& step) {
                     layers, most_layers_written_out));
 }
 
-/// Dual-batch overlap takes the dispatch mode that was found fastest for `moe`'s `two-batch`, its nearest schedule.
+/// Two halves take the dispatch mode that was found fastest for `moe`'s `two-batch`, their nearest schedule.
 void dispatch_as_two_batches(llm::Trace& trace) {
   for (llm::Trace::Section& section : trace.sections) {
     ExpertOptions& options = section.experts.options;
@@ -93,6 +111,15 @@ double slowest_of(int devices) {
     mean += (1 - std::pow(1 - above, devices) - std::pow(above, devices)) * step;
   }
   return mean;
+}
+
+std::vector<std::string> overlaps_on_request(const ModelStep& step, const std::string& place) {
+  const bool has_two = step.trains() ? step.pipeline.can_pair() && step.micro_batches > 1 : step.can_be_halved();
+  std::vector<std::string> names;
+  if (place == "experts" && has_two) names.emplace_back(dual_batch);
+  if (place == "experts" && !step.trains()) names.emplace_back(single_batch);
+  if (place == "all-reduce" && has_two && !step.trains() && !step.dispatches_tokens) names.emplace_back(split_batch);
+  return names;
 }
 
 /// Makes the schedule that the engine always has at a place its first.
@@ -139,11 +166,8 @@ const std::vector<Choice>& StepGraphs::choices(const Query& query) const {
   if (!lines_lie_alike(graph, graph.mesh, graphs::tensor_axis, query.placement))
     std::erase_if(all, [](const Choice& choice) { return choice.is_local; });
   // An eager host launches during whatever runs before.
-  for (Choice& choice : all) choice.is_local &= !query.eager;
-  const auto experts = std::ranges::find(all, "experts", &Choice::name);
-  const bool has_two =
-      step_.trains() ? step_.pipeline.can_pair() && step_.micro_batches > 1 : step_.batch / step_.micro_batches > 1;
-  if (experts != all.end() && has_two) experts->on_request = {dual_batch};
+  for (Choice& choice : all) choice.is_local &= !query.eager && step_.serving.is_captured;
+  for (Choice& choice : all) choice.on_request = overlaps_on_request(step_, choice.name);
   for (Choice& choice : all) {
     if (step_.engine != nullptr) begin_as(*step_.engine, choice);
   }
@@ -177,9 +201,14 @@ Schedule step_schedule(const Query& query, bool overlaps) {
   };
   Schedule schedule = schedule_of(query, step_in(query).placement, write_out);
   if (schedule.slow_rank) schedule.slow_rank->period = query.placement.ranks;
-  const auto complete = [fusions, trains = step_in(query).trains(), device = query.system->device,
-                         devices = step_in(query).devices()](Schedule& each) {
+  const auto complete = [fusions, trains = step_in(query).trains(), system = query.system,
+                         engine = step_in(query).serving.engine, devices = step_in(query).devices()](Schedule& each) {
+    const Device& device = system->device;
     fusions.name_in(each);
+    if (engine) {
+      each.has_its_host = true;
+      each.startup_share = engine_figures(*system).startup_share;
+    }
     if (!trains) return;
     each.has_its_host = true;
     each.kernel_slowdown = device.sustained_slowdown;

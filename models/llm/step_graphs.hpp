@@ -47,8 +47,11 @@ inline void set_step(Query& query, ModelStep step) {
   query.options.get<std::shared_ptr<const StepGraphs>>() = std::make_shared<const StepGraphs>(std::move(step));
 }
 
-/// The schedule in which one batch's tokens travel to their experts while another batch computes.
+// The schedules that hide one op's communication behind other ops.
+inline constexpr const char* two_batch = "two-batch";
 inline constexpr const char* dual_batch = "dual-batch";
+inline constexpr const char* single_batch = "single-batch";
+inline constexpr const char* split_batch = "split-batch";
 
 /// The step with the query's choices, or if `overlaps` is false with the first option of each.
 Schedule step_schedule(const Query& query, bool overlaps);

@@ -1,5 +1,7 @@
 #include "fusesim/models/llm/step_traces.hpp"
 
+#include "fusesim/models/llm/serving_flags.hpp"
+
 namespace fusesim {
 namespace {
 
@@ -23,7 +25,8 @@ class Tracer {
  public:
   Tracer(const ModelStep& step, const Sampling& sampling, int stages)
       : step_(step), sampling_(sampling), stages_(stages), trace_{step.model,    step,         step.pipeline,
-                                                                  step.kv_dtype, step.kernels, step.training} {
+                                                                  step.kv_dtype, step.kernels, step.training,
+                                                                  step.serving} {
     trace_.repeats = {.micro_batches = {},
                       .devices = step.placement,
                       .data_ranks = step.data_ranks(),
@@ -73,6 +76,21 @@ class Tracer {
     }
   }
 
+  /// In a sample, the second pass of the drafting head stands for all later ones.
+  std::vector<Block> add_drafts() {
+    const bool is_sample = sampling_.copies != Sampling::everything;
+    const LayerKind& kind = step_.kinds[step_.kind_of_layer.back()];
+    std::vector<Block> blocks;
+    for (int draft = 1; draft <= (is_sample ? std::min(step_.draft_tokens, 2) : step_.draft_tokens); ++draft) {
+      blocks.push_back({next()});
+      const double count = is_sample && draft > 1 ? step_.draft_tokens - 1 : 1;
+      trace_.sections.push_back({{draft > 1 ? "later drafts" : "first draft", stage_, /*is_layer=*/true, count, draft},
+                                 kind.layer,
+                                 kind.experts});
+    }
+    return blocks;
+  }
+
   void add_all_layers() {
     for (int stage = 0; stage < stages_; ++stage) {
       begin_stage(stage == 0);
@@ -80,6 +98,7 @@ class Tracer {
         const LayerKind& kind = step_.kinds[step_.kind_of_layer[layer]];
         trace_.sections.push_back({{kind.steps.front().name, stage_, /*is_layer=*/true}, layer, kind.experts});
       }
+      add_drafts();
       end_stage(stage + 1 == stages_);
     }
   }
@@ -96,6 +115,7 @@ class Tracer {
       kinds.push_back({next() + (has_middle ? length : 0), length});
       for (int copy = 0; copy < (has_middle ? copies_with_a_middle : 1); ++copy) add_kind(kind);
     }
+    const std::vector<Block> drafts = add_drafts();
     const Block head = end_stage(true);
     for (int stage = 0; stage < stages_; ++stage) {
       std::vector<Block>& blocks = trace_.repeats.stages.emplace_back(1, stage == 0 ? embedding : entering);
@@ -103,6 +123,7 @@ class Tracer {
         if (const int64_t count = std::ranges::count(kinds_of(stage), kind); count > 0)
           blocks.emplace_back(kinds[kind]).count = count;
       }
+      blocks.insert(blocks.end(), drafts.begin(), drafts.end());
       blocks.push_back(stage + 1 == stages_ ? head : leaving);
     }
   }
@@ -117,6 +138,7 @@ class Tracer {
       blocks.push_back(block);
       rest = rest.subspan(period * count);
     }
+    std::ranges::copy(add_drafts(), std::back_inserter(blocks));
     blocks.push_back(end_stage(stage + 1 == stages_));
     return blocks;
   }
@@ -139,17 +161,42 @@ class Tracer {
   llm::Trace trace_;
 };
 
-void add_micro_batch(llm::Trace& trace, std::vector<Requests> requests, graphs::Repeats::MicroBatch repeats,
+/// Each kind of request gives half of its sequences to either side. A lone prompt is cut near its middle, where the
+/// rows of a GEMM's tiles end.
+std::array<std::vector<Requests>, 2> halves_of(const std::vector<Requests>& requests) {
+  constexpr int64_t tile_rows = 128;
+  std::array<std::vector<Requests>, 2> halves;
+  for (const Requests& some : requests) {
+    Requests first = some;
+    Requests second = some;
+    if (some.batch > 1 || some.decodes() || some.queries == 1) {
+      first.batch = halves[0].empty() ? divide_up(some.batch, 2) : some.batch / 2;
+      second.batch -= first.batch;
+    } else {
+      const int64_t unit = some.queries >= 4 * tile_rows ? tile_rows : 1;
+      first.queries = divide_up(some.queries, 2 * unit) * unit;
+      second.queries -= first.queries;
+      first.keys -= second.queries;
+    }
+    if (first.batch > 0) halves[0].push_back(first);
+    if (second.batch > 0) halves[1].push_back(second);
+  }
+  return halves;
+}
+
+void add_micro_batch(llm::Trace& trace, const std::vector<Requests>& requests, graphs::Repeats::MicroBatch repeats,
                      bool has_halves) {
   const auto number = static_cast<int>(trace.repeats.micro_batches.size());
   trace.repeats.micro_batches.push_back(repeats);
-  if (has_halves) {
-    Requests first = requests.front();
-    first.batch = divide_up(first.batch, 2);
-    requests.front().batch -= first.batch;
-    trace.batches.push_back({{first}, number});
-  }
-  trace.batches.push_back({std::move(requests), number, has_halves ? 1 : 0});
+  if (!has_halves) return trace.batches.push_back({requests, number});
+  for (int half = 0; half < 2; ++half) trace.batches.push_back({halves_of(requests).at(half), number, half});
+}
+
+/// Padding changes no number, so only samples have it.
+void pad_to_graphs(llm::Trace& trace) {
+  const int64_t ranks = trace.ranks.is_sequence_parallel ? trace.ranks.tp : 1;
+  for (llm::Trace::Batch& batch : trace.batches)
+    batch.padded_tokens = divide_up(captured_size(tokens_in(batch.requests, trace.ranks)), ranks) * ranks;
 }
 
 }  // namespace
@@ -173,6 +220,7 @@ llm::Trace trace_of(const ModelStep& step, const Sampling& sampling) {
   if (fewer > 0) add_micro_batch(trace, smaller, {fewer}, sampling.has_halves);
   add_micro_batch(trace, step.requests, {step.micro_batches - fewer}, sampling.has_halves);
   if (prefetches && (zero < 2 || step.pp > 1)) add_micro_batch(trace, step.requests, {0}, false);
+  if (step.serving.engine && step.serving.is_captured) pad_to_graphs(trace);
   return trace;
 }
 
@@ -184,8 +232,15 @@ llm::Trace trace_of_sequences(const ModelStep& step) {
   Requests one = step.requests.front();
   one.batch = 1;
   add_micro_batch(trace, {one}, {step.batch * step.dp}, false);
-  if (const int64_t prompt = step.requests.back().queries * step.micro_batches; step.requests.size() > 1)
-    add_micro_batch(trace, {{1, prompt, prompt}}, {step.dp}, false);
+  if (step.requests.size() == 1) return trace;
+  const Requests& prompts = step.requests.back();
+  const int64_t tokens = prompts.queries * step.micro_batches;
+  // The micro-batches' chunks may add up to one whole prompt.
+  if (prompts.keys > prompts.queries && tokens >= 2 * prompts.keys - prompts.queries) {
+    add_micro_batch(trace, {{1, tokens, tokens}}, {step.dp}, false);
+  } else {
+    add_micro_batch(trace, {{1, prompts.queries, prompts.keys}}, {prompts.batch * step.micro_batches * step.dp}, false);
+  }
   return trace;
 }
 

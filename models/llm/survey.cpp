@@ -42,7 +42,14 @@ void note(const graphs::Graph& graph, const graphs::Node& node, Architecture::La
   for (const int output : node.outputs) {
     for (const int64_t size : graph.values[output].shape) layer.structure = scramble(layer.structure + size);
   }
-  if (node.attention) layer.window = std::max(layer.window, node.attention->window);
+  if (node.attention && node.attention->sparse) {
+    layer.attention = "sparse ";
+    layer.structure = scramble(layer.structure + node.attention->sparse->tokens_a_key);
+  } else if (node.attention) {
+    layer.window = std::max(layer.window, node.attention->window);
+  } else if (node.attends()) {
+    layer.attention = "recurrent ";
+  }
 }
 
 }  // namespace
@@ -53,6 +60,7 @@ Survey survey(Architecture& model) {
       graph_of({.model = model, .pipeline = {.trains = true}, .batches = {{{{1, 1, 1}}}}}, &found);
   model.experts = found.experts;
   model.positions = found.positions;
+  model.heads = found.heads;
   for (const std::vector<Survey::Matrix>& matrices : found.layers) {
     const auto experts = std::ranges::find(matrices, true, &Survey::Matrix::is_of_experts);
     model.layers.push_back(

@@ -17,15 +17,20 @@ struct Parallelism {
   int dp = 1;
   int ep = 1;
   int pp = 1;
+  int expert_tp = 1;     ///< The ranks that share one expert's width.
   int shared_ranks = 0;  ///< The expert-parallel ranks that hold only the shared expert.
   bool is_sequence_parallel = false;
+  bool dispatches_tokens = false;  ///< As in Graph.
 
   /// The groups that have tokens of their own and the same weights.
   int data_ranks() const { return cp * dp; }
   int devices() const { return tp * data_ranks() * pp; }
-  /// The ranks that hold one copy of all experts, and those among them that share one expert's width.
-  int expert_ranks() const { return std::max(ep, tp); }
-  int expert_slices() const { return expert_ranks() / ep; }
+  /// The ranks that hold one copy of all experts.
+  int expert_ranks() const { return ep * expert_tp; }
+  /// The tokens that a rank routes, if each tensor-parallel group has so many.
+  int64_t routed_tokens(int64_t tokens) const {
+    return dispatches_tokens ? tokens / tp : tokens * (expert_ranks() / tp);
+  }
 };
 
 /// Sequences that each bring `queries` new tokens, and then have `keys`.
@@ -34,7 +39,10 @@ struct Requests {
   int64_t queries = 0;
   int64_t keys = 0;
 
+  bool checks_drafts = false;  ///< All but the first of a sequence's new tokens were drafted.
+
   int64_t tokens() const { return batch * queries; }
+  bool decodes() const { return checks_drafts || (queries == 1 && keys > 1); }
 };
 
 /// The tokens of one tensor-parallel group. Under sequence parallelism they are padded, so that the ranks divide them.
@@ -60,6 +68,7 @@ struct Trace {
     std::vector<Requests> requests;
     int micro_batch = 0;
     int half = 0;
+    int64_t padded_tokens = 0;  ///< Those of the graph that an engine replays for it.
   };
 
   const Architecture& model;
@@ -68,6 +77,7 @@ struct Trace {
   DType kv_dtype = DType::bf16;
   KernelStyle kernels{};
   graphs::Training training{};
+  graphs::Serving serving{};
   /// The embedding, layers and the two sides of each cut between stages, and the head. If empty, the trace is a survey,
   /// which gives every layer a section.
   std::vector<Section> sections{};
@@ -86,6 +96,7 @@ struct Survey {
   std::vector<std::vector<Matrix>> layers;
   std::optional<std::string> head;  ///< Its module, unless it is tied to the embedding.
   Architecture::Experts experts;
+  std::set<std::pair<int64_t, int64_t>> heads;  ///< As in Architecture, for what is no attention node.
   int64_t positions = 0;
 };
 

@@ -44,7 +44,6 @@ void require_shared_sequences(const ModelStep& step) {
 
 const std::vector<FlagInfo>& training_flags() {
   static const std::vector<FlagInfo> flags{
-      {"engine", "megatron|torchtitan|fsdp", "trains as that engine does, unless other flags say otherwise"},
       {"global-batch", "COUNT", "sequences of all replicas together, in place of --batch"},
       {"cp", "COUNT", "ranks that share each sequence (default 1)"},
       {"zero", "0|1|2|3", "replicas shard nothing (default), the optimiser's state, also gradients, or also weights"},
@@ -108,7 +107,6 @@ void read_training(const Flags& flags, ModelStep& step) {
     }
     return;
   }
-  step.engine = parse_engine(flags);
   read_sharding(flags, step);
   training.checkpointing = parse_name<graphs::Checkpointing>(flags, "checkpointing", graphs::checkpointing_names)
                                .value_or(graphs::Checkpointing::megatron);

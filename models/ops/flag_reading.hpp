@@ -33,6 +33,9 @@ std::optional<Enum> parse_name(const Flags& flags, const std::string& name, std:
 }
 std::optional<bool> parse_yes_or_no(const Flags& flags, const std::string& name);
 
+/// The format of --weight-dtype, with its usual scales, for a GEMM in `math`.
+std::optional<WeightFormat> parse_weight_format(const Flags& flags, DType math);
+
 /// Parses a tile such as "128x256".
 Tile parse_sides(const std::string& text, int64_t most);
 

@@ -16,6 +16,8 @@ namespace fusesim {
 
 class Catalog;
 struct Query;
+struct StepRequest;
+struct Workers;
 
 /// Values by flag name, without dashes in front. "set" holds KEY=VALUE words.
 using Flags = std::map<std::string, std::string>;
@@ -126,6 +128,11 @@ struct Op {
   std::function<Job(const Query&)> job;
   /// For an op with a job: what a task of this label communicates for.
   std::function<Exposure(const Query&, std::string_view label)> exposure_of;
+
+  /// If the query names an overlap that loses on small work: its name, and the size that decides.
+  std::function<std::optional<std::pair<std::string, std::string>>(const Query&)> risky_overlap;
+  /// Set for a deployment, whose query has a Deployment among its options. It gives a step, which names its schedule.
+  std::function<Query(const Query&, const Workers&, const StepRequest&)> step_of;
 
   // Tuning and calibrating.
   std::function<LayoutSpace(Flags, Catalog&)> layouts;  ///< `tune` searches these in place of the knobs.

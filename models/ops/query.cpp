@@ -221,15 +221,18 @@ std::optional<std::string> memory_shortage(const Query& query) {
                      format_bytes(query.system->device.memory_size));
 }
 
-Query parse_query(std::string_view op, const Flags& given, Catalog& catalog) {
+namespace {
+
+Flags with_implied_flags(const Op& op, const Flags& given) {
   check_interruption();
-  Query query{.op = &find_op(op)};
-  refuse_foreign_flags(*query.op, given);
+  refuse_foreign_flags(op, given);
   Flags flags = given;
-  if (query.op->implied_flags) flags.merge(query.op->implied_flags(given));
-  query.plain_system =
-      at_place("--system", [&] { return catalog.load(flags.contains("system") ? flags.at("system") : usual_system); });
-  query = with_settings(std::move(query), parse_settings(flags));
+  if (op.implied_flags) flags.merge(op.implied_flags(given));
+  return flags;
+}
+
+/// Reads all but the system.
+Query completed(Query query, const Flags& flags) {
   parse_placement(flags, query);
   query.sizes = parse_sizes(*query.op, flags);
 
@@ -258,6 +261,21 @@ Query parse_query(std::string_view op, const Flags& given, Catalog& catalog) {
   require_sizes(query);
   require_feasible(query);
   return query;
+}
+
+}  // namespace
+
+Query parse_query(std::string_view op, const Flags& given, Catalog& catalog) {
+  Query query{.op = &find_op(op)};
+  const Flags flags = with_implied_flags(*query.op, given);
+  query.plain_system =
+      at_place("--system", [&] { return catalog.load(flags.contains("system") ? flags.at("system") : usual_system); });
+  return completed(with_settings(std::move(query), parse_settings(flags)), flags);
+}
+
+Query parse_query_beside(const Query& other, std::string_view op, const Flags& given) {
+  return completed({&find_op(op), other.system, other.plain_system, other.settings},
+                   with_implied_flags(find_op(op), given));
 }
 
 }  // namespace fusesim

@@ -82,6 +82,9 @@ std::vector<std::string> parse_settings(const Flags& flags);
 /// Parses and validates a query. An error names the flag and the cause.
 Query parse_query(std::string_view op, const Flags& given, Catalog& catalog);
 
+/// The same on another query's system, with its settings.
+Query parse_query_beside(const Query& other, std::string_view op, const Flags& given);
+
 /// Fails if the query asks for more than its system has.
 void require_feasible(const Query& query);
 

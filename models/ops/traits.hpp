@@ -10,6 +10,9 @@ namespace fusesim {
 
 /// The key of training's interval among a system's `source_spreads`.
 inline constexpr const char* training_spread = "training";
+/// The same for a serving engine's time a token, and for its time to the first token.
+inline constexpr const char* serving_spread = "serving";
+inline constexpr const char* first_token_spread = "first token";
 
 /// The properties of a query by which a prediction finds the measurements that support it.
 struct Traits {
@@ -23,6 +26,7 @@ struct Traits {
   std::string deciding_figure;
   bool has_unequal_work = false;  ///< Some schedules give their ranks unequal work, and others even it out.
   bool is_training = false;       ///< Training steps have constants of their own, and one interval over all sources.
+  bool is_served = false;         ///< So have the steps of a serving engine, which have its host.
   std::optional<CollectiveCall> library_call;  ///< The op's prediction is no more certain than this collective's.
 };
 

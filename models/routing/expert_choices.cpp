@@ -127,6 +127,45 @@ std::vector<Choices> draw(const RoutingRequest& request) {
   return all;
 }
 
+/// One draw stands for all layers and steps, so this takes the one whose busiest holder has the median load.
+std::vector<Choices> draw_median(const RoutingRequest& request) {
+  constexpr int64_t most_draws = 31;
+  constexpr int64_t picks_without_noise = 16'384;
+  const int64_t picks = (request.tokens - request.idle_tokens) * request.top_k;
+  std::vector<std::pair<double, Choices>> draws;
+  Drawer drawer(request);
+  Random random(request.seed * most_ranks);
+  for (int64_t left = std::clamp<int64_t>(picks_without_noise / picks, 1, most_draws); left > 0; --left) {
+    Choices choices(std::min(request.tokens, divide_up(most_drawn_picks, request.top_k)) * request.top_k);
+    std::vector<int32_t> rows(request.experts);
+    for (size_t at = 0; at < choices.size(); at += request.top_k)
+      drawer.draw(random, std::span(choices).subspan(at, request.top_k));
+    for (const int16_t expert : std::span(choices).first(std::min<size_t>(picks, choices.size()))) ++rows[expert];
+    draws.emplace_back(std::ranges::max(loads_of_holders(rows, request.holders)), std::move(choices));
+  }
+  std::ranges::sort(draws);
+  return {draws[draws.size() / 2].second};
+}
+
+/// Each rank has the first one's picks, moved on to its own slots. A group moves as a whole, and within it the picks
+/// move round, so that a token keeps to few groups.
+std::vector<Choices> draw_alike(RoutingRequest request) {
+  const int ranks = std::exchange(request.ranks, 1);
+  const auto slots = static_cast<int>(divide_up(request.experts, ranks));
+  request.experts = slots * ranks;
+  const int limit = request.group_limit ? request.group_limit->all : 1;
+  if (request.experts % limit != 0) request.group_limit.reset();
+  const int groups = ranks % limit == 0 ? limit : 1;
+  const int group_size = request.experts / groups;
+  std::vector<Choices> all(ranks, draw(request).front());
+  for (int rank = 0; rank < ranks; ++rank) {
+    const auto [group, within] = std::div(rank * slots, group_size);
+    for (int16_t& place : all[rank])
+      place = static_cast<int16_t>((place / group_size + group) % groups * group_size + (place + within) % group_size);
+  }
+  return all;
+}
+
 /// Each expert's rows go to tokens in turn, so a token has an expert twice only if that has more rows than there are
 /// tokens.
 Choices fill(std::span<const int64_t> counts, int top_k) {
@@ -144,16 +183,36 @@ Choices fill(std::span<const int64_t> counts, int top_k) {
   return choices;
 }
 
-}  // namespace
-
-std::vector<Choices> choose_experts(const RoutingRequest& request) {
+std::vector<Choices> choices_of_all_tokens(const RoutingRequest& request) {
   if (request.kind == RoutingRequest::Kind::balanced) return deal(request);
-  if (request.kind == RoutingRequest::Kind::random) return draw(request);
+  if (request.is_drawn_alike()) return draw_alike(request);
+  if (request.kind == RoutingRequest::Kind::typical && request.ranks == 1) return draw_median(request);
+  if (request.kind == RoutingRequest::Kind::random || request.kind == RoutingRequest::Kind::typical)
+    return draw(request);
   std::vector<Choices> all(request.ranks);
   for (int rank = 0; rank < request.ranks; ++rank) {
     all[rank] = request.kind == RoutingRequest::Kind::counts
                     ? fill(request.counts[rank], request.top_k)
                     : Choices(request.choices[rank].begin(), request.choices[rank].end());
+  }
+  return all;
+}
+
+}  // namespace
+
+std::vector<double> loads_of_holders(std::span<const int32_t> rows, int holders) {
+  constexpr double rows_a_tile = 128;
+  std::vector<double> loads(holders);
+  for (size_t expert = 0; expert < rows.size(); ++expert)
+    loads[expert * holders / rows.size()] += (rows[expert] > 0 ? 1 : 0) + rows[expert] / rows_a_tile;
+  return loads;
+}
+
+std::vector<Choices> choose_experts(const RoutingRequest& request) {
+  std::vector<Choices> all = choices_of_all_tokens(request);
+  const auto real_picks = static_cast<size_t>((request.tokens - request.idle_tokens) * request.top_k);
+  for (Choices& own : all) {
+    if (request.idle_tokens > 0 && own.size() > real_picks) std::ranges::fill(std::span(own).subspan(real_picks), -1);
   }
   return all;
 }

@@ -76,7 +76,7 @@ Routing::Routing(RoutingRequest request) : request_(std::move(request)) {
                                                                     : request_.tokens);
   for (int place = 0; place < holders * slots_; ++place) {
     slot_at_.push_back({request_.shared_ranks + place / slots_ * request_.tp, place % slots_});
-    expert_at_.push_back(place < request_.experts ? place : -1);
+    expert_at_.push_back(place < request_.experts || request_.is_drawn_alike() ? place % request_.experts : -1);
   }
   if (request_.redundant > 0) place_by_load();
 }
@@ -139,6 +139,7 @@ float Routing::gate(int rank, int64_t token, int pick) const {
 }
 
 bool Routing::is_symmetric() const {
+  if (request_.is_drawn_alike()) return true;
   return request_.kind == RoutingRequest::Kind::balanced && request_.experts % request_.ranks == 0 &&
          request_.tp == 1 && request_.shared_ranks == 0 && request_.redundant == 0;
 }
@@ -183,6 +184,11 @@ Tally Routing::count(int part, int parts, int ranks_per_node) const {
     }
   }
   return tally;
+}
+
+int busiest_holder(const Routing& routing) {
+  const std::vector<double> loads = loads_of_holders(routing.tally(0, 1, 1).rows, routing.request().holders);
+  return static_cast<int>(std::ranges::max_element(loads) - loads.begin());
 }
 
 int64_t row_capacity(const Routing& routing) {

@@ -25,7 +25,8 @@ struct LoggedStep {
 
 /// Which experts the tokens choose, and where the experts lie.
 struct RoutingRequest {
-  enum class Kind : uint8_t { balanced, random, counts, listed };
+  /// `typical` is random with less noise: ranks draw alike, or one rank takes the median of several draws.
+  enum class Kind : uint8_t { balanced, random, typical, counts, listed };
 
   /// A token's experts lie in at most `some` of `all` equal groups.
   struct GroupLimit {
@@ -42,6 +43,8 @@ struct RoutingRequest {
   int tp = 1;            ///< Neighbouring ranks that each hold a slice of the same experts.
   int shared_ranks = 0;  ///< The first `shared_ranks` ranks hold a shared expert, which also takes every token.
   int redundant = 0;
+  int holders = 1;  ///< With one rank's tokens, so many ranks have them all, and each an equal share of the experts.
+  int64_t idle_tokens = 0;  ///< A rank's last so many tokens are padding, and choose no expert.
 
   Kind kind = Kind::random;
   std::string name = "uniform";
@@ -55,6 +58,10 @@ struct RoutingRequest {
   std::vector<std::vector<int32_t>> choices;
   std::vector<std::vector<float>> gates;
 
+  /// Whether each rank draws as the first does. Copies of the first experts then fill the slots that are left.
+  bool is_drawn_alike() const {
+    return kind == Kind::typical && ranks > 1 && tp == 1 && shared_ranks == 0 && redundant == 0;
+  }
   bool operator==(const RoutingRequest&) const = default;
 };
 
@@ -131,6 +138,9 @@ class Routing {
   mutable std::recursive_mutex mutex_;
   mutable std::map<std::vector<int>, std::shared_ptr<const void>> shared_;
 };
+
+/// The holder whose experts take longest.
+int busiest_holder(const Routing& routing);
 
 /// The most rows that a rank can get. It is more than tokens x min(top-k x ranks, experts) where ranks do not divide
 /// the experts.

@@ -186,6 +186,7 @@ struct Schedule {
   std::optional<SlowRank> slow_rank{};
   Seconds skew{};              ///< The time until the last rank has started.
   double kernel_slowdown = 1;  ///< Kernels take so many times as long as in a benchmark.
+  double startup_share = 1;    ///< Kernels pay this share of their start-up.
   /// Ranks that keep meeting go at the pace of the slowest device, whose kernels take so many times as long again.
   double slowest_device = 1;
   bool has_its_host = false;  ///< Its programs hold the host's launches as tasks, so the simulator adds none.

@@ -16,8 +16,9 @@ Hardware hardware_of(const std::string& key) {
   const auto is_under = [&](std::initializer_list<std::string_view> groups) {
     return std::ranges::any_of(groups, [&](std::string_view group) { return key.starts_with(group); });
   };
-  // The mechanisms of overlap and of training are fitted over all systems at once, and a memory's size changes no time.
-  if (is_under({"overlap.", "host.", "transfer.copy_engine.", "transfer.tma.", "device.memory_size",
+  // The mechanisms of overlap, training and serving are fitted over all systems at once, and a memory's size changes no
+  // time.
+  if (is_under({"overlap.", "host.", "engine.", "transfer.copy_engine.", "transfer.tma.", "device.memory_size",
                 "device.sustained_slowdown", "device.speed_spread", "attention.backward_cost",
                 "attention.flash2_cost"}))
     return Hardware::none;

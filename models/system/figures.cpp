@@ -2,6 +2,7 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/models/hardware/engine_host.hpp"
 #include "fusesim/models/kernel_kinds/all_kinds.hpp"
 
 namespace fusesim {
@@ -158,6 +159,27 @@ void add_overlap(FigureTable& table) {
   table.add("model.exact", yes_or_no(), FIELD(exact), "a textbook system: predictions have no interval");
 }
 
+void add_engines(FigureTable& table) {
+  for (size_t at = 0; at < serving_engine_names.size(); ++at) {
+    const std::string prefix = fmt::format("engine.{}.", serving_engine_names.at(at));
+    const auto field = [=](auto EngineHost::*member) {
+      return [=](auto& system) { return &(engine_host(system, static_cast<ServingEngine>(at)).*member); };
+    };
+    table.add(prefix + "step", any_time(), field(&EngineHost::step), "host time for a step that no kernel hides");
+    table.add(prefix + "operator", any_time(), field(&EngineHost::per_operator),
+              "host time for an operator of a step that is no graph");
+  }
+  table.add(
+      "engine.request", any_time(), [](auto& system) { return &engine_figures(system).request; },
+      "from a client's sending to the scheduler, and from the first token back");
+  table.add(
+      "engine.admission", any_time(), [](auto& system) { return &engine_figures(system).admission; },
+      "for a request to pass the client and the front end, when all begin at once and pass in turn");
+  table.add(
+      "engine.startup_share", number_in(0, 2), [](auto& system) { return &engine_figures(system).startup_share; },
+      "share of a kernel's start-up that is left in an engine, which fuses kernels and launches them early");
+}
+
 #undef FIELD
 
 const std::vector<std::string>& basis_names() {
@@ -184,6 +206,7 @@ const std::vector<Figure>& all_figures() {
     add_kernel_figures(table);
     add_transfers(table);
     add_overlap(table);
+    add_engines(table);
     return table.figures;
   }();
   return figures;

@@ -55,6 +55,7 @@ class RankLowering {
     const auto& slow = schedule.slow_rank;
     slowdown_ = slow && rank_ % slow->period == slow->rank ? slow->factor : 1;
     kernel_slowdown_ = schedule.kernel_slowdown * schedule.slowest_device;
+    startup_share_ = schedule.startup_share;
     is_eager_ = options_.eager && !schedule.has_its_host;
     if (schedule.skew > Seconds{}) wait_for_last_rank(schedule.skew);
     end_sections(0);
@@ -158,7 +159,7 @@ class RankLowering {
 
   void append_kernel(const KernelCost& cost, bool reserves_sms) {
     if (options_.without_kernels) return append_work({}, {.kind = SliceKind::compute});
-    Activity activity{.delay = task_->launched ? cost.startup.count() : 0,
+    Activity activity{.delay = task_->launched ? startup_share_ * cost.startup.count() : 0,
                       .sms = cost.sms,
                       .is_kernel = true,
                       .reserves_sms = reserves_sms};
@@ -392,6 +393,7 @@ class RankLowering {
   int32_t flags_;
   double slowdown_ = 1;
   double kernel_slowdown_ = 1;
+  double startup_share_ = 1;
   bool is_eager_ = false;
   const Task* task_ = nullptr;
   double host_time_ = 0;

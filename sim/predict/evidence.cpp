@@ -256,7 +256,9 @@ Support composite_support(const Query& query, const ScheduleKind& kind, Times ti
   const bool is_serial = &kind == &query.op->schedules.front();
   const Traits traits = query.op->traits(query);
   const std::optional<Support> of_training = training_support(query, traits);
-  Support support = of_training ? *of_training : measured_support(query, kind, times);
+  Support support = traits.is_served ? serving_support(query, serving_spread)
+                    : of_training    ? *of_training
+                                     : measured_support(query, kind, times);
   const std::string key = !traits.deciding_figure.empty() ? traits.deciding_figure
                           : query.multiplies()            ? gemm_correction_key(query.dtype) + ".efficiency"
                                                           : "transfer.simple.efficiency";
@@ -272,6 +274,26 @@ Support composite_support(const Query& query, const ScheduleKind& kind, Times ti
 }
 
 }  // namespace
+
+Support serving_support(const Query& query, const char* spread_name) {
+  const System& system = *query.system;
+  if (system.exact) return {};
+  const auto spread = system.source_spreads.find(spread_name);
+  if (spread == system.source_spreads.end()) {
+    return {Evidence::unvalidated,
+            widening * unvalidated_spread,
+            unvalidated_speedup_spread,
+            {fmt::format("{} has no figures for the engines' hosts, so they are taken to cost nothing", system.name)}};
+  }
+  const bool has_runs = std::ranges::any_of(system.coverage, [&](const Coverage& measured) {
+    return measured.op == "serve" && (measured.system == system.name || measured.system == system.calibrated_from);
+  });
+  const double factor = has_runs ? 1 : widening;
+  const double speedup = spread->second.speedup > 0 ? spread->second.speedup : unvalidated_speedup_spread;
+  Support support{Evidence::extrapolated, factor * spread->second.time, factor * speedup};
+  if (!has_runs) support.gaps.push_back(fmt::format("no deployment on {} stands behind this", system.name));
+  return support;
+}
 
 bool same_subject(const Coverage& a, const Coverage& b) {
   return std::tie(a.op, a.schedule, a.algorithm, a.system, a.dtype) ==
@@ -299,7 +321,7 @@ Coverage coverage_of(const Query& query, const ScheduleKind& kind, const Knobs* 
     for (const auto& [name, size] : *sizes) coverage.ranges[name] = {size, size};
   }
   // The knobs of an op that embeds others name schedules, not sizes.
-  if (query.op->embeds_ops()) return coverage;
+  if (query.op->embeds_ops() || query.op->step_of) return coverage;
   for (const auto& [name, text] : knobs != nullptr ? *knobs : make_schedule(query, kind).program(0, false).knobs) {
     // A tile counts by its area.
     int64_t size = 1;

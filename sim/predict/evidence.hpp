@@ -38,6 +38,9 @@ struct Times {
 /// What the system's measurements say of this schedule near this query.
 Support find_support(const Query& query, const ScheduleKind& kind, Times times = {});
 
+/// The same for a serving engine's work, from the spread of that name. The speed-up's spread is per unit of stake.
+Support serving_support(const Query& query, const char* spread_name);
+
 /// The scale of a speed-up's error: the square root of the share of the time that overlap could hide, or of the claimed
 /// gain or loss. Across nodes a fused kernel shares no code with the library, so all communication is at stake.
 double stake_of(Seconds gemm, Seconds serial, Seconds overlapped, Placement placement);

@@ -27,9 +27,10 @@ TimeSplit split_time(const Query& query, const Simulation& simulation, const Ran
   split.front().second -= simulation.lag_of_slowest_device();
   split.back().second += simulation.lag_of_slowest_device();
   // Without a host to wait for, a rank that does nothing waits for its peers to begin.
-  if (!query.eager) split.back().second += idle;
+  const bool has_host = query.eager || query.op->traits(query).is_served;
+  if (!has_host) split.back().second += idle;
   split.emplace_back("bubble", simulation.bubble());
-  split.emplace_back("host", query.eager ? idle : Seconds{});
+  split.emplace_back("host", has_host ? idle : Seconds{});
   return split;
 }
 

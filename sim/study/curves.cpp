@@ -84,6 +84,24 @@ std::vector<Curve> curves_of(const Study& study, std::span<const Point> points) 
   return curves;
 }
 
+std::vector<Frontier> frontiers_of(const Study& study, std::span<const Point> points) {
+  std::vector<Frontier> frontiers;
+  for (const ScheduleKind& kind :
+       study.op->step_of ? std::span(study.op->schedules) : std::span<const ScheduleKind>{}) {
+    Frontier frontier{kind.name};
+    for (const Point& point : points) {
+      const auto row = std::ranges::find(point.rows, kind.name, &SweepRow::schedule);
+      if (row == point.rows.end() || row->device_rate == 0) continue;
+      frontier.points.push_back({name_of(study, point.number, {}), 1e6 / row->time, row->device_rate,
+                                 Microseconds(row->first_token), row->knobs.empty() ? "" : row->knobs.front().second,
+                                 flags_of(study, point)});
+    }
+    keep_the_frontier(frontier);
+    if (!frontier.points.empty()) frontiers.push_back(std::move(frontier));
+  }
+  return frontiers;
+}
+
 std::string BreakEven::text() const {
   const std::string place = fmt::format("between {} {} and {}", axis, printable(below), printable(above));
   const std::string near = !about                         ? ""

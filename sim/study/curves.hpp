@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "fusesim/sim/study/frontier.hpp"
 #include "fusesim/sim/study/point.hpp"
 
 namespace fusesim {
@@ -22,6 +23,9 @@ std::vector<Curve> curves_of(const Study& study, std::span<const Point> points);
 
 /// A point's values on the axes that vary, except the axes in `without`.
 std::string name_of(const Study& study, size_t point, const std::vector<const StudyAxis*>& without);
+
+/// The frontier of each schedule, if the study is of a deployment.
+std::vector<Frontier> frontiers_of(const Study& study, std::span<const Point> points);
 
 /// Where a schedule's speed-up passes 1 between two neighbours on the main axis.
 struct BreakEven {

@@ -6,6 +6,7 @@
 #include "fusesim/base/text.hpp"
 #include "fusesim/sim/predict/choices.hpp"
 #include "fusesim/sim/predict/predict.hpp"
+#include "fusesim/sim/serve/serve.hpp"
 #include "fusesim/sim/study/values.hpp"
 
 namespace fusesim {
@@ -61,6 +62,27 @@ void predict_point(const Study& study, Query query, Point& point, engine::Worker
   for (const auto& [kind, cause] : prediction.left_out) rows.push_back({kind->name, cause});
 }
 
+void serve_point(const Study& study, Query query, Point& point, engine::Worker& worker) {
+  if (study.schedules.size() == 1) query.schedule = study.schedules.front();
+  const Serving serving = serve(query, worker);
+  for (const std::string& warning : serving.warnings) point.warnings.push_back(printable(warning));
+  for (const auto& [kind, load, speedup, support, first_token_spread] : serving.schedules) {
+    if (query.schedule != nullptr && kind != query.schedule) continue;
+    ScheduleResult result{.kind = kind,
+                          .time = load.per_token,
+                          .low = load.per_token * std::exp(-support.spread),
+                          .high = load.per_token * std::exp(support.spread),
+                          .speedup = speedup,
+                          .speedup_spread = support.speedup_spread,
+                          .bound = load.decode_step.bound,
+                          .evidence = support.evidence};
+    if (const std::string text = load.overlaps_text(); !text.empty()) result.knobs = {{"overlap", text}};
+    SweepRow& row = point.rows.emplace_back(row_of(result, serving.schedules.front().load.per_token));
+    row.first_token = rounded(in_microseconds(load.first_token));
+    row.device_rate = rounded(load.tokens_a_second_a_device(serving.deployment()));
+  }
+}
+
 }  // namespace
 
 const SweepRow* Point::fastest() const {
@@ -91,7 +113,7 @@ Point evaluate(const Study& study, size_t number, Catalog& catalog, engine::Work
   Point point = unevaluated(study, number, catalog);
   try {
     const Query query = parse_query(study.op->name, study.flags_at(number, catalog), catalog);
-    predict_point(study, query, point, worker);
+    (query.op->step_of ? serve_point : predict_point)(study, query, point, worker);
     if (!query.op->job) return point;
     point.device_tokens = query.op->job(query).throughput(Seconds(1));
     point.memory_bytes = std::round(memory_needed(query));

@@ -25,6 +25,8 @@ struct SweepRow {
   Bound bound = Bound::compute;
   Evidence evidence = Evidence::unvalidated;
   Knobs knobs;
+  double first_token = 0;  ///< This and `device_rate`, in tokens a second, are 0 but for a deployment.
+  double device_rate = 0;
 };
 
 inline constexpr std::array<std::pair<const char*, double SweepRow::*>, 8> row_figures{
@@ -68,7 +70,7 @@ std::optional<Point> unpack(std::string_view line);
 /// These format the rows as CSV and as JSON. Each row begins with its point's query.
 std::string csv_query(const Study& study, const std::vector<std::string>& flag_names, const Point& point);
 Json json_query(const Study& study, const Point& point);
-std::string csv_header(const std::vector<std::string>& flag_names);
+std::string csv_header(const Study& study, const std::vector<std::string>& flag_names);
 std::string csv_lines(const Study& study, const std::vector<std::string>& flag_names, const Point& point);
 std::vector<Json> json_rows(const Study& study, const Point& point);
 

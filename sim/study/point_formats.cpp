@@ -50,8 +50,10 @@ std::string pack(const Point& point) {
   std::string line = fmt::format("{}\t{}\t{}\t", point.number, text_of({point.scaled.begin(), point.scaled.end()}, ","),
                                  point.rows.size());
   for (const SweepRow& row : point.rows) {
-    fmt::format_to(std::back_inserter(line), "{}\t{}\t{}\t{}\t{}\t", row.schedule, row.fault,
-                   static_cast<int>(row.bound), static_cast<int>(row.evidence), text_of(row.knobs, ","));
+    fmt::format_to(std::back_inserter(line), "{}\t{}\t{}{}\t{}\t{}\t", row.schedule, row.fault,
+                   static_cast<int>(row.bound),
+                   row.device_rate > 0 ? fmt::format(" {} {}", row.first_token, row.device_rate) : "",
+                   static_cast<int>(row.evidence), text_of(row.knobs, ","));
     for (const auto& [name, figure] : row_figures) fmt::format_to(std::back_inserter(line), "{}\t", row.*figure);
   }
   if (point.device_tokens > 0 || !point.warnings.empty())
@@ -70,7 +72,12 @@ std::optional<Point> unpack(std::string_view line) {
     for (SweepRow& row : point.rows) {
       row.schedule = fields.text();
       row.fault = fields.text();
-      row.bound = static_cast<Bound>(fields.count(bound_names.size() - 1));
+      // A deployment's two further figures follow its bound.
+      std::vector<std::string> words = split(fields.text(), " ");
+      words.resize(3, "0");
+      row.bound = static_cast<Bound>(parse_integer(words[0], 0, std::ssize(bound_names) - 1));
+      row.first_token = parse_number(words[1]);
+      row.device_rate = parse_number(words[2]);
       row.evidence = static_cast<Evidence>(fields.count(evidence_names.size() - 1));
       row.knobs = knobs_in(fields.text());
       for (const auto& [name, figure] : row_figures) row.*figure = parse_number(fields.text());
@@ -85,13 +92,13 @@ std::optional<Point> unpack(std::string_view line) {
   }
 }
 
-std::string csv_header(const std::vector<std::string>& flag_names) {
+std::string csv_header(const Study& study, const std::vector<std::string>& flag_names) {
   std::string header = "op,";
   for (const std::string& name : flag_names) header += name + ",";
   std::ranges::replace(header, '-', '_');
   header += "schedule,";
   for (const auto& [name, figure] : std::span(row_figures).first(figures_in_a_table)) header.append(name).append(",");
-  return header + "bound,note\n";
+  return header + (study.op->step_of ? "ttft_us,tokens_per_s_per_device," : "") + "bound,note\n";
 }
 
 std::string csv_query(const Study& study, const std::vector<std::string>& flag_names, const Point& point) {
@@ -109,11 +116,14 @@ std::string csv_lines(const Study& study, const std::vector<std::string>& flag_n
   for (const SweepRow& row : point.rows) {
     lines.append(query).append(row.schedule).append(",");
     if (!row.fault.empty()) {
-      lines.append(figures_in_a_table + 1, ',').append(csv_cell(without_folders(row.fault))).append("\n");
+      lines.append(figures_in_a_table + (study.op->step_of ? 3 : 1), ',')
+          .append(csv_cell(without_folders(row.fault)))
+          .append("\n");
       continue;
     }
     for (const auto& [name, figure] : std::span(row_figures).first(figures_in_a_table))
       fmt::format_to(std::back_inserter(lines), "{},", row.*figure);
+    if (study.op->step_of) fmt::format_to(std::back_inserter(lines), "{},{},", row.first_token, row.device_rate);
     const std::string note = fmt::format("{}{}{}{}", name_of(row.evidence), row.knobs.empty() ? "" : "; ",
                                          text_of(row.knobs, "; "), warnings);
     fmt::format_to(std::back_inserter(lines), "{},{}\n", name_of(row.bound), csv_cell(note));
@@ -160,6 +170,13 @@ std::vector<Json> json_rows(const Study& study, const Point& point) {
       continue;
     }
     for (const auto& [name, figure] : row_figures) json[name] = row.*figure;
+    if (row.device_rate > 0) {
+      json.erase("exposed_comm_us");
+      json.update({{"tpot_us", row.time},
+                   {"ttft_us", row.first_token},
+                   {"tokens_per_s_per_user", 1e6 / row.time},
+                   {"tokens_per_s_per_device", row.device_rate}});
+    }
     if (point.device_tokens > 0)
       json.update({{"tokens_per_s_per_device", point.tokens_a_second(row)}, {"memory_bytes", point.memory_bytes}});
     json.update({{"bound", name_of(row.bound)},

@@ -52,7 +52,7 @@ SweepFiles::SweepFiles(const Study& study, PointSet points, const SweepPaths& pa
     for (const std::string* path : {&paths.csv, &paths.json_lines, &paths.report}) {
       if (!path->empty()) require_writable(*path);
     }
-    open(csv_, paths.csv, csv_header(flag_names_));
+    open(csv_, paths.csv, csv_header(study, flag_names_));
     open(json_lines_, paths.json_lines, "");
   } catch (const Error&) {
     if (!had_journal_) abandon();

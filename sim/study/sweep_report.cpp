@@ -218,6 +218,8 @@ std::pair<std::vector<std::vector<std::string>>, std::string> summary_table(cons
   const bool has_job = study.op->job != nullptr;
   rows[0].insert(rows[0].end(), {"time", compares ? "speed-up" : "", "80% interval"});
   if (has_job) rows[0].insert(rows[0].end(), {"tokens/s a device", "memory"});
+  const bool is_served = study.op->step_of != nullptr;
+  if (is_served) rows[0].insert(rows[0].end(), {"tokens/s a device", "first token"});
   rows[0].insert(rows[0].end(), {"bound by", "evidence"});
   for (const Point& point : points) {
     std::vector<std::string>& cells = rows.emplace_back();
@@ -238,9 +240,10 @@ std::pair<std::vector<std::vector<std::string>>, std::string> summary_table(cons
     if (has_job)
       cells.insert(cells.end(),
                    {fmt::format("{:.1f}", point.tokens_a_second(*best)), format_bytes(point.memory_bytes)});
+    if (is_served) cells.insert(cells.end(), {fmt::format("{:.1f}", best->device_rate), time(best->first_token)});
     cells.insert(cells.end(), {name_of(best->bound), name_of(best->evidence)});
   }
-  return {rows, std::string(axes.size(), '>') + (compares ? "><" : "") + (has_job ? ">>>>><<" : ">>><<")};
+  return {rows, std::string(axes.size(), '>') + (compares ? "><" : "") + (has_job || is_served ? ">>>>><<" : ">>><<")};
 }
 
 std::string sweep_report(const Study& study, std::span<const Point> points, const std::string& command) {
@@ -255,6 +258,8 @@ std::string sweep_report(const Study& study, std::span<const Point> points, cons
   }
   page.paragraph(fmt::format("{} points of {}{}{}.", points.size(), study.op->name, fixed.empty() ? "" : ", all with ",
                              join(fixed)));
+  if (const std::vector<Frontier> frontiers = frontiers_of(study, points); !frontiers.empty())
+    add_frontiers(page, frontiers);
   if (const std::vector<std::string> warnings = warnings_of(points); !warnings.empty()) {
     page.heading("Warnings");
     page.list(warnings);

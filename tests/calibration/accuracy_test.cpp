@@ -6,6 +6,7 @@
 #include "fusesim/base/files.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/calibration/calibrate.hpp"
+#include "fusesim/calibration/logs/measurement_table.hpp"
 #include "fusesim/models/llm/step_graphs.hpp"
 #include "fusesim/models/system/system_file.hpp"
 #include "fusesim/tests/support/support.hpp"
@@ -103,8 +104,8 @@ TEST_F(Accuracy, OnFusedOpsOfSourcesLeftOut) {
 TEST_F(Accuracy, OnTrainingAsShipped) {
   const Validation runs = validated(measurement_path("training/runs.csv"));
   EXPECT_EQ(runs.comparisons.size(), 75);
-  expect_within(runs.scores.all.time, 5.3, 19.9);
-  expect_within(validated(measurement_path("training/pairs.csv")).scores.all.speedup.value(), 0.53, 5.4);
+  expect_within(runs.scores.all.time, 5.2, 19.9);
+  expect_within(validated(measurement_path("training/pairs.csv")).scores.all.speedup.value(), 0.15, 5.4);
   expect_within(validated(measurement_path("overlap/context_parallel.csv")).scores.all.time, 5.0, 8.9);
 }
 
@@ -126,6 +127,51 @@ TEST_F(Accuracy, OnTheMemoryOfTraining) {
   std::cout << fmt::format("{} runs give their memory, and {} are said not to fit\n", pooled.size(), too_large);
   expect_within(score(pooled).time, 5.7, 9.6);
   EXPECT_LE(too_large, 2);
+}
+
+TEST_F(Accuracy, OnServingAsShipped) {
+  const Validation runs = validated(measurement_path("serving/runs.csv"));
+  EXPECT_EQ(runs.comparisons.size(), 94);
+  expect_within(runs.scores.of_serving.at("aggregated").time, 6.0, 22.5);
+  expect_within(runs.scores.of_serving.at("disaggregated").time, 13.4, 24.4);
+  expect_within(runs.scores.of_serving.at("first token").time, 25.9, 75.2);
+}
+
+/// Some of these rows give only a ratio, so `validate` would pass over them.
+TEST_F(Accuracy, OnOverlapInServing) {
+  const std::string path = measurement_path("serving/pairs.csv");
+  const CsvTable table = parse_csv(read_text_file(path, largest_measurement_file), path, "op");
+  const auto column = std::ranges::find(table.columns, "speedup") - table.columns.begin();
+  std::vector<Comparison> pooled;
+  for (const Measurement& row : read_queries(path)) {
+    const Seconds time = row.serial ? row.time : Seconds(1);
+    const Seconds serial = row.serial ? *row.serial : Seconds(std::stod(table.rows.at(pooled.size()).cells.at(column)));
+    pooled.push_back(compare({row.query(catalog), time, serial, row.source}, worker()));
+    std::cout << fmt::format("{}: measured {:.3f}, predicted {:.3f}\n", row.source, serial / time,
+                             pooled.back().predicted_speedup.value());
+  }
+  const Score all = score(pooled);
+  expect_within(all.speedup.value(), 5.0, 10.5);
+  EXPECT_EQ(all.right_verdicts, all.verdicts);
+}
+
+TEST_F(Accuracy, OnTheParametersOfServedModels) {
+  // These counts hold a prediction layer, scales or a vision tower, or have only two digits.
+  const std::set<std::string> explained{"DeepSeek-V3.2.json", "DeepSeek-V4-Pro.json", "Nemotron-3-Super-120B-A12B.json",
+                                        "Qwen3.5-27B.json"};
+  const auto lines = split(read_text_file(measurement_path("serving/parameters.tsv"), 100'000), "\n");
+  for (const std::string& line : std::span(lines).subspan(1)) {
+    const auto cells = split(line, "\t");
+    EXPECT_NEAR(
+        real(load_architecture(measurement_path("serving/configs/" + cells[0])).parameters) / std::stod(cells[1]), 1,
+        explained.contains(cells[0]) ? 0.035 : 0.01)
+        << cells[0];
+  }
+  for (const std::string& file : files_below(measurement_path("serving/configs")))
+    EXPECT_GT(
+        time_of("model --system b200-sxm --tp 8 --phase decode --batch 16 --seq 4096 --schedule serial --config " +
+                file),
+        0);
 }
 
 /// A kernel is one source's rows of one op and schedule.

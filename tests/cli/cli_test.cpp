@@ -55,7 +55,9 @@ TEST(Cli, ListsSystemsAndOps) {
   const Json ops = Json::parse(scratch.run("fusesim ops --json").out);
   for (const Json& op : ops["ops"]) {
     const std::string query = op["name"].get<std::string>() + " " + op["example"].get<std::string>();
-    EXPECT_EQ(scratch.run(fmt::format("fusesim predict {0} && fusesim check {0}", query)).status, 0) << query;
+    EXPECT_EQ(scratch.run("fusesim predict " + query).status, 0) << query;
+    // A deployment has no schedule of its own to check.
+    EXPECT_EQ(scratch.run("fusesim check " + query).status, op["name"] == "serve" ? 2 : 0) << query;
   }
 }
 

@@ -311,9 +311,30 @@ TEST(Models, AreWrongIfOneRankHasOtherWeights) {
   EXPECT_THAT(ran.verdict.first_wrong, HasSubstr("from the unsharded model's"));
 }
 
+class ServedFamily : public testing::TestWithParam<const char*> {};
+
+TEST_P(ServedFamily, GivesTheUnshardedNumbersInTheEnginesLayouts) {
+  for (const char* layout :
+       {"--tp 2 --ep 2 --phase mixed --prefill-tokens 5 --fusions two-batch",
+        "--tp 2 --engine vllm --fusions split-batch",
+        "--dp 2 --ep 2 --engine sglang --phase decode --draft-tokens 2 --accepted 2",
+        "--dp 4 --ep 4 --phase decode --fusions two-batch --dispatch low-latency",
+        "--dp 2 --ep 2 --phase decode --fusions single-batch", "--tp 2 --dp 2 --ep 2 --engine vllm --phase decode"}) {
+    const std::string line = fmt::format("model --config {} --dtype fp32 --batch 2 --seq 9 {}",
+                                         source_path(fmt::format("tests/configs/{}.json", GetParam())), layout);
+    EXPECT_EQ(Ran(line).verdict.first_wrong, "") << line;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, ServedFamily,
+                         testing::Values("compressed", "gated-delta", "gemma4", "kimi", "mamba", "mimo", "minimax",
+                                         "sparse"));
+
 TEST(Models, GiveTheUnshardedNumbersInRareLayouts) {
   for (const std::string& line :
        {tiny("dense", "--tp 8 --phase train --batch 1 --seq 8 --sequence-parallel yes"),
+        "model --tp 2 --phase train --batch 1 --seq 8 --dtype fp32 --config " +
+            source_path("tests/configs/sparse.json"),
         tiny("olmo2", "--tp 4 --phase train --batch 1 --seq 8"),
         tiny("phi", "--tp 2 --pp 2 --batch 2 --seq 8 --fusions fused"),
         tiny("latent", "--ep 5 --shared-ranks 1 --batch 2 --seq 4"),

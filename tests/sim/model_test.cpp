@@ -256,7 +256,8 @@ TEST(Steps, ChooseTheirOtherFusionsWithinDualBatch) {
     return predict_time(query, query.op->schedules.back(), worker());
   };
   EXPECT_LE(overlapped("--batch 2 --fusions dual-batch"), overlapped("--batch 2 --fusions serial+experts=dual-batch"));
-  EXPECT_THAT(error_of([&] { overlapped("--batch 1 --fusions dual-batch"); }), HasSubstr("two sequences or more"));
+  EXPECT_THAT(error_of([&] { overlapped("--batch 1 --phase decode --fusions dual-batch"); }),
+              HasSubstr("two sequences or a prompt"));
 }
 
 TEST(Steps, ChooseTheirFusionsBesideTheReplicasTraffic) {

@@ -124,11 +124,12 @@ std::string draw_sizes(const Op& op, const ScheduleKind& kind, int64_t ranks, co
   return flags;
 }
 
-/// The first three ops are drawn more often, since they have most of the schedules. A whole model has tests of its own.
+/// The first three ops are drawn more often, since they have most of the schedules. Whole models, and the ops that
+/// have only a time, have tests of their own.
 const Op& draw_op() {
   std::vector<const Op*> ops;
   for (const Op& op : all_ops()) {
-    if (!op.embeds_ops()) ops.push_back(&op);
+    if (!op.embeds_ops() && !op.step_of && !op.name.ends_with("-attention")) ops.push_back(&op);
   }
   return *ops[draw(0, 2) == 0 ? draw(0, 2) : draw(0, std::ssize(ops) - 1)];
 }

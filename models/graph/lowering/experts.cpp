@@ -9,6 +9,12 @@ namespace {
 /// Besides its exchange, a dispatch or a combine finds the layout, permutes the rows and pads them.
 constexpr int operators_around_an_exchange = 3;
 
+/// The SMs that SGLang gives a combine beside the experts' last product: few on Hopper, and more where there are FP4
+/// units.
+int sms_beside_a_product(const Device& device) {
+  return std::min(device.peak(DType::fp4) > 0 ? 32 : 3, device.sms / 2);
+}
+
 /// Runs of a batch's rows that also follow each other among all rows of the rank, each with its start there.
 std::vector<std::pair<Range, int64_t>> runs_within(const Batch& part, const Batch& whole, int rank) {
   std::map<std::tuple<int, int64_t, int>, int64_t> places;
@@ -75,7 +81,12 @@ Lowering::Experts& Lowering::experts_of(const Value& value) {
   expert_options(experts.query).shared = 0;
   experts.carrier = carrier_of(experts.query, /*is_in_a_layer=*/true);
   experts.carrier.applies_gates = false;
-  experts.batch = &Batch::of(*layer.routing, experts.query.placement, experts.carrier.direct);
+  // Ranks that have the same tokens go on together, so each is timed with the work of the busiest.
+  const int holders = layer.routing->request().holders;
+  const int slices = graph_.expert_mesh.sizes[slice_axis];
+  const int holder = holders > 1 && !b_.wants_promises() ? busiest_holder(*layer.routing) : rank_ / slices % holders;
+  experts.slots = layer.slots_on(holder * slices, slices);
+  experts.batch = &Batch::of(*layer.routing, experts.query.placement, experts.carrier.direct, {0, 1, holder, holders});
   return experts_[value.experts] = std::move(experts);
 }
 
@@ -84,17 +95,30 @@ Shape Lowering::offsets_of(const Node& node) {
   if (!rows.has_routed_rows()) return node.offsets;
   const Experts& experts = experts_of(rows);
   const Batch& batch = *experts.batch;
-  const int slots = batch.routing().slots_a_rank();
+  const int64_t slots = experts.slots.size();
   // The kernel's cost knows one depth, so the weights' gradients are timed with the mean.
   const bool takes_mean = node.kind == Node::Kind::grouped_weights && !b_.wants_promises();
   Shape offsets;
-  for (int slot = 0; slot < slots; ++slot) {
+  for (auto slot = static_cast<int>(experts.slots.begin); slot < experts.slots.end; ++slot) {
     offsets.push_back(takes_mean                     ? Range{0, batch.rows_on(experts.own)}.part(slot, slots).end
                       : batch.slots().contains(slot) ? batch.rows_of({experts.own, slot}).end
-                      : slot == 0                    ? 0
+                      : offsets.empty()              ? 0
                                                      : offsets.back());
   }
   return offsets;
+}
+
+/// A low-latency exchange holds no SMs while its rows travel, but its kernels that send and receive run on the main
+/// stream.
+void Lowering::add_hooks(const Node& node) {
+  const bool dispatches = node.kind == Node::Kind::dispatch;
+  if (node.queue != token_queue || node.is_streamed || graph_.trains() ||
+      (!dispatches && node.kind != Node::Kind::combine))
+    return;
+  const Experts& experts = experts_of(value_of(dispatches ? node.outputs[0] : node.inputs[0]));
+  if (expert_options(experts.query).dispatch != Dispatch::low_latency) return;
+  const Seconds time = b_.system().mover(dispatches ? experts.carrier.outward : experts.carrier.back).startup;
+  b_.then(Stream::main, "experts: send and receive", Opaque{time, Opaque::Role::communication});
 }
 
 Local Lowering::dispatch(const Node& node) {
@@ -116,8 +140,11 @@ Local Lowering::combine(const Node& node) {
   host_.add_operators(node.is_timed ? operators_around_an_exchange : 0);
   const Region out = b_.scratch("combined", box[0].size(), box[1].size(), dtype);
   b_.embed(node.name, experts.ranks, {}, [&] {
-    Combine combine(b_, experts.carrier, {experts.batch}, box[1].size(), dtype);
+    Carrier carrier = experts.carrier;
+    if (node.is_streamed) carrier.sms = sms_beside_a_product(b_.system().device);
+    Combine combine(b_, carrier, {experts.batch}, box[1].size(), dtype);
     combine.send(results);
+    if (node.is_streamed) b_.then(Stream::main, "wait for the last rows", Wait{events_.at(node.inputs[0]), 1, true});
     combine.finish(Stream::main, out, 0);
     if (!b_.wants_promises()) return;
     std::vector<std::vector<Contribution>> terms(box[0].size());

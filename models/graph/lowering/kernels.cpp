@@ -1,5 +1,6 @@
 #include "fusesim/models/graph/function.hpp"
 #include "fusesim/models/graph/lowering/lowering.hpp"
+#include "fusesim/models/hardware/transfer_cost.hpp"
 #include "fusesim/models/ops/fused/ar_norm.hpp"
 
 namespace fusesim::graphs {
@@ -51,6 +52,7 @@ Local Lowering::attention(const Node& node) {
     shape.heads = queries[1] / shape.width;
     shape.key_heads = task.keys.columns.size() / shape.width;
     task.values.columns.end = task.values.columns.begin + shape.key_heads * shape.value_width;
+    task.may_widen = true;
   } else {
     shape = {queries[0] * queries[1], queries[2], values[2], 1, 1, queries[3], values[3], 0, node.is_causal};
   }
@@ -141,6 +143,15 @@ Local Lowering::function(const Node& node, bool is_timed) {
     bytes +=
         moves_through_memory(value_of(value)) ? real(own.rows) * real(own.columns) * size_of(value_of(value).dtype) : 0;
   }
+  if (const auto& cost = node.function->cost_along_sequences) {
+    kernel.cost = [cost, first = (is_forward ? shapes.out : shapes.in).front(), is_forward](const System& system) {
+      // The backward pass is taken to cost what attention's does.
+      constexpr double backward_cost = 2.5;
+      KernelCost own = cost(system, first);
+      own.busy *= is_forward ? 1 : backward_cost;
+      return own;
+    };
+  }
   is_timed &= node.function->passes > 0 && (experts == nullptr || experts->launches == Launches::each);
   const std::optional<double> traffic = is_timed ? std::optional(node.function->passes * bytes) : std::nullopt;
   if (is_timed) host_.add_operators(node.function->operators - 1);
@@ -161,7 +172,7 @@ Local Lowering::function(const Node& node, bool is_timed) {
     (is_forward ? shapes.in : shapes.out).push_back(shape_of(input(node, index).box));
   for (int64_t slot = 0; experts != nullptr && slot < experts->batch->slots().size(); ++slot) {
     const Slot own{experts->own, static_cast<int>(experts->batch->slots().begin + slot)};
-    shapes.slots.resize(experts->batch->rows_of(own).end, own.index);
+    shapes.slots.resize(experts->batch->rows_of(own).end, own.index - static_cast<int>(experts->slots.begin));
     shapes.experts.resize(shapes.slots.size(), experts->batch->routing().expert_in(own));
   }
   kernel.evaluate = [function = node.function, shapes, is_forward](const std::vector<Doubles>& operands) {
@@ -184,6 +195,12 @@ Local Lowering::residual_norm(const Node& node) {
              .algorithm = algorithm_along(tensor_axis, node.algorithm)};
   const std::optional<float> epsilon = node.function->rms_epsilon;
   if (epsilon) part.options.get<NormOptions>().epsilon = *epsilon;
+  part.options.get<NormOptions>().is_an_engines = graph_.serving.engine.has_value();
+  // TokenWeave's kernel leaves nearly all SMs to the other half's products.
+  if (constexpr int sms_beside_a_half = 8; node.queue == token_queue && node.move) {
+    part.sms = std::clamp(b_.system().device.sms / 2, 1, sms_beside_a_half);
+    if (has_multimem(b_.system(), placement_of(line, b_.placement()))) part.algorithm = Algorithm::multimem;
+  }
   const std::vector residual = node.groups > 1 ? std::vector{input(node, 1).region} : std::vector<Region>{};
   const Regions results = embed_op(b_, node.name, line, std::move(part), node.schedule,
                                    {{"input", passed_on(b_, input(node, 0).region, dtype)},

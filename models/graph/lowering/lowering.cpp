@@ -35,8 +35,9 @@ Lowering::Lowering(Builder& b, const Query& query, const Graph& graph)
       rank_(b.rank() % graph.mesh.ranks()),
       locals_(graph.values.size()),
       queue_of_(graph.values.size()),
-      host_(b, query.eager && graph.pipeline.trains) {
+      host_(b, graph, query.eager) {
   for (const Node& node : graph.nodes) {
+    streams_ |= node.is_streamed && !b.wants_promises();
     for (const int value : node.inputs) {
       if (queue_of_[value] != node.queue && !node.is_paced) events_.try_emplace(value);
     }
@@ -66,7 +67,7 @@ void Lowering::run(std::span<const Node> nodes) {
   for (auto node = nodes.begin(); node != nodes.end(); ++node) {
     const bool dispatches = node->kind == Node::Kind::dispatch && node->is_timed;
     // The host reads how many rows each expert gets.
-    if (dispatches && !value_of(node->outputs[0]).is_gradient) {
+    if (dispatches && graph_.trains() && !value_of(node->outputs[0]).is_gradient) {
       host_.end_stretch();
       host_.begin_stretch();
     }
@@ -86,7 +87,11 @@ void Lowering::run_on_queue(const Node& node) {
     for (const int output : node.outputs) locals_[output] = fresh(output);
   };
   if (node.queue == 0 && events_.empty()) return run_or_skip();
-  const std::optional<Flag> reached = node.is_paced ? std::optional(b_.record(Stream::main)) : std::nullopt;
+  if (streams_ && node.kind == Node::Kind::grouped) product_begun_ = b_.record(Stream::main);
+  const std::optional<Flag> reached = node.is_paced      ? b_.record(Stream::main)
+                                      : node.is_streamed ? product_begun_
+                                                         : std::nullopt;
+  add_hooks(node);
   if (node.queue == replica_queue || node.queue == token_queue) queues_to_join_.insert(node.queue);
   b_.on_queue(node.queue, [&] {
     if (reached) b_.then(Stream::main, "wait for event", Wait{*reached});
@@ -99,6 +104,11 @@ void Lowering::run_on_queue(const Node& node) {
       if (events_.contains(value)) events_[value] = b_.record(Stream::main);
     }
   });
+}
+
+void Lowering::receive(int value, Local landed) {
+  locals_[value] = std::move(landed);
+  if (events_.contains(value)) events_[value] = b_.record(Stream::main);
 }
 
 void Lowering::join_queues() {

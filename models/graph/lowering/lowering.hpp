@@ -21,7 +21,9 @@ class Lowering {
   void join_queues();
   /// Writes the results that lie on a pipeline rank.
   void write_results(int pipeline_rank);
-  Local& local(int value) { return locals_[value]; }
+  const Local& local(int value) const { return locals_[value]; }
+  /// Takes a value that another stage has sent.
+  void receive(int value, Local landed);
 
  private:
   /// What the rank knows of a layer's experts.
@@ -30,6 +32,7 @@ class Lowering {
     Carrier carrier;
     Group ranks;
     int own = 0;                   ///< The rank's place among those.
+    Range slots{};                 ///< Those that its weights hold.
     const Batch* batch = nullptr;  ///< The rows that are being worked on.
     Launches launches = Launches::each;
   };
@@ -70,6 +73,7 @@ class Lowering {
   // experts.cpp
   Experts& experts_of(const Value& value);
   Shape offsets_of(const Node& node);
+  void add_hooks(const Node& node);
   Local dispatch(const Node& node);
   Local combine(const Node& node);
   /// Runs the nodes from a dispatch to its combine inside a schedule of the op `moe`.
@@ -84,7 +88,9 @@ class Lowering {
   /// For each value that another queue reads, the flag that says when it is there.
   std::map<int, Flag> events_;
   std::set<int> queues_to_join_;
-  TrainingHost host_;
+  std::optional<Flag> product_begun_;  ///< That of the last grouped product, if a combine streams from it.
+  bool streams_ = false;
+  StepHost host_;
   std::map<int, Attended> attended_;  ///< By the output of attention over several ranks.
   int scopes_ = 0;
   std::map<int, Experts> experts_;

@@ -169,7 +169,7 @@ Local Lowering::product_by_heads(const Node& node) {
   const Region source = node.dimension == 0 ? input(node, 1).region : as_weights(b_, input(node, 1)).region;
   const Region weights = b_.between("weights by head", heads * width, depth, dtype);
   const Region out = b_.scratch("product", rows.rows.size(), heads * width, dtype);
-  Gemm gemm{.grouped = true};
+  Gemm gemm{.grouped = true, .batched = true};
   for (int64_t head = 0; head < heads; ++head) {
     const Region own = weights.with_rows(weights.rows.part(head, heads));
     const Range run = (node.dimension == 0 ? source.columns : source.rows).part(head, heads);

@@ -116,7 +116,7 @@ class PipelineRank {
     for (const auto& [value, send] : needed) {
       b_.then(Stream::main, "wait for stage", Wait{send.arrived});
       b_.promise(send.landed.region, {{send.from, send.leaving}});
-      lowering_.local(value) = sum_of(b_, {send.landed.region}, send.landed.box, b_.dtype_of(send.leaving));
+      lowering_.receive(value, sum_of(b_, {send.landed.region}, send.landed.box, b_.dtype_of(send.leaving)));
     }
   }
 

@@ -18,14 +18,14 @@ class Decoder {
         hidden_(config.required({"hidden_size"})),
         vocabulary_(config.required({"vocab_size"}, most_words)),
         norm_{config.number({"rms_norm_eps"}, 1e-6)},
-        rope_(rope_of(config, "full_attention",
-                      {.is_interleaved = family_ == "llama4" || family_.starts_with("deepseek")})) {
+        rope_(rope_of(config, "full_attention", {.is_interleaved = family_ == "llama4" || is_deepseek_like()})) {
     read_attention();
     read_mlp();
-    if (!family_.starts_with("deepseek")) return;
+    if (!is_deepseek_like()) return;
     // These would otherwise be read as dense layers or plain attention, so the config is refused without them.
     config.required({"n_routed_experts", "num_experts", "num_local_experts"});
-    config.required({"kv_lora_rank"});
+    if (family_ != "glm4_moe") config.required({"kv_lora_rank"});
+    if (family_ == "deepseek_v32" || family_ == "glm_moe_dsa") config.required({"index_topk"});
   }
 
   Tensor forward() {
@@ -40,10 +40,12 @@ class Decoder {
   }
 
  private:
+  bool is_deepseek_like() const { return family_.starts_with("deepseek") || family_.starts_with("glm"); }
+
   Tensor attend(Tensor x, int64_t window) {
     if (latent_) return net_.attend_latently(x, *latent_, window);
     auto [q, k, v] = net_.queries_keys_values(x, attention_);
-    if (family_.starts_with("qwen3")) {
+    if (family_.starts_with("qwen3") || (family_ == "glm4_moe" && config_.is("use_qk_norm"))) {
       q = net_.norm("self_attn.q_norm", q, norm_);
       k = net_.norm("self_attn.k_norm", k, norm_);
     }
@@ -54,53 +56,34 @@ class Decoder {
 
   void read_attention() {
     attention_ = attention_of(config_, hidden_, family_ == "gpt_oss");
-    has_bias_ = attention_.has_bias;
+    has_bias_ = attention_.has_bias && family_ != "glm4_moe";
     attention_.has_bias |= family_.starts_with("qwen2");
     attention_.is_stored_fused = family_ == "phi3";
     window_ = config_.count({"sliding_window", "attention_chunk_size"}, 0, INT32_MAX);
-    if (!config_.has("kv_lora_rank")) return;
-    const int64_t key_rank = config_.required({"kv_lora_rank"});
-    const int64_t rope = config_.required({"qk_rope_head_dim"}, most_heads);
-    latent_ = {.heads = attention_.heads,
-               .query_rank = config_.count({"q_lora_rank"}, 0),
-               .key_rank = key_rank,
-               .width = config_.required({"qk_nope_head_dim"}, most_heads) + rope,
-               .rope = rope,
-               .value_width = config_.required({"v_head_dim"}, most_heads),
-               .norm = norm_,
-               .rotation = rope_};
+    if (config_.has("kv_lora_rank")) latent_ = latent_of(config_, norm_, rope_);
   }
 
   void read_mlp() {
+    width_ = config_.required({"intermediate_size", "moe_intermediate_size"});
+    if (family_.ends_with("moe") || family_ == "mixtral" || family_ == "gpt_oss" ||
+        config_.count({"n_routed_experts", "num_local_experts", "num_experts"}, 0, most_heads) > 0)
+      read_experts();
     MlpStyle& mlp = experts_.mlp;
     mlp.has_bias = config_.is("mlp_bias", family_ == "gpt_oss");
     if (family_ == "llama4") mlp.block = "feed_forward.";
     if (family_ == "phi3") mlp.gate = mlp.up = "gate_up_proj";
     if (family_ == "mixtral") mlp = {silu, mlp.has_bias, "block_sparse_moe.", "w1", "w3", "w2"};
-    experts_.sizes.count = config_.count({"n_routed_experts", "num_local_experts", "num_experts"}, 0, most_heads);
-    width_ = config_.required({"intermediate_size", "moe_intermediate_size"});
-    if (family_.ends_with("moe") || family_ == "mixtral" || family_ == "gpt_oss")
-      config_.required({"num_experts", "num_local_experts"});
-    if (experts_.sizes.count > 0) read_experts();
   }
 
   void read_experts() {
-    Architecture::Experts& sizes = experts_.sizes;
-    sizes.top_k = config_.required({"num_experts_per_tok", "experts_per_token"}, sizes.count);
-    sizes.width = config_.required({"moe_intermediate_size", "intermediate_size"});
-    sizes.shared_width =
-        config_.count({"shared_expert_intermediate_size"},
-                      sizes.width * config_.count({"n_shared_experts"}, family_ == "llama4" ? 1 : 0, 64));
-    if (config_.count({"topk_group"}, 1) < config_.count({"n_group"}, 1))
-      sizes.group_limit = fmt::format("{}/{}", config_.count({"topk_group"}, 1), config_.count({"n_group"}, 1));
+    const bool is_sigmoid = is_deepseek_like() && family_ != "deepseek_v2";
+    experts_ = experts_of(config_, is_sigmoid || family_ == "llama4",
+                          is_sigmoid || family_ == "mixtral" || family_ == "gpt_oss");
+    if (family_ == "llama4" && !config_.has("n_shared_experts") && !config_.has("shared_expert_intermediate_size"))
+      experts_.sizes.shared_width = experts_.sizes.width;
     width_ = config_.size({"intermediate_size_mlp"}, width_);
-    if (family_.starts_with("deepseek")) experts_.shared = "shared_experts.";
+    if (is_deepseek_like()) experts_.shared = "shared_experts.";
     experts_.gates_shared = family_ == "qwen2_moe";
-    RouterStyle& router = experts_.router;
-    router.is_sigmoid = family_ == "deepseek_v3" || family_ == "llama4";
-    router.scale = config_.number({"routed_scaling_factor"}, 1);
-    if (!config_.is("norm_topk_prob", family_ == "mixtral" || family_ == "gpt_oss" || family_ == "deepseek_v3"))
-      router.divides_by = router.is_sigmoid ? RouterStyle::Total::none : RouterStyle::Total::of_all;
   }
 
   bool is_local(int layer) const {
@@ -116,9 +99,11 @@ class Decoder {
     const Json* dense = config_.find({"mlp_only_layers"});
     if (dense != nullptr && std::ssize(*dense) > most_layers)
       fail("mlp_only_layers lists more than {} layers", most_layers);
+    const bool lists_layers = config_.text({"moe_layer_freq"}).starts_with('[');
     return experts_.sizes.count > 0 && layer >= config_.count({"first_k_dense_replace"}, 0) &&
            (layer + 1) % config_.size({"decoder_sparse_step", "interleave_moe_layer_step"}, 1) == 0 &&
-           layer % config_.size({"moe_layer_freq"}, 1) == 0 &&
+           (lists_layers ? config_.entry("moe_layer_freq", layer, 1) > 0
+                         : layer % config_.size({"moe_layer_freq"}, 1) == 0) &&
            (dense == nullptr || !dense->is_array() || std::ranges::count(*dense, Json(layer)) == 0);
   }
 

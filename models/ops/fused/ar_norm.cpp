@@ -106,7 +106,8 @@ Seconds barriers_of(const System& system, Algorithm algorithm) {
   return has_them ? 2 * (system.overlap.barrier + system.link.latency) : Seconds{};
 }
 
-void release_buffers(Builder& b, Algorithm algorithm) {
+void release_buffers(Builder& b, const Query& query, Algorithm algorithm) {
+  if (norm_options(query).is_an_engines) return;
   if (const Seconds time = barriers_of(b.system(), algorithm); time > Seconds{})
     b.then(Stream::main, "barriers", Opaque{time, Opaque::Role::barrier});
 }
@@ -125,7 +126,7 @@ void one_rank(Builder& b, const Query& query) {
 void serial(Builder& b, const Query& query) {
   const Operands x(b, query, Rows::all);
   all_reduce(b, channel_of(query, query.algorithm), x.in, x.summed());
-  release_buffers(b, query.algorithm);
+  release_buffers(b, query, query.algorithm);
   norm_alone(b, x);
 }
 
@@ -155,7 +156,7 @@ void in_three_kernels(Builder& b, const Query& query) {
   if (is_own)
     b.launch(Stream::main, "all-gather", Opaque{b.system().device.kernel_latency, Opaque::Role::communication});
   gather_results(b, x, channel, /*has_started=*/is_own);
-  release_buffers(b, query.algorithm);
+  release_buffers(b, query, query.algorithm);
 }
 
 /// Each token is summed in the switch, normalised and multicast in turn, so both directions of the links are busy at
@@ -191,7 +192,7 @@ void fused_on_own_rows(Builder& b, const Query& query, Algorithm algorithm) {
   b.fuse(Stream::main, "norm", x.norm(), x.passes(passes_in_a_fused_kernel));
   x.quantise(Stream::main, /*in_the_same_kernel=*/true);
   gather_results(b, x, channel_of(query, algorithm), /*has_started=*/true);
-  release_buffers(b, algorithm);
+  release_buffers(b, query, algorithm);
 }
 
 void fused_on_all_rows(Builder& b, const Query& query, const Channel& channel, const AiterNormPath& path) {
@@ -200,7 +201,7 @@ void fused_on_all_rows(Builder& b, const Query& query, const Channel& channel, c
   path.is_two_kernels ? b.launch(Stream::main, "norm", x.norm(), x.passes(passes_after_an_uncached_buffer))
                       : b.fuse(Stream::main, "norm", x.norm(), x.passes(passes_in_a_fused_kernel));
   x.quantise(Stream::main, path.quantises);
-  release_buffers(b, channel.algorithm);
+  release_buffers(b, query, channel.algorithm);
 }
 
 /// Engines send small inputs in one shot by their size alone.

@@ -5,12 +5,6 @@
 namespace fusesim {
 namespace {
 
-/// The FLOP/s that the engine's kernel approaches with many rows.
-double engines_rate(const System& system, DType dtype) {
-  return system.device.peak(dtype) * gemm_figures(system, dtype).efficiency *
-         grouped_figures(system, ExpertKernel::engine, dtype).efficiency;
-}
-
 /// The layer's two GEMMs, with its rows spread evenly.
 Seconds even_layer_time(const Query& query, ExpertKernel kernel) {
   const int64_t rows = query.sizes.at("tokens") * query.sizes.at("top-k");
@@ -26,15 +20,19 @@ Seconds even_layer_time(const Query& query, ExpertKernel kernel) {
 }  // namespace
 
 ExpertKernel expert_kernel(const Query& query, int ranks) {
-  const ExpertKernel kernel =
-      expert_options(query).kernel.value_or(ranks == 1 ? query.system->library.local_experts : ExpertKernel::tuned);
-  const bool has_figures = query.system->basis.contains(grouped_prefix(kernel, query.dtype) + "efficiency");
-  if (!has_figures || expert_options(query).kernel || kernel == ExpertKernel::tuned)
-    return has_figures ? kernel : ExpertKernel::tuned;
-  const bool is_outdone = size_of(query.dtype) <= 1 &&
-                          engines_rate(*query.system, query.dtype) < engines_rate(*query.system, DType::bf16) &&
-                          even_layer_time(query, ExpertKernel::tuned) < even_layer_time(query, kernel);
-  return is_outdone ? ExpertKernel::tuned : kernel;
+  const ExpertOptions& options = expert_options(query);
+  const auto has_figures = [&](ExpertKernel kernel) {
+    return query.system->basis.contains(grouped_prefix(kernel, query.dtype) + "efficiency");
+  };
+  if (options.formats && options.formats->up.is_widened() && has_figures(ExpertKernel::widening))
+    return ExpertKernel::widening;
+  if (!has_figures(ExpertKernel::engine)) return ExpertKernel::tuned;
+  if (options.kernel) return *options.kernel;
+  if (ranks > 1) return ExpertKernel::tuned;
+  const bool is_faster =
+      query.system->basis.at(grouped_prefix(ExpertKernel::engine, query.dtype) + "efficiency") == Basis::measured &&
+      even_layer_time(query, ExpertKernel::engine) < even_layer_time(query, ExpertKernel::tuned);
+  return is_faster ? ExpertKernel::engine : query.system->library.local_experts;
 }
 
 Gemm expert_gemm(const Query& query, Launches launches) {

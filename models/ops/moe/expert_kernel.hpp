@@ -5,9 +5,8 @@
 
 namespace fusesim {
 
-/// Engines run an MoE layer on one rank with their own kernels, and call a tuned library after a dispatch. The tuned
-/// kernel stands in if the system has no figures for the engine's. It also stands in if it is faster than an engine's
-/// quantised kernel that does not even reach the engine's 16-bit rate.
+/// A layer takes a tuned library's kernel. Without a dispatch it takes the engine's own where that was measured to be
+/// faster, as engines tune for each shape, or where `library.local_experts` says so.
 ExpertKernel expert_kernel(const Query& query, int ranks);
 
 /// A grouped GEMM of the query's experts, with no products yet.

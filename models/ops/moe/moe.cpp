@@ -268,6 +268,7 @@ void fused(Builder& b, const Query& query) {
 void read_flags(const Flags& flags, Query& query) {
   if (const auto kernel = parse_choice(flags, "expert-kernel", {"tuned", "engine"}))
     expert_options(query).kernel = static_cast<ExpertKernel>(*kernel);
+  if (const auto format = parse_weight_format(flags, query.dtype)) expert_options(query).formats = {*format, *format};
   const int tp = query.routing->request().tp;
   if (query.sizes.at("ffn") % tp != 0) fail("--tp: {} does not divide --ffn {}", tp, query.sizes.at("ffn"));
   if (!is_wide_float(query.out_dtype)) fail("--out-dtype: the experts' results are fp32, fp16 or bf16");
@@ -279,7 +280,7 @@ void read_flags(const Flags& flags, Query& query) {
 Traits traits_of(const Query& query) {
   const ExpertKernel kernel = expert_kernel(query, query.placement.ranks);
   Traits traits{.deciding_figure = grouped_efficiency_key(kernel, query.dtype)};
-  if (kernel == ExpertKernel::engine) traits.variant = "engine's kernel";
+  if (kernel != ExpertKernel::tuned) traits.variant = kernel == ExpertKernel::engine ? "engine's kernel" : "widening";
   return traits;
 }
 
@@ -345,7 +346,8 @@ Op moe_op() {
                    {"layer"},
                    {"group-limit"},
                    {"expert-kernel", "tuned|engine",
-                    "a tuned library's grouped GEMM, or SGLang's own, the default on one rank"},
+                    "a tuned library's grouped GEMM, or SGLang's own (default: tuned; without a dispatch, the faster)"},
+                   {"weight-dtype", "int4|mxfp4|nvfp4|int8|fp8", "of weights that are widened to --dtype in the GEMM"},
                    {"redundant"},
                    {"tp"},
                    {"shared-experts"},

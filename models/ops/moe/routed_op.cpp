@@ -23,13 +23,13 @@ constexpr int64_t most_low_latency_tokens = 256;
 
 bool names_a_file(const std::string& routing) {
   const std::string word = lower_case(routing);
-  return word != "uniform" && word != "balanced" && word != "zipf" && !word.starts_with("zipf:");
+  return word != "uniform" && word != "balanced" && word != "typical" && word != "zipf" && !word.starts_with("zipf:");
 }
 
 RoutingFile file_named(const std::string& routing) {
   std::error_code ignored;
   if (!std::filesystem::exists(routing, ignored))
-    fail("'{}' is no file, and none of uniform, balanced and zipf:A", printable(routing));
+    fail("'{}' is no file, and none of uniform, typical, balanced and zipf:A", printable(routing));
   return read_routing_file(routing);
 }
 
@@ -80,6 +80,7 @@ void read_kind(const std::string& text, const Flags& flags, RoutingRequest& requ
   request.name = names_a_file(text) ? printable(text) : word;
   if (names_a_file(text)) return take_file(file_named(text), flags, request);
   if (word == "balanced") request.kind = RoutingRequest::Kind::balanced;
+  if (word == "typical") request.kind = RoutingRequest::Kind::typical;
   if (word == "zipf") fail("give the exponent, as in zipf:0.5");
   if (!word.starts_with("zipf:")) return;
   const double exponent = parse_number(word.substr(word.find(':') + 1));
@@ -125,7 +126,8 @@ void read_routing(const Flags& flags, Query& query) {
   if (request.tokens * ranks * (request.top_k + 1) > largest_dimension)
     fail("--tokens x --top-k x --ranks is too large: a rank may get 2^31 - 1 rows at most");
   if (flags.contains("routing")) at_place("--routing", [&] { read_kind(flags.at("routing"), flags, request); });
-  if (request.group_limit && request.kind != RoutingRequest::Kind::random)
+  if (request.group_limit && request.kind != RoutingRequest::Kind::random &&
+      request.kind != RoutingRequest::Kind::typical)
     fail("--group-limit: it limits random choices; take --routing uniform, zipf:A or a logical_count");
   if (flags.contains("layer") && (request.popularity.empty() || request.name.starts_with("zipf")))
     fail("--layer: it needs --routing with a logical_count file");
@@ -232,8 +234,9 @@ std::vector<FlagInfo> routing_flags() {
            dispatch_names()},
           {"routing",
            "KIND|FILE",
-           "uniform (default), balanced, zipf:A, SGLang's logical_count, or a matrix of send counts",
-           {"uniform", "balanced", "zipf:0.5"},
+           "uniform (default), typical (that, alike on all ranks), balanced, zipf:A, SGLang's logical_count, or a "
+           "matrix of send counts",
+           {"uniform", "typical", "balanced", "zipf:0.5"},
            /*may_hold_colon=*/true},
           {"routing-seed", "N", "of the random routing (default 0)"},
           {"layer", "N", "of a logical_count file: as its layers numbers them, or else from 0 (default: the first)"},

@@ -21,10 +21,11 @@ class Tensors {
   Tensors(Builder& b, const Query& query, const Chunks& chunks) : b_(b), query_(query), chunks_(chunks) {
     const AttentionCall& call = call_of(query);
     const AttentionShape& shape = call.shape;
-    queries = input("queries", shape.queries, shape.heads, query.dtype);
-    keys = input("keys", shape.keys, shape.key_heads, call.key_dtype);
-    values = input("values", shape.keys, shape.key_heads, call.key_dtype);
-    if (has_backward(query)) gradient = input("d out", shape.queries, shape.heads, query.out_dtype);
+    queries = input("queries", shape.queries, shape.heads * shape.width, query.dtype);
+    keys = input("keys", shape.keys, shape.key_heads * shape.width, call.key_dtype);
+    values = shape.latent ? keys.with_columns({0, shape.value_width})
+                          : input("values", shape.keys, shape.key_heads * shape.value_width, call.key_dtype);
+    if (has_backward(query)) gradient = input("d out", shape.queries, shape.heads * shape.value_width, query.out_dtype);
   }
 
   Region output(const char* name, const Region& like) const {
@@ -41,9 +42,9 @@ class Tensors {
   Region gradient;
 
  private:
-  Region input(const char* name, int64_t positions, int64_t heads, DType dtype) const {
+  Region input(const char* name, int64_t positions, int64_t columns, DType dtype) const {
     const int64_t rows = b_.ranks() > 1 ? chunks_.rows_on(b_.rank()) : chunks_.batch * positions;
-    return placed(name, b_.input(name, rows, heads * call_of(query_).shape.width, dtype));
+    return placed(name, b_.input(name, rows, columns, dtype));
   }
 
   Region placed(const char* name, const Region& region) const {
@@ -69,7 +70,8 @@ void on_one_rank(Builder& b, const Query& query) {
     b.launch(Stream::main, label, kernel);
     for (Promise& result : results_of(kernel, b.rank())) b.promise(std::move(result));
   };
-  run("attention", {shape, x.queries, x.keys, x.values, x.output("out", x.queries)});
+  run("attention", {shape, x.queries, x.keys, x.values,
+                    x.output("out", x.queries.with_columns({0, shape.heads * shape.value_width}))});
   if (!has_backward(query)) return;
   const std::vector gradients{x.output(gradient_names[0], x.queries), x.output(gradient_names[1], x.keys),
                               x.output(gradient_names[2], x.values)};
@@ -116,21 +118,24 @@ void read_flags(const Flags& flags, Query& query) {
   require_sizes(query);
   auto& sizes = query.sizes;
   constexpr int most = 1 << 30;
-  sizes["kv-heads"] = parse_count(flags, "kv-heads", 1, most).value_or(sizes.at("heads"));
+  const bool is_latent = parse_yes_or_no(flags, "latent").value_or(false);
+  sizes["kv-heads"] = parse_count(flags, "kv-heads", 1, most).value_or(is_latent ? 1 : sizes.at("heads"));
   sizes["kv-seq"] = parse_count(flags, "kv-seq", 1, most).value_or(sizes.at("seq"));
   require_dimension(query, {"batch", "kv-seq"});
   require_dimension(query, {"batch", "seq"});
   require_dimension(query, {"heads", "head-dim"});
   auto& call = query.options.get<AttentionCall>();
-  call.shape = {sizes.at("batch"),
-                sizes.at("seq"),
-                sizes.at("kv-seq"),
-                sizes.at("heads"),
-                sizes.at("kv-heads"),
-                sizes.at("head-dim"),
-                sizes.at("head-dim"),
-                parse_count(flags, "sliding-window", 0, most).value_or(0),
-                parse_yes_or_no(flags, "causal").value_or(true)};
+  call.shape = {
+      sizes.at("batch"),
+      sizes.at("seq"),
+      sizes.at("kv-seq"),
+      sizes.at("heads"),
+      sizes.at("kv-heads"),
+      sizes.at("head-dim"),
+      parse_count(flags, "value-dim", 1, static_cast<int>(sizes.at("head-dim"))).value_or(sizes.at("head-dim")),
+      parse_count(flags, "sliding-window", 0, most).value_or(0),
+      parse_yes_or_no(flags, "causal").value_or(true)};
+  call.shape.latent = is_latent;
   call.shape.kernel =
       parse_name<AttentionKernel>(flags, "attention", attention_kernel_names).value_or(AttentionKernel::flash);
   query.options.get<Passes>().has_backward = parse_choice(flags, "pass", {"forward", "both"}) == 1;
@@ -145,6 +150,8 @@ void read_flags(const Flags& flags, Query& query) {
   if (shape.heads % shape.key_heads != 0)
     fail("--kv-heads: {} does not divide the {} heads", shape.key_heads, shape.heads);
   if (shape.causal && shape.queries > shape.keys) fail("--kv-seq: {} causal queries need as many keys", shape.queries);
+  if (is_latent && (shape.key_heads > 1 || query.placement.ranks > 1 || has_backward(query)))
+    fail("--latent: it is the forward pass on one device, with one key head");
   require_shared_sequences(query);
 }
 
@@ -225,6 +232,8 @@ Op attention_op() {
                       {"kv-seq", "COUNT", "keys of each sequence (default: --seq)"},
                       {"kv-heads", "COUNT", "default: --heads"},
                       {"head-dim", "WIDTH", "of a head"},
+                      {"value-dim", "WIDTH", "of a head's values, if they are narrower"},
+                      {"latent", "yes|no", "the values are the first columns of one key head, as when MLA decodes"},
                       {"causal", "yes|no", "default yes"},
                       {"sliding-window", "COUNT", "a query sees only its last so many keys"},
                       {"kv-dtype", "DTYPE", "of the keys and values"},

@@ -71,7 +71,8 @@ Fitting fitting() {
 
 FitGroup grouped_gemm_group(DType input, ExpertKernel kernel) {
   const DType family = gemm_family(input);
-  return {.name = (kernel == ExpertKernel::engine ? "engine's experts " : "experts ") + name_of(family),
+  constexpr std::array names{"experts ", "engine's experts ", "experts widened to "};
+  return {.name = names.at(static_cast<size_t>(kernel)) + name_of(family),
           .figures = grouped_figures_to_fit(kernel, family),
           .held_back = "model shapes",
           .size_name = "tokens",
@@ -81,18 +82,18 @@ FitGroup grouped_gemm_group(DType input, ExpertKernel kernel) {
 
 ClosedForm grouped_kernels_time(const Query& query) {
   const Program program = make_schedule(query, query.op->schedules.front()).program(0, false);
-  std::vector<GroupedShape> grouped;
+  std::vector<std::pair<GroupedShape, GemmTypes>> grouped;
   std::vector<double> other_traffic;
   for (const Task& task : program.tasks) {
     if (const auto* gemm = std::get_if<Gemm>(&task.work)) {
-      grouped.push_back(grouped_shape(*gemm));
+      if (!gemm->products.empty()) grouped.emplace_back(grouped_shape(*gemm), types_of(*gemm, program.buffers));
     } else if (task.launched) {
       other_traffic.push_back(traffic_of(task, program.buffers));
     }
   }
-  return [=, types = GemmTypes{query.dtype, query.out_dtype}](const System& system) {
+  return [=](const System& system) {
     Seconds total{};
-    for (const GroupedShape& shape : grouped) total += grouped_gemm_cost(system, shape, types).total();
+    for (const auto& [shape, types] : grouped) total += grouped_gemm_cost(system, shape, types).total();
     for (const double bytes : other_traffic) total += streaming_cost(system, bytes).total();
     return total;
   };
