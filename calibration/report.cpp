@@ -121,7 +121,8 @@ Table score_header() {
 void add_scores(Table& table, const std::string& name, const Scores& scores) {
   table.push_back(score_row(name, scores.all));
   const std::string indent(name.find_first_not_of(' ') + 2, ' ');
-  for (const auto& [part, score] : scores.of_serving) table.push_back(score_row(indent + "all: " + part, score));
+  for (const auto& [part, score] : scores.of_serving)
+    table.push_back(score_row(fmt::format("{}all: {}", indent, part), score));
   for (const auto& [source, score] : scores.by_source)
     table.push_back(score_row(indent + (source.empty() ? "(no source)" : source), score));
 }

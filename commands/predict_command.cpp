@@ -99,8 +99,10 @@ Json json_of(const PredictResult::Entry& entry) {
   Json document = prediction_document(entry.prediction);
   if (entry.explanation) document["explanation"] = json_of(*entry.explanation);
   if (const auto& size = entry.winning_size)
-    document["wins_from"] = {
-        {"schedule", size->overlap}, {"flag", size->flag}, {"value", size->from ? Json(*size->from) : Json()}};
+    document["wins_from"] = {{"schedule", size->overlap},
+                             {"flag", size->flag},
+                             {"value", size->from ? Json(*size->from) : Json()},
+                             {"lost_again", size->lost_again ? Json(*size->lost_again) : Json()}};
   if (const auto& test = entry.test_case) document.update({{"case_index", test->index}, {"case_name", test->name}});
   return document;
 }

@@ -23,7 +23,7 @@ std::vector<std::pair<const char*, std::string>> lines_of(const Deployment& depl
           {"  80% interval", interval_text(load.per_token, served.support.spread)},
           {"time to the first token", format_time(load.first_token)},
           {"  80% interval", interval_text(load.first_token, served.first_token_spread)},
-          {"  once the opening has passed", deployment.rounds > 0 ? format_time(load.first_token - load.opening) : ""},
+          {"  after the first burst", deployment.rounds > 0 ? format_time(load.first_token - load.opening) : ""},
           {"tokens a second a user", fmt::format("{:.1f}", 1 / load.per_token.count())},
           {"tokens a second a device", fmt::format("{:.1f}", load.tokens_a_second_a_device(deployment))},
           {"speed-up", fmt::format("{:.2f}x", served.speedup)},

@@ -118,7 +118,8 @@ void print_deployments(const DeploymentTuning& tuning) {
   print_serving(tuning.serving);
   const auto [rows, alignment] = frontier_table(tuning.frontiers);
   fmt::print(
-      "\nThe frontier of {} deployments:\n{}\nFor the most tokens a device within --max-tpot and --max-ttft, use\n  "
+      "\nThe frontier of {} deployments:\n{}\nFor the most tokens a device within your limits, if any (--max-tpot, "
+      "--max-ttft), use\n  "
       "{}\n",
       tuning.points, format_table(rows, alignment, "  "), tuning.best.layout);
 }

@@ -44,7 +44,7 @@ double log_ratio(Seconds predicted, Seconds measured) { return std::log(std::max
 }  // namespace
 
 Model serving_model(FusedRows whose, engine::Worker& worker) {
-  const auto fit = [responses = std::make_shared<std::map<const Observation*, Response>>(), &worker](
+  const auto fit = [responses = std::make_shared<std::map<const Observation*, Response>>(), whose, &worker](
                        System& system, const Observations& rows) {
     for (const Observation* row : rows) {
       if (!responses->contains(row)) responses->emplace(row, load_response(*row, system, worker));
@@ -61,7 +61,11 @@ Model serving_model(FusedRows whose, engine::Worker& worker) {
     };
     Observations twice = rows;
     twice.insert(twice.end(), rows.begin(), rows.end());
-    fit_figures(system, engine_figures_of(serving_engine_names), residuals, source_weights(twice));
+    std::vector<FreeFigure> figures = engine_figures_of(serving_engine_names);
+    // On a few models, the kernels' start-ups look just like the host's time for a step.
+    if (!whose.have_many_sources)
+      std::erase_if(figures, [](const FreeFigure& figure) { return figure.key.ends_with("share"); });
+    fit_figures(system, figures, residuals, source_weights(twice));
   };
   // Checkpoints of one model in several dtypes have the same parameters, and are held out together.
   const Split by_model{"models", [](const Observation& row) { return std::vector{deployment_of(row).parameters}; }, 16};

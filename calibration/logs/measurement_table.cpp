@@ -16,9 +16,9 @@
 namespace fusesim {
 namespace {
 
-/// The columns `time_us`, `serial_us` and `ttft_us`, also as "Time (ms)" and the like. `tpot_us` is `time_us`.
+/// The columns `time_us`, `serial_us`, `tpot_us` and `ttft_us`, also as "Time (ms)" and the like.
 struct TimeColumn {
-  enum class Kind : uint8_t { time, serial, first_token };
+  enum class Kind : uint8_t { time, serial, per_token, first_token };
   Kind kind = Kind::time;
   Seconds unit{};
 };
@@ -26,7 +26,7 @@ struct TimeColumn {
 std::optional<TimeColumn> time_column(const std::string& name) {
   using enum TimeColumn::Kind;
   static const std::map<std::string, TimeColumn::Kind> kinds{
-      {"time", time}, {"tpot", time}, {"serial", serial}, {"ttft", first_token}};
+      {"time", time}, {"tpot", per_token}, {"serial", serial}, {"ttft", first_token}};
   static const std::map<std::string, double> units{{"ns", 1e-9},      {"us", 1e-6}, {"\u00b5s", 1e-6},
                                                    {"\u03bcs", 1e-6}, {"ms", 1e-3}, {"s", 1}};
   const std::vector<std::string> words = split(name, "-()[]/");
@@ -125,6 +125,24 @@ bool only_labels(const std::string& flag, const std::string& op) {
          known != all_ops().end() && std::ranges::count(flags_of(*known), flag) == 0;
 }
 
+/// Whether the op lacks the flag, and only models, deployments or special kinds of attention have it. People use such
+/// words, as `rounds` or `input`, for columns of their own.
+bool is_of_other_ops(const std::string& flag, const std::string& op) {
+  static const auto ops_by_flag = [] {
+    std::map<std::string, std::set<std::string>> all;
+    for (const Op& each : all_ops()) {
+      for (const std::string& name : flags_of(each)) all[name].insert(each.name);
+    }
+    return all;
+  }();
+  const std::set<std::string>& ops = ops_by_flag.at(flag);
+  const auto is_special = [](const std::string& name) {
+    return name == "model" || name == "serve" || name.ends_with("-attention");
+  };
+  return !ops.contains(op) && op != "serve" &&
+         (flag == "latent" || flag == "weight-dtype" || std::ranges::all_of(ops, is_special));
+}
+
 class TableReader {
  public:
   TableReader(std::string_view text, const std::string& path)
@@ -135,13 +153,6 @@ class TableReader {
       times_.push_back(time_column(column));
       flags_.push_back(flag_named(column));
     }
-    // In a table without deployments, their two times are only remarks.
-    const size_t op = std::ranges::find(table_.columns, "op") - table_.columns.begin();
-    const bool is_served =
-        std::ranges::any_of(table_.rows, [&](const CsvRow& row) { return op_named(row.cells[op]) == "serve"; });
-    for (size_t index = 0; index < times_.size() && !is_served; ++index) {
-      if (has_any(table_.columns[index], {"tpot", "ttft"})) times_[index].reset();
-    }
   }
 
   void require_one_time_column() const {
@@ -149,10 +160,9 @@ class TableReader {
     const auto count = [&](TimeColumn::Kind kind) {
       return std::ranges::count_if(times_, [&](const auto& column) { return column && column->kind == kind; });
     };
-    if (count(time) == 0)
+    if (count(time) + count(per_token) == 0)
       fail("no column is named time_us, or time_ms, time_ns or time_s; a time's unit is never guessed");
-    if (count(time) > 1 || count(serial) > 1 || count(first_token) > 1)
-      fail("two columns hold the same time; keep one");
+    if (count(time) > 1 || count(serial) > 1) fail("two columns hold the same time in different units; keep one");
   }
 
   /// Whether the table is the output of a sweep. Any one sign of that is enough, since people drop columns.
@@ -208,31 +218,41 @@ class TableReader {
   }
 
   void read_time(const TimeColumn& time, const std::string& column, const std::string& cell, Measurement& row) const {
+    // For any other op, a deployment's two times are only remarks.
+    if (time.kind >= TimeColumn::Kind::per_token && row.op != "serve") return;
     std::string name = column;
     std::ranges::replace(name, '-', '_');
     const Seconds value = time.unit * at_place(printable(name), [&] { return numbers_.real(cell); });
-    if (time.kind == TimeColumn::Kind::time) row.time = value;
+    if (time.kind == TimeColumn::Kind::per_token ||
+        (time.kind == TimeColumn::Kind::time && std::isnan(row.time.count())))
+      row.time = value;
     if (time.kind == TimeColumn::Kind::serial) row.serial = value;
     if (time.kind == TimeColumn::Kind::first_token) row.first_token = value;
   }
 
+  std::string value_of(const FlagInfo& flag, std::string cell) const {
+    if (flag.value != "NUMBER" && flag.value != "SHARE") return Numbers::count(cell, numbers_.decimal_mark());
+    if (numbers_.decimal_mark() == ',') std::ranges::replace(cell, ',', '.');
+    return cell;
+  }
+
   Measurement read_row(const CsvRow& row, MeasurementFile& file) const {
-    Measurement measurement{.time = Seconds(std::nan(""))};
+    const std::string& op = row.cells[std::ranges::find(table_.columns, "op") - table_.columns.begin()];
+    if (Numbers::is_missing(op)) fail("op is empty; begin a line of remarks with '#'");
+    Measurement measurement{.op = op_named(op), .time = Seconds(std::nan(""))};
     std::vector<size_t> further;
     int64_t nodes = 0;
     for (size_t index = 0; index < row.cells.size(); ++index) {
       const std::string& column = table_.columns[index];
       const std::string& cell = row.cells[index];
-      if (Numbers::is_missing(cell)) continue;
-      if (column == "op") {
-        measurement.op = op_named(cell);
-      } else if (column == "source") {
+      if (Numbers::is_missing(cell) || column == "op") continue;
+      if (column == "source") {
         measurement.source = printable(cell);
       } else if (const auto& time = times_[index]) {
         read_time(*time, column, cell, measurement);
-      } else if (const FlagInfo* flag = flags_[index]) {
-        const bool is_factor = flag->value == "NUMBER" || flag->value == "SHARE";
-        measurement.flags[flag->name] = is_factor ? cell : Numbers::count(cell, numbers_.decimal_mark());
+      } else if (const FlagInfo* flag = flags_[index];
+                 flag != nullptr && !is_of_other_ops(flag->name, measurement.op)) {
+        measurement.flags[flag->name] = value_of(*flag, cell);
       } else if (!is_remark(column)) {
         further.push_back(index);
         if (counts_nodes(column) && is_a_count(cell))
@@ -240,7 +260,6 @@ class TableReader {
         if (cell != file.hardware && names_a_device(column, cell)) file.name_hardware(cell);
       }
     }
-    if (measurement.op.empty()) fail("op is empty; begin a line of remarks with '#'");
     for (const size_t index : further) require_no_flag_in(table_.columns[index], row.cells[index], measurement);
     std::erase_if(measurement.flags, [&](const auto& flag) { return only_labels(flag.first, measurement.op); });
     drop_ranks_without_meaning(measurement);

@@ -19,10 +19,10 @@ void require_kind_of_device(const System& system, const std::string& device) {
 
 void MeasurementFile::add(Measurement row) {
   const auto is_possible = [](Seconds time) { return time.count() >= 0 && time.count() <= 1e9; };
-  if (!is_possible(row.time) || !is_possible(row.serial.value_or(row.time)) ||
-      !is_possible(row.first_token.value_or(row.time))) {
+  if (!is_possible(row.time) || !is_possible(row.serial.value_or(row.time))) {
     return set_aside("its time is missing, negative or no number", row.place);
   }
+  if (!is_possible(row.first_token.value_or(row.time))) row.first_token.reset();
   rows.push_back(std::move(row));
 }
 

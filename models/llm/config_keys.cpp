@@ -41,14 +41,16 @@ double ConfigKeys::number(Keys keys, double otherwise) const {
 
 int64_t ConfigKeys::entry(const char* key, int index, int64_t otherwise) const {
   const Json* list = find({key});
-  if (list == nullptr || !list->is_array() || index >= std::ssize(*list)) return otherwise;
+  if (list == nullptr) return otherwise;
+  if (!list->is_array() || index >= std::ssize(*list)) fail("{}: it must be a list with a number for each layer", key);
   return at_place(key, [&] { return parse_integer(flag_text(list->at(index)), 0, widest); });
 }
 
 std::vector<std::string> ConfigKeys::unread() const {
   std::vector<std::string> keys;
   for (const auto& [key, value] : values_) {
-    if (read == nullptr || !read->contains(key)) keys.push_back(key);
+    const bool is_off = value->is_null() || *value == Json(false) || *value == Json(0);
+    if (!is_off && (read == nullptr || !read->contains(key))) keys.push_back(key);
   }
   return keys;
 }

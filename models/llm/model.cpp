@@ -31,19 +31,29 @@ void fix_everywhere(const std::string& schedule, const std::vector<Choice>& choi
   }
 }
 
+/// Says what an overlap across ops needs, if the text names one that the step does not have.
+void require_named_overlaps(const std::string& text, const std::vector<Choice>& choices, const ModelStep& step) {
+  for (const std::string name : {two_batch, dual_batch, single_batch, split_batch}) {
+    const auto has_it = [&](const Choice& choice) { return std::ranges::count(all_options(choice), name) > 0; };
+    if (text.find(name) == std::string::npos || std::ranges::any_of(choices, has_it)) continue;
+    if (step.trains() && (name == single_batch || name == split_batch)) fail("{} is for inference", name);
+    const char* halves = step.trains() ? ", and two micro-batches or more in 1f1b, interleaved or dual-pipe"
+                                       : ", and two sequences or a prompt in each micro-batch";
+    fail("{} needs {}{}", name,
+         name == split_batch ? "tensor parallelism that ends in all-reduces"
+                             : "experts on several ranks (--ep) with a dispatch",
+         name == single_batch || (step.trains() ? name == two_batch : step.can_be_halved()) ? "" : halves);
+  }
+}
+
 /// A schedule for one place wins over one for all, whichever comes first.
 void read_fusions(const std::string& text, Query& query) {
   const std::vector<Choice>& choices = graphs_in(query).choices(query);
   std::vector<std::string> places(choices.size());
   std::ranges::transform(choices, places.begin(), &Choice::name);
+  require_named_overlaps(canonical_name(text), choices, step_in(query));
   if (places.empty()) fail("this step has nothing to overlap");
-  const auto has_dual_batch = [](const Choice& choice) {
-    return std::ranges::count(all_options(choice), dual_batch) > 0;
-  };
-  if (text.find(dual_batch) != std::string::npos && std::ranges::none_of(choices, has_dual_batch))
-    fail("dual-batch needs --ep, and {}", step_in(query).trains()
-                                              ? "two micro-batches or more in 1f1b, interleaved or dual-pipe"
-                                              : "two sequences or a prompt in each micro-batch");
+
   Flags named;
   for (const std::string& item : split(text, "+, ")) {
     const auto sides = split(item, "=");
@@ -245,6 +255,7 @@ Exposure exposure_of(const Query& query, std::string_view label) {
 std::optional<std::pair<std::string, std::string>> risky_overlap(const Query& query) {
   const ModelStep& step = step_in(query);
   for (const auto& [place, option] : step.trains() ? Flags{} : query.choices) {
+    if (option == two_batch && !step.can_be_halved()) continue;
     if (option == two_batch || option == dual_batch || option == single_batch || option == split_batch)
       return std::pair(option, step.decodes() ? "batch" : "seq");
   }

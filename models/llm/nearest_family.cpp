@@ -1,5 +1,6 @@
 #include "fusesim/models/llm/nearest_family.hpp"
 
+#include <nlohmann/json.hpp>
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
 
@@ -32,7 +33,8 @@ std::string nearest_name(const ConfigKeys& config) {
                                                                        {"num_experts", "qwen3_moe"},
                                                                        {"num_local_experts", "mixtral"},
                                                                        {"hidden_size", "llama"}}};
-  const auto* sign = std::ranges::find_if(signs, [&](const auto& each) { return config.has(each.first); });
+  const auto* sign = std::ranges::find_if(
+      signs, [&](const auto& each) { return config.has(each.first) && *config.find({each.first}) != Json(0); });
   return sign != signs.end() ? sign->second : "gpt2";
 }
 
@@ -55,9 +57,10 @@ const Family& family_for(ConfigKeys config) {
 std::string guess_of(const std::string& type, const Family& family, std::vector<std::string> unread) {
   // These keys change no shape.
   std::erase_if(unread, [](const std::string& key) {
-    return holds_any(key, {"token_id", "dropout", "initializer", "architectures", "auto_map", "transformers_version",
+    return key.starts_with("output_") ||
+           holds_any(key, {"token_id", "dropout", "initializer", "architectures", "auto_map", "transformers_version",
                            "use_cache", "dtype", "model_type", "max_position", "quantization_config", "text_config",
-                           "vision", "audio", "name_or_path", "loss", "output_", "pretraining", "ep_size"});
+                           "vision", "audio", "name_or_path", "loss", "hidden_act", "pretraining", "ep_size"});
   });
   for (const std::string& key : unread) {
     const bool is_recurrent = family.name == "nemotron_h" || family.name == "qwen3_next";

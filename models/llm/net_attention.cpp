@@ -234,7 +234,7 @@ Tensor Net::attend_to_one_head(Tensor queries, Tensor keys, int64_t window, std:
   for (size_t index = 0; index < batch_->requests.size(); ++index) {
     const Requests& some = batch_->requests[index];
     const int cached = with_cache("keys", all[1][index], some, window);
-    // The compressed keys, and the indexer's, count as so many more of these.
+    // A second window of these keys has as many bytes as the compressed keys and the indexer's.
     if (sparse)
       with_cache("compressed keys", all[1][index], some,
                  divide_up(some.keys * (width + sparse->index_width), sparse->tokens_a_key * width));

@@ -38,6 +38,11 @@ Flags step_flags_in(const Flags& flags) {
   return own;
 }
 
+bool has_prefill_workers(const Flags& flags) {
+  return std::ranges::any_of(std::array{"prefill-tp", "prefill-dp", "prefill-ep", "prefill-replicas"},
+                             [&](const char* name) { return flags.contains(name); });
+}
+
 /// A short step, from which the workers' layout follows.
 Query probe_of(const Flags& flags, const std::string& prefix, const Query& query) {
   Flags own = deployment_in(query).step_flags;
@@ -47,6 +52,9 @@ Query probe_of(const Flags& flags, const std::string& prefix, const Query& query
   }
   if (!prefix.empty()) return at_place("the prefill workers", [&] { return parse_query_beside(query, "model", own); });
   if (flags.contains("fusions")) own["fusions"] = flags.at("fusions");
+  if (const auto ranks = parse_count(flags, "ranks", 1, most_ranks);
+      ranks && !has_prefill_workers(flags) && !own.contains("tp") && !own.contains("dp") && !own.contains("ep"))
+    own["tp"] = std::to_string(divide_up(*ranks, parse_count(flags, "replicas", 1, most_ranks).value_or(1)));
   return parse_query_beside(query, "model", own);
 }
 
@@ -91,8 +99,7 @@ void read_flags(const Flags& flags, Query& query) {
   deployment.engine = step.serving.engine.value();
   deployment.draft_tokens = step.draft_tokens;
   deployment.decoding = workers_of(flags, "", step);
-  if (std::ranges::any_of(std::array{"prefill-tp", "prefill-dp", "prefill-ep", "prefill-replicas"},
-                          [&](const char* name) { return flags.contains(name); })) {
+  if (has_prefill_workers(flags)) {
     const bool has_layout =
         flags.contains("prefill-tp") || flags.contains("prefill-dp") || flags.contains("prefill-ep");
     deployment.prefill = workers_of(flags, "prefill-", has_layout ? step_in(probe_of(flags, "prefill-", query)) : step);
@@ -120,7 +127,7 @@ Query step_of(const Query& query, const Workers& workers, const StepRequest& req
   flags["phase"] = request.prompt_tokens == 0 ? "decode" : request.decoding > 0 ? "mixed" : "prefill";
   if (request.decoding > 0) {
     give("batch", request.decoding);
-    give("seq", deployment.input + deployment.output / 2);
+    give("seq", request.context.value_or(deployment.input + deployment.output / 2));
     request.prompt_tokens > 0 ? give("prefill-tokens", request.prompt_tokens)
                               : give("graph-tokens", request.decoding * (deployment.draft_tokens + 1) + workers.tp);
     if (request.prompt_tokens > 0) give("input", deployment.input);

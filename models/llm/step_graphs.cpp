@@ -169,6 +169,7 @@ const std::vector<Choice>& StepGraphs::choices(const Query& query) const {
   for (Choice& choice : all) choice.is_local &= !query.eager && step_.serving.is_captured;
   for (Choice& choice : all) choice.on_request = overlaps_on_request(step_, choice.name);
   for (Choice& choice : all) {
+    if (step_.serving.engine && !step_.can_be_halved()) std::erase(choice.options, two_batch);
     if (step_.engine != nullptr) begin_as(*step_.engine, choice);
   }
   return choices_.emplace(std::move(all));

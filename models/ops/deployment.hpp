@@ -48,7 +48,8 @@ struct Deployment {
 struct StepRequest {
   int64_t decoding = 0;
   int64_t prompt_tokens = 0;
-  std::string fusions{};  ///< If empty, the step is as the engine ships it.
+  std::string fusions{};             ///< If empty, the step is as the engine ships it.
+  std::optional<int64_t> context{};  ///< Of the sequences that decode, if it is not the mean.
 
   auto operator<=>(const StepRequest&) const = default;
 };

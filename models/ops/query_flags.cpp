@@ -104,6 +104,7 @@ std::vector<FlagInfo> described_flags_of(const Op& op) {
   taken.insert(taken.end(), op.common_flags.begin(), op.common_flags.end());
   for (const ScheduleKind& kind : op.schedules) taken.insert(taken.end(), kind.knobs.begin(), kind.knobs.end());
   if (op.schedules.size() > 1 && std::ranges::count(op.common_flags, "algorithm") > 0) taken.emplace_back("baseline");
+  if (op.step_of) std::erase_if(taken, [](const std::string& name) { return name == "baseline" || name == "stride"; });
   const auto is_taken = [&](const FlagInfo& flag) { return std::ranges::count(taken, flag.name) > 0; };
   FlagList flags;
   add_shape_flags(flags, op);

@@ -280,10 +280,13 @@ Support serving_support(const Query& query, const char* spread_name) {
   if (system.exact) return {};
   const auto spread = system.source_spreads.find(spread_name);
   if (spread == system.source_spreads.end()) {
-    return {Evidence::unvalidated,
-            widening * unvalidated_spread,
-            unvalidated_speedup_spread,
-            {fmt::format("{} has no figures for the engines' hosts, so they are taken to cost nothing", system.name)}};
+    return {
+        Evidence::unvalidated,
+        widening * unvalidated_spread,
+        unvalidated_speedup_spread,
+        {fmt::format(
+            "{} was fitted on too few deployments to give an interval{}", system.name,
+            system.basis.contains("engine.request") ? "" : ", and its engine.* figures are 0 unless you set them")}};
   }
   const bool has_runs = std::ranges::any_of(system.coverage, [&](const Coverage& measured) {
     return measured.op == "serve" && (measured.system == system.name || measured.system == system.calibrated_from);
@@ -291,7 +294,8 @@ Support serving_support(const Query& query, const char* spread_name) {
   const double factor = has_runs ? 1 : widening;
   const double speedup = spread->second.speedup > 0 ? spread->second.speedup : unvalidated_speedup_spread;
   Support support{Evidence::extrapolated, factor * spread->second.time, factor * speedup};
-  if (!has_runs) support.gaps.push_back(fmt::format("no deployment on {} stands behind this", system.name));
+  if (!has_runs)
+    support.gaps.push_back(fmt::format("no deployment on {} was measured, so the intervals are wider", system.name));
   return support;
 }
 

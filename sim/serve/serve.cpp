@@ -49,9 +49,12 @@ std::string advice_of(const Serving& serving) {
   if (serving.schedules.size() == 1) return text + "Leave --schedule out to see what overlap gains.";
   const Served& other = serving.schedules.back();
   const std::string taken = other.load.overlaps_text();
+  if (taken.empty() && serving.deployment().names_its_fusions)
+    return text + "These steps are too small to take --fusions.";
   if (taken.empty()) return text + "No overlap across ops gains in these steps.";
-  return text + fmt::format("With {}, a token is {:.2f}x as fast, and the first token {:.2f}x.", taken, other.speedup,
-                            shipped.first_token / other.load.first_token);
+  return text + fmt::format("With {}, a token is {:.2f}x as fast, the first token {:.2f}x, and throughput is {:.2f}x.",
+                            taken, other.speedup, shipped.first_token / other.load.first_token,
+                            other.load.requests_a_second / shipped.requests_a_second);
 }
 
 }  // namespace

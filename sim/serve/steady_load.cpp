@@ -85,7 +85,10 @@ class Aggregated {
     load_.batch = running / dp;
     serve(running, running / life);
     const Seconds decoding = real(deployment_.output - 1) * load_.per_token;
-    load_.requests_a_second = busy_replicas * running / (load_.first_token + decoding).count();
+    const double a_slot = 1 / (load_.first_token + decoding).count();
+    // With a queue, a slot is filled at once, and does not idle while its next request is on the way.
+    load_.requests_a_second =
+        busy_replicas * std::clamp(running / life / mean_step_.count(), running * a_slot, offered * a_slot);
     queue_the_rest(deployment_,
                    running == offered     ? Limit::none
                    : running == by_budget ? Limit::token_budget
@@ -115,6 +118,7 @@ class Aggregated {
     const Seconds stall = is_apart ? round.time() : std::max(round.time() - round.steps * decode, Seconds{});
     const Seconds step = decode + rounds * stall;
     load_.per_token = step / deployment_.accepted;
+    mean_step_ = decode + arrivals / prompts * stall;
 
     // A prompt waits for the rest of the step or round that runs, and for the step that was scheduled meanwhile.
     const double prefilling = std::min(rounds * round.time() / step, 1.0);
@@ -125,6 +129,7 @@ class Aggregated {
   const Deployment& deployment_;
   StepTimes& steps_;
   bool overlaps_;
+  Seconds mean_step_{};  ///< A step that decodes, with its share of all prefill.
   Seconds request_;
   SteadyLoad load_;
 };

@@ -39,19 +39,20 @@ class StepTimes {
 
  private:
   struct Simulated {
-    Seconds time{};
-    Seconds of_experts{};  ///< The part of it that all ranks' tokens share.
-    Bound bound = Bound::compute;
+    StepTime step;
+    Seconds of_experts{};  ///< The part of its time that all ranks' tokens share.
   };
 
-  Simulated simulated(const StepRequest& request);
-  /// The time with the overlap that gains most, or with the one that the user has named.
-  std::pair<Simulated, std::string> best(StepRequest request, bool overlaps);
+  /// None for an overlap that the step cannot have.
+  std::optional<Simulated> simulated(const StepRequest& request);
+  std::optional<StepTime> with_prompts_on(double share_of_ranks, StepRequest request);
+  /// The step with the overlap that gains most, or with the one that the user has named.
+  StepTime best(StepRequest request, bool overlaps, double share_of_ranks = 1);
 
   Query query_;
   Workers workers_;
   engine::Worker& worker_;
-  std::map<StepRequest, std::optional<Simulated>> known_;  ///< None for an overlap that the step cannot have.
+  std::map<StepRequest, std::optional<Simulated>> known_;
   std::optional<ReplicaMemory> memory_;
 };
 

@@ -121,8 +121,11 @@ std::string csv_lines(const Study& study, const std::vector<std::string>& flag_n
           .append("\n");
       continue;
     }
-    for (const auto& [name, figure] : std::span(row_figures).first(figures_in_a_table))
-      fmt::format_to(std::back_inserter(lines), "{},", row.*figure);
+    for (const auto& [name, figure] : std::span(row_figures).first(figures_in_a_table)) {
+      if (!study.op->step_of || std::string_view(name) != "exposed_comm_us")
+        fmt::format_to(std::back_inserter(lines), "{}", row.*figure);
+      lines += ',';
+    }
     if (study.op->step_of) fmt::format_to(std::back_inserter(lines), "{},{},", row.first_token, row.device_rate);
     const std::string note = fmt::format("{}{}{}{}", name_of(row.evidence), row.knobs.empty() ? "" : "; ",
                                          text_of(row.knobs, "; "), warnings);

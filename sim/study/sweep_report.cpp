@@ -206,6 +206,18 @@ void add_charts(HtmlPage& page, const Study& study, std::span<const Point> point
   for (const Curve& curve : curves) page.figures(charts.schedules_on(curve));
 }
 
+std::vector<std::string> headings_of_a_model(const Op& op) {
+  if (op.step_of) return {"its tokens/s a device", "its first token"};
+  if (op.job) return {"tokens/s a device", "memory"};
+  return {};
+}
+
+std::vector<std::string> cells_of_a_model(const Op& op, const Point& point, const SweepRow& row) {
+  if (op.step_of) return {fmt::format("{:.1f}", row.device_rate), format_time(Microseconds(row.first_token))};
+  if (op.job) return {fmt::format("{:.1f}", point.tokens_a_second(row)), format_bytes(point.memory_bytes)};
+  return {};
+}
+
 }  // namespace
 
 std::pair<std::vector<std::vector<std::string>>, std::string> summary_table(const Study& study,
@@ -215,11 +227,9 @@ std::pair<std::vector<std::vector<std::string>>, std::string> summary_table(cons
   std::vector<std::vector<std::string>> rows(1);
   for (const StudyAxis* axis : axes) rows[0].push_back(axis->name);
   if (compares) rows[0].insert(rows[0].end(), {"serial", "fastest"});
-  const bool has_job = study.op->job != nullptr;
-  rows[0].insert(rows[0].end(), {"time", compares ? "speed-up" : "", "80% interval"});
-  if (has_job) rows[0].insert(rows[0].end(), {"tokens/s a device", "memory"});
-  const bool is_served = study.op->step_of != nullptr;
-  if (is_served) rows[0].insert(rows[0].end(), {"tokens/s a device", "first token"});
+  rows[0].insert(rows[0].end(),
+                 {study.op->step_of ? "time a token" : "time", compares ? "speed-up" : "", "80% interval"});
+  std::ranges::copy(headings_of_a_model(*study.op), std::back_inserter(rows[0]));
   rows[0].insert(rows[0].end(), {"bound by", "evidence"});
   for (const Point& point : points) {
     std::vector<std::string>& cells = rows.emplace_back();
@@ -237,13 +247,11 @@ std::pair<std::vector<std::vector<std::string>>, std::string> summary_table(cons
                                : best->speedup_low < best->speedup_high
                                    ? fmt::format("{:.2f} - {:.2f}", best->speedup_low, best->speedup_high)
                                    : ""});
-    if (has_job)
-      cells.insert(cells.end(),
-                   {fmt::format("{:.1f}", point.tokens_a_second(*best)), format_bytes(point.memory_bytes)});
-    if (is_served) cells.insert(cells.end(), {fmt::format("{:.1f}", best->device_rate), time(best->first_token)});
+    std::ranges::copy(cells_of_a_model(*study.op, point, *best), std::back_inserter(cells));
     cells.insert(cells.end(), {name_of(best->bound), name_of(best->evidence)});
   }
-  return {rows, std::string(axes.size(), '>') + (compares ? "><" : "") + (has_job || is_served ? ">>>>><<" : ">>><<")};
+  return {rows, std::string(axes.size(), '>') + (compares ? "><" : "") +
+                    (!headings_of_a_model(*study.op).empty() ? ">>>>><<" : ">>><<")};
 }
 
 std::string sweep_report(const Study& study, std::span<const Point> points, const std::string& command) {

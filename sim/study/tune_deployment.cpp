@@ -31,20 +31,21 @@ struct Candidate {
 
 std::string layout_text(const Flags& flags) {
   std::vector<std::string> words;
-  for (const char* name :
+  for (const std::string name :
        {"tp", "dp", "ep", "replicas", "prefill-tp", "prefill-dp", "prefill-ep", "prefill-replicas", "concurrency"}) {
-    const bool is_needed = name == std::string_view("tp") || std::string_view(name).ends_with("ep") ||
-                           name == std::string_view("prefill-tp") || name == std::string_view("concurrency");
-    if (flags.contains(name) && (is_needed || flags.at(name) != "1"))
-      words.push_back(fmt::format("--{} {}", name, flags.at(name)));
+    if (!flags.contains(name)) continue;
+    // By default, experts spread over all data-parallel ranks.
+    const bool is_needed = name.ends_with("tp") || name == "concurrency" ||
+                           (name.ends_with("ep") && flags.at(name.substr(0, name.size() - 2) + "dp") != "1");
+    if (is_needed || flags.at(name) != "1") words.push_back(fmt::format("--{} {}", name, flags.at(name)));
   }
   return join(words, " ");
 }
 
 class DeploymentSearch {
  public:
-  DeploymentSearch(const Op& op, const Flags& given, Catalog& catalog, engine::Worker& worker)
-      : op_(op), given_(given), common_(given), catalog_(catalog), worker_(worker) {
+  DeploymentSearch(const Op& op, const Flags& given, ServingLimits limits, Catalog& catalog, engine::Worker& worker)
+      : op_(op), given_(given), limits_(limits), common_(given), catalog_(catalog), worker_(worker) {
     const auto system = at_place(
         "--system", [&] { return catalog.load(given.contains("system") ? given.at("system") : usual_system); });
     const int node = system->host_ranks > 0 ? system->host_ranks : system->link.ranks;
@@ -60,14 +61,15 @@ class DeploymentSearch {
   std::vector<Frontier> run() {
     add_candidates("", decoding_);
     if (needs_prefill_) add_candidates("prefill-", prefill_);
-    if (decoding_.empty() || (needs_prefill_ && prefill_.empty())) fail("{}", fault_);
     std::vector<Frontier> frontiers;
     for (const ScheduleKind& kind : op_.schedules) {
       overlaps_ = &kind != &op_.schedules.front();
       if (given_.contains("schedule") && &find_schedule(op_, given_.at("schedule")) != &kind) continue;
       points_.clear();
       for (Candidate& each : decoding_) add_points(each);
-      if (points_.empty()) fail("no layout on {} devices works; {}", devices_, fault_);
+      if (points_.empty())
+        fail("--ranks: {}",
+             fault_.empty() ? fmt::format("{} devices are too few for these workers", devices_) : fault_);
       frontiers.push_back({kind.name, points_});
     }
     return frontiers;
@@ -81,7 +83,7 @@ class DeploymentSearch {
     try {
       work();
     } catch (const Error& error) {
-      // That the largest replica does not fit says more than that some rank count does not divide the heads.
+      // The most useful cause is that even the largest replica does not fit.
       if (fault_.empty() || std::string_view(error.what()).starts_with("it does not fit")) fault_ = error.what();
     }
   }
@@ -110,7 +112,7 @@ class DeploymentSearch {
       flags["concurrency"] = "1";
       unless_refused([&] {
         const Query query = parse_query(op_.name, flags, catalog_);
-        const Deployment& deployment = query.options.get<Deployment>();
+        const auto& deployment = query.options.get<Deployment>();
         if (deployment.devices() > devices_) fail("--ranks: a replica has more than {} devices", devices_);
         system_ = query.system;
         Candidate candidate{deployment.decoding, deployment, StepTimes(query, deployment.decoding, worker_)};
@@ -118,6 +120,8 @@ class DeploymentSearch {
         candidates.push_back(std::move(candidate));
       });
     }
+    if (candidates.empty()) fail("{}{}", prefix.empty() ? "" : "the prefill workers: ", fault_);
+    fault_.clear();
   }
 
   /// The batches of an attention rank to try. With 0, --concurrency gives the load.
@@ -131,17 +135,33 @@ class DeploymentSearch {
   }
 
   void add_points(Candidate& decoding) {
-    const auto replicas = parse_count(given_, "replicas", 1, most_ranks);
-    for (const int64_t batch : batches_of(decoding)) {
-      Deployment deployment = decoding.deployment;
-      deployment.decoding.replicas = replicas.value_or(devices_ / decoding.size());
-      if (!needs_prefill_) add_point(deployment, batch, decoding, nullptr);
-      unless_refused([&] { add_disaggregated(deployment, batch, decoding); });
+    Deployment deployment = decoding.deployment;
+    deployment.decoding.replicas = parse_count(given_, "replicas", 1, most_ranks).value_or(devices_ / decoding.size());
+    if (!needs_prefill_)
+      scan(batches_of(decoding), [&](int64_t batch) { return add_point(deployment, batch, decoding, nullptr); });
+    scan(batches_of(decoding), [&](int64_t batch) {
+      bool is_within = false;
+      unless_refused([&] { is_within = add_disaggregated(deployment, batch, decoding); });
+      return is_within;
+    });
+  }
+
+  /// Tries each batch, and then narrows down the largest that is within the limits.
+  static void scan(const std::vector<int64_t>& batches, const std::function<bool(int64_t)>& is_within) {
+    constexpr int halvings = 4;
+    int64_t within = 0;
+    for (const int64_t batch : batches) within = is_within(batch) ? batch : within;
+    const auto next = std::ranges::upper_bound(batches, within);
+    if (within == 0 || next == batches.end()) return;
+    int64_t past = *next;
+    for (int halving = 0; halving < halvings && past - within > 1; ++halving) {
+      const int64_t middle = (within + past) / 2;
+      (is_within(middle) ? within : past) = middle;
     }
   }
 
   /// Takes the prefill workers, and the counts of both kinds, that give the most tokens a device.
-  void add_disaggregated(Deployment deployment, int64_t batch, Candidate& decoding) {
+  bool add_disaggregated(Deployment deployment, int64_t batch, Candidate& decoding) {
     const auto replicas = parse_count(given_, "replicas", 1, most_ranks);
     const auto prefill_replicas = parse_count(given_, "prefill-replicas", 1, most_ranks);
     Candidate* best = nullptr;
@@ -160,20 +180,22 @@ class DeploymentSearch {
         trial.prefill->replicas =
             prefill_replicas.value_or(static_cast<int>(std::min<double>(std::ceil(wanted / rate / prefill_use), room)));
         const double throughput = std::min(wanted, rate * trial.prefill->replicas) / trial.devices();
-        if (throughput <= most) continue;
+        if (throughput <= most || (batch > 0 && wanted > rate * trial.prefill->replicas)) continue;
         most = throughput;
         best = &prefill;
         deployment = trial;
       }
     }
-    if (best != nullptr) add_point(deployment, batch, decoding, best);
+    return best != nullptr && add_point(deployment, batch, decoding, best);
   }
 
   int64_t load_for(const Deployment& deployment, int64_t batch) const {
     return parse_count(given_, "concurrency", 1, INT32_MAX).value_or(batch * deployment.decoding.attention_ranks());
   }
 
-  void add_point(Deployment deployment, int64_t batch, Candidate& decoding, Candidate* prefill) {
+  /// Returns whether the point is within the limits.
+  bool add_point(Deployment deployment, int64_t batch, Candidate& decoding, Candidate* prefill) {
+    bool is_within = false;
     deployment.concurrency = load_for(deployment, batch);
     unless_refused([&] {
       if (deployment.devices() > devices_) fail("--ranks: the replicas have more than {} devices", devices_);
@@ -191,11 +213,14 @@ class DeploymentSearch {
       if (deployment.prefill) name("prefill-", *deployment.prefill);
       points_.push_back({layout_text(flags), 1 / load.per_token.count(), load.tokens_a_second_a_device(deployment),
                          load.first_token, load.overlaps_text(), flags});
+      is_within = load.per_token <= limits_.per_token && load.first_token <= limits_.first_token;
     });
+    return is_within;
   }
 
   const Op& op_;
   const Flags& given_;
+  ServingLimits limits_;
   Flags common_;  ///< The given flags that are not of the workers or the load.
   Catalog& catalog_;
   engine::Worker& worker_;
@@ -213,7 +238,7 @@ class DeploymentSearch {
 
 DeploymentTuning tune_deployment(const Op& op, const Flags& given, ServingLimits limits, Catalog& catalog,
                                  engine::Worker& worker) {
-  DeploymentSearch search(op, given, catalog, worker);
+  DeploymentSearch search(op, given, limits, catalog, worker);
   DeploymentTuning tuning{search.run()};
   for (Frontier& frontier : tuning.frontiers) {
     tuning.points += static_cast<int>(frontier.points.size());

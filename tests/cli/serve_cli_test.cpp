@@ -40,8 +40,24 @@ TEST(CalibrationOfServe, FindsTheHostTimesThatMadeItsRows) {
       "fusesim validate runs.csv --system mine.json --json");
   ASSERT_EQ(run.status, 0) << run.err;
   const Json scores = Json::parse(run.out)["tables"][0]["serving"];
+  const Json figures = Json::parse(scratch.read("mine.json"))["engine"];
+  EXPECT_NEAR(std::stod(figures["vllm.step"]["value"].get<std::string>()), 3000, 150);
   EXPECT_LT(scores["aggregated"]["time_error"]["worst_percent"], 3);
   EXPECT_LT(scores["first token"]["time_error"]["worst_percent"], 10);
+}
+
+TEST(TablesOfServe, MixWithKernelsWhoseOwnColumnsShareItsWords) {
+  const Scratch scratch;
+  scratch.write("rows.csv",
+                "op;m;n;k;config;input;output;concurrency;rounds;draft_tokens;accepted;time_us;tpot_us;ttft_us\n"
+                "gemm;64;64;64;;a.npy;b.npy;;20;;;4,5;;\n"
+                "serve;;;;llama-3.1-8b;100;100;1;;2;2,5;;2500,5;#DIV/0!\n");
+  const auto run = scratch.run("fusesim validate rows.csv --system h100-sxm --rows --json");
+  ASSERT_EQ(run.status, 0) << run.err;
+  const Json rows = Json::parse(run.out)["tables"][0]["each_row"];
+  EXPECT_EQ(rows[0]["measured_us"], 4.5);
+  EXPECT_EQ(rows[1]["measured_us"], 2500.5);
+  EXPECT_THAT(rows[1]["query"], HasSubstr("--accepted 2.5"));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "fusesim/models/llm/step_graphs.hpp"
+#include "fusesim/models/system/catalog.hpp"
 #include "fusesim/sim/study/winning_size.hpp"
 #include "fusesim/tests/support/worker.hpp"
 
@@ -82,13 +83,24 @@ TEST(OverlapAcrossOps, LosesOnSmallStepsAndSaysFromWhereItWins) {
   }
 }
 
+TEST(OverlapAcrossOps, NamesTheRunOfSizesThatHoldsItsOwn) {
+  // With two drafts, a batch past 170 outgrows its graph.
+  const Flags flags{{"config", "deepseek-v3"}, {"engine", "sglang"}, {"phase", "decode"},   {"ep", "32"},
+                    {"seq", "2000"},           {"batch", "128"},     {"draft-tokens", "2"}, {"fusions", "two-batch"}};
+  Catalog catalog;
+  const WinningSize found = find_winning_size(parse_query("model", flags, catalog), flags, worker()).value();
+  EXPECT_LE(found.from.value(), 128);
+  EXPECT_EQ(found.lost_again, 256);
+}
+
 TEST(Hybrids, KeepAStateWhoseSizeDoesNotGrowWithTheContext) {
   // Only the one layer of attention grows, by 2 x 2 heads x 8 values of 2 bytes a token.
   for (const char* name : {"gated-delta", "mamba"}) {
     const std::string flags = fmt::format("--config {} --batch 3 --seq ", tiny_config(name));
     EXPECT_EQ(cache_of(flags + "1100") - cache_of(flags + "100"), 3 * 1000 * 64) << name;
-    EXPECT_GT(cache_of(flags + "100"), 3 * 100 * 64) << name;
   }
+  // The other layer's state has 4 heads of 4 x 8 values, in 4 bytes.
+  EXPECT_EQ(cache_of("--batch 3 --seq 100 --config " + tiny_config("gated-delta")), 3 * (100 * 64 + 512));
 }
 
 TEST(LinearAttention, DecodesInTheTimeOfReadingAndWritingItsState) {

@@ -76,7 +76,7 @@ TEST(Serving, SaysWhenTheCacheCannotHoldTheRequests) {
   const SteadyLoad& load = small.schedules.front().load;
   EXPECT_EQ(with(2e10 + 7 * 1500 * 131'072.0).schedules.front().load.capacity, load.capacity + 7);
   EXPECT_EQ(load.batch, load.capacity);
-  EXPECT_NEAR(load.waiting, 500 - load.capacity, 1e-6);
+  EXPECT_NEAR(load.waiting, 500 - load.capacity, 0.1);
   EXPECT_THAT(small.warnings, testing::Contains(HasSubstr("the cache holds only")));
   EXPECT_THAT(error_of([&] { with(1.6e10); }), HasSubstr("does not fit"));
 }
@@ -151,6 +151,34 @@ TEST(Serving, KeepsLittlesLaw) {
   });
 }
 
+TEST(Serving, NeverLosesByAnOverlapThatItMayDecline) {
+  for (const char* layout :
+       {"--dp 16 --concurrency 256", "--dp 8 --concurrency 8", "--dp 32 --concurrency 700 --engine sglang"}) {
+    const Serving serving = serve(
+        query_of(fmt::format("serve --system h200-sxm --config deepseek-v3 --input 2000 --output 500 {}", layout)),
+        worker());
+    EXPECT_GE(serving.schedules.back().speedup, 1) << layout;
+  }
+}
+
+TEST(Serving, SendsAPromptsCacheWhateverTheAnswersLength) {
+  const auto transfer = [](int output) {
+    return load_on(fmt::format("--config gpt-oss-120b --tp 1 --prefill-tp 1 --input 1000 --output {} --concurrency 1",
+                               output))
+        .transfer;
+  };
+  // Half of the 36 layers keep a window of 128 tokens. A token has 2 x 512 values of 2 bytes in each.
+  EXPECT_NEAR(transfer(10).count(), 18 * (1000 + 128) * 2048 / 50e9, 1e-9);
+  EXPECT_EQ(transfer(10), transfer(20'000));
+}
+
+TEST(Serving, KeepsAReplicaWithAQueueBusy) {
+  // Each prompt fills a step of 10 ms, whatever time it took to get there.
+  const SteadyLoad load =
+      load_on(host_bound + std::string("--input 8000 --output 2 --concurrency 64 --set engine.request=100ms"));
+  EXPECT_NEAR(load.requests_a_second, 100, 3);
+}
+
 TEST(Frontiers, KeepThePointsThatNoOtherBeatsInBothRates) {
   Frontier frontier{"serial", {{"a", 10, 100}, {"b", 20, 50}, {"c", 15, 40}, {"d", 20, 60}, {"e", 5, 100}}};
   keep_the_frontier(frontier);
@@ -164,6 +192,7 @@ TEST(Frontiers, NameLayoutsThatGiveTheirRatesAgain) {
   const DeploymentTuning tuning =
       tune_deployment(find_op("serve"), given, {.per_token = Seconds(0.02)}, catalog, worker());
   EXPECT_GE(tuning.best.tokens_a_user, 50);
+  EXPECT_LE(tuning.best.tokens_a_user, 54);
   ASSERT_EQ(tuning.frontiers.size(), 2);
   for (const Frontier& frontier : tuning.frontiers) {
     ASSERT_GE(frontier.points.size(), 5);

@@ -81,16 +81,19 @@ void Lowering::run(std::span<const Node> nodes) {
   if (has_work) host_.end_stretch();
 }
 
+std::optional<Flag> Lowering::event_that_starts(const Node& node) {
+  if (streams_ && node.kind == Node::Kind::grouped) product_begun_ = b_.record(Stream::main);
+  if (node.is_paced) return b_.record(Stream::main);
+  return node.is_streamed ? product_begun_ : std::nullopt;
+}
+
 void Lowering::run_on_queue(const Node& node) {
   const auto run_or_skip = [&] {
     if (node.is_timed || b_.wants_promises()) return run(node);
     for (const int output : node.outputs) locals_[output] = fresh(output);
   };
   if (node.queue == 0 && events_.empty()) return run_or_skip();
-  if (streams_ && node.kind == Node::Kind::grouped) product_begun_ = b_.record(Stream::main);
-  const std::optional<Flag> reached = node.is_paced      ? b_.record(Stream::main)
-                                      : node.is_streamed ? product_begun_
-                                                         : std::nullopt;
+  const std::optional<Flag> reached = event_that_starts(node);
   add_hooks(node);
   if (node.queue == replica_queue || node.queue == token_queue) queues_to_join_.insert(node.queue);
   b_.on_queue(node.queue, [&] {

@@ -44,6 +44,8 @@ class Lowering {
   TensorRanges box_of(int value);
   Local fresh(int value) { return new_local(b_, box_of(value), value_of(value).dtype); }
   void run(const Node& node);
+  /// The event that the node waits for in place of its inputs, if any.
+  std::optional<Flag> event_that_starts(const Node& node);
   void run_on_queue(const Node& node);
   Local result_of(const Node& node);
   Local read_input(const Node& node);

@@ -39,6 +39,8 @@ Tensor kimi_linear(Net& net, ConfigKeys& config) {
   const Json* delta_layers = linear.find({"kda_layers"});
   if (delta_layers == nullptr || !delta_layers->is_array() || std::ssize(*delta_layers) > most_layers)
     fail("linear_attn_config needs the list kda_layers, of {} at most", most_layers);
+  std::set<int64_t> delta_numbers;
+  for (int at = 0; at < std::ssize(*delta_layers); ++at) delta_numbers.insert(linear.entry("kda_layers", at, 0));
   const int64_t layers = config.required({"num_hidden_layers"}, most_layers);
   const int64_t hidden = config.required({"hidden_size"});
   const int64_t width = config.required({"intermediate_size"});
@@ -58,8 +60,7 @@ Tensor kimi_linear(Net& net, ConfigKeys& config) {
   const Tensor last = net.layers("model.layers", layers, embedded, [&](Tensor x, int layer) {
     Tensor y = mixed(net.norm("input_layernorm", x, norm));
     // The list counts from 1.
-    y = std::ranges::count(*delta_layers, Json(layer + 1)) > 0 ? kimi_delta(net, config, linear, y, norm)
-                                                               : net.attend_latently(y, latent);
+    y = delta_numbers.contains(layer + 1) ? kimi_delta(net, config, linear, y, norm) : net.attend_latently(y, latent);
     x = x + net.linear("attention-out", "self_attn.o_proj", y, hidden);
     y = mixed(net.norm("post_attention_layernorm", x, norm));
     return x + (layer < config.count({"first_k_dense_replace"}, 0) ? net.mlp(y, width, {}) : net.experts(y, experts));

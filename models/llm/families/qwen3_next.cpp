@@ -1,5 +1,8 @@
 #include "fusesim/models/llm/families.hpp"
 
+#include "fusesim/base/error.hpp"
+#include "fusesim/base/text.hpp"
+
 // Qwen3-Next and Qwen3.5: gated-delta layers, with gated attention in every fourth.
 
 namespace fusesim::llm {
@@ -52,6 +55,8 @@ Tensor qwen3_next(Net& net, ConfigKeys& config) {
   const Tensor embedded = net.embed("model.embed_tokens", config.required({"vocab_size"}, most_words), hidden);
   const Tensor last = net.layers("model.layers", layers, embedded, [&](Tensor x, int layer) {
     const std::string type = layer_type(config, layer);
+    if (!type.empty() && type != "linear_attention" && type != "full_attention")
+      fail("layer {} is a '{}', which fusesim has no model of", layer, printable(type));
     const bool is_linear =
         type.empty() ? (layer + 1) % config.size({"full_attention_interval"}, 4) != 0 : type == "linear_attention";
     Tensor y = net.norm("input_layernorm", x, norm);
