@@ -204,8 +204,9 @@ TEST(Steps, TakeOneScheduleForEveryPlaceThatHasIt) {
             (Flags{{"qkv", "ring"}, {"attention-out", "ring"}, {"mlp-up", "ring"}, {"mlp-down", "ring"}}));
   EXPECT_EQ(step_of("tiny-dense", flags + "mlp-down=chunked+epilogue").choices,
             (Flags{{"attention-out", "epilogue"}, {"mlp-down", "chunked"}}));
-  EXPECT_THAT(error_of([&] { step_of("tiny-dense", flags + "two-batch"); }),
-              AllOf(HasSubstr("two-batch"), HasSubstr("ring")));
+  EXPECT_THAT(error_of([&] { step_of("tiny-dense", flags + "two-batch"); }), HasSubstr("two-batch needs experts"));
+  EXPECT_THAT(error_of([&] { step_of("tiny-dense", flags + "tricycle"); }),
+              AllOf(HasSubstr("tricycle"), HasSubstr("ring")));
 }
 
 TEST(Gemma3, HasThePublishedParametersAndItsWindows) {
