@@ -56,7 +56,10 @@ bool is_foreign(const std::string& op) {
     for (const Op& each : all_ops()) all.push_back(each.name);
     return all;
   }();
-  return !op.empty() && std::ranges::count(names, op) == 0 && nearest_names(op, names).empty();
+  // There are many kinds of attention besides those that fusesim has.
+  return !op.empty() && std::ranges::count(names, op) == 0 &&
+         std::ranges::all_of(nearest_names(op, names),
+                             [](const std::string& name) { return name.ends_with("-attention"); });
 }
 
 const FlagInfo* flag_named(const std::string& column) {
@@ -135,6 +138,8 @@ bool is_of_other_ops(const std::string& flag, const std::string& op) {
     }
     return all;
   }();
+  // A degree of parallelism may be meant to change the row.
+  if (std::ranges::count(std::array<std::string_view, 5>{"dp", "ep", "pp", "cp", "expert-tp"}, flag) > 0) return false;
   const std::set<std::string>& ops = ops_by_flag.at(flag);
   const auto is_special = [](const std::string& name) {
     return name == "model" || name == "serve" || name.ends_with("-attention");
@@ -162,7 +167,8 @@ class TableReader {
     };
     if (count(time) + count(per_token) == 0)
       fail("no column is named time_us, or time_ms, time_ns or time_s; a time's unit is never guessed");
-    if (count(time) > 1 || count(serial) > 1) fail("two columns hold the same time in different units; keep one");
+    if (count(time) > 1 || count(serial) > 1 || count(per_token) > 1 || count(first_token) > 1)
+      fail("two columns hold the same time in different units; keep one");
   }
 
   /// Whether the table is the output of a sweep. Any one sign of that is enough, since people drop columns.

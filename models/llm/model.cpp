@@ -286,7 +286,7 @@ Op model_op() {
                           {"batch"},
                           {"seq"},
                           {"prefill-tokens", "COUNT", "of the one prompt that a mixed step prefills beside its batch"},
-                          {"input", "COUNT",
+                          {"whole-prompt", "COUNT",
                            "tokens of a request's prompt; for a step, if it prefills only a chunk, or several"},
                           {"kv-dtype"}},
           .options = with_each_phases_flags(

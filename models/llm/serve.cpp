@@ -33,7 +33,7 @@ Flags step_flags_in(const Flags& flags) {
   const std::vector<std::string> taken = flags_of(find_op("model"));
   Flags own = flags;
   std::erase_if(own, [&](const auto& flag) { return std::ranges::count(taken, flag.first) == 0; });
-  for (const char* name : {"system", "set", "ranks", "tp", "dp", "ep", "schedule", "fusions", "input", "accepted"})
+  for (const char* name : {"system", "set", "ranks", "tp", "dp", "ep", "schedule", "fusions", "accepted"})
     own.erase(name);
   return own;
 }
@@ -130,13 +130,13 @@ Query step_of(const Query& query, const Workers& workers, const StepRequest& req
     give("seq", request.context.value_or(deployment.input + deployment.output / 2));
     request.prompt_tokens > 0 ? give("prefill-tokens", request.prompt_tokens)
                               : give("graph-tokens", request.decoding * (deployment.draft_tokens + 1) + workers.tp);
-    if (request.prompt_tokens > 0) give("input", deployment.input);
+    if (request.prompt_tokens > 0) give("whole-prompt", deployment.input);
   } else {
     const int64_t prompts = std::max<int64_t>(std::llround(real(request.prompt_tokens) / real(deployment.input)), 1);
     const int64_t tokens = divide_up(request.prompt_tokens, prompts);
     give("batch", prompts);
     give("seq", tokens);
-    give("input", std::max(tokens, deployment.input));
+    give("whole-prompt", std::max(tokens, deployment.input));
   }
   if (!request.fusions.empty()) flags["fusions"] = request.fusions;
   Query step = parse_query_beside(query, "model", flags);

@@ -100,16 +100,17 @@ Requests prompts_of(int64_t tokens, int64_t length) {
 }
 
 void read_requests(const Flags& flags, int64_t seq, ModelStep& step) {
-  const auto length = parse_count(flags, "input", 1, INT32_MAX);
+  const auto length = parse_count(flags, "whole-prompt", 1, INT32_MAX);
   const auto prompt = parse_count(flags, "prefill-tokens", 1, most_tokens);
   if (prompt.has_value() != (step.phase == StepPhase::mixed)) fail("--prefill-tokens and --phase mixed go together");
-  if (length && (step.trains() || step.phase == StepPhase::decode)) fail("--input needs --phase prefill or mixed");
+  if (length && (step.trains() || step.phase == StepPhase::decode))
+    fail("--whole-prompt needs --phase prefill or mixed");
   const int64_t sequences = divide_up(step.batch, step.micro_batches);
   const int drafts = step.draft_tokens;
   if (step.decodes()) {
     step.requests = {{sequences, 1 + drafts, seq + drafts, drafts > 0}};
   } else {
-    if (length < seq && length) fail("--input: a chunk of --seq {} cannot be longer than its prompt", seq);
+    if (length < seq && length) fail("--whole-prompt: a chunk of --seq {} cannot be longer than its prompt", seq);
     step.requests = {{sequences, seq, (seq + length.value_or(seq)) / 2}};
   }
   // Each chunk of a prompt also attends to the chunks before it.

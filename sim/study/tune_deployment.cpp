@@ -68,8 +68,7 @@ class DeploymentSearch {
       points_.clear();
       for (Candidate& each : decoding_) add_points(each);
       if (points_.empty())
-        fail("--ranks: {}",
-             fault_.empty() ? fmt::format("{} devices are too few for these workers", devices_) : fault_);
+        fail("{}", fault_.empty() ? fmt::format("--ranks: these workers need more devices than {}", devices_) : fault_);
       frontiers.push_back({kind.name, points_});
     }
     return frontiers;
@@ -165,7 +164,7 @@ class DeploymentSearch {
     const auto replicas = parse_count(given_, "replicas", 1, most_ranks);
     const auto prefill_replicas = parse_count(given_, "prefill-replicas", 1, most_ranks);
     Candidate* best = nullptr;
-    double most = 0;
+    std::pair most{false, 0.0};
     Deployment trial = deployment;
     for (Candidate& prefill : needs_prefill_ ? prefill_ : decoding_) {
       trial.prefill = prefill.workers;
@@ -180,8 +179,10 @@ class DeploymentSearch {
         trial.prefill->replicas =
             prefill_replicas.value_or(static_cast<int>(std::min<double>(std::ceil(wanted / rate / prefill_use), room)));
         const double throughput = std::min(wanted, rate * trial.prefill->replicas) / trial.devices();
-        if (throughput <= most || (batch > 0 && wanted > rate * trial.prefill->replicas)) continue;
-        most = throughput;
+        // Workers that keep up come first.
+        const std::pair merit{wanted <= rate * trial.prefill->replicas, throughput};
+        if (merit <= most) continue;
+        most = merit;
         best = &prefill;
         deployment = trial;
       }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 
 namespace fusesim {
@@ -55,11 +56,13 @@ std::optional<WinningSize> find_winning_size(const Query& query, Flags flags, en
       .overlap = risky->first, .flag = risky->second, .plain_time = time_without_a_dispatch(query, flags, worker)};
   // Only the overlap itself is tried, and all ranks route alike, so that each trial is quick.
   flags["fusions"] = result.overlap;
-  for (const char* name : {"global-batch", "input", "layer", "redundant", "straggler"}) flags.erase(name);
+  for (const char* name : {"global-batch", "layer", "redundant", "straggler"}) flags.erase(name);
   if (query.choices.contains("experts")) flags["routing"] = "typical";
+  const auto prompt = parse_count(flags, "whole-prompt", 1, INT32_MAX);
   std::map<int64_t, bool> wins;
   const auto wins_at = [&](int64_t size) {
     flags[result.flag] = std::to_string(size);
+    if (prompt && result.flag == "seq") flags["whole-prompt"] = std::to_string(std::max<int64_t>(*prompt, size));
     const std::optional<bool> outcome = wins_with(query, flags, worker);
     if (outcome) wins[size] = *outcome;
     return outcome == true;

@@ -186,6 +186,13 @@ TEST(Frontiers, KeepThePointsThatNoOtherBeatsInBothRates) {
   EXPECT_EQ(frontier.points[0].layout + frontier.points[1].layout, "da");
 }
 
+TEST(Frontiers, LoadPrefillWorkersThatAreTheLimit) {
+  Catalog catalog;
+  const Flags given{{"config", "llama-3.1-8b"}, {"input", "8000"}, {"output", "20"}, {"ranks", "2"}, {"tp", "1"},
+                    {"prefill-tp", "1"}};
+  EXPECT_GT(tune_deployment(find_op("serve"), given, {}, catalog, worker()).serving.deployment().concurrency, 1);
+}
+
 TEST(Frontiers, NameLayoutsThatGiveTheirRatesAgain) {
   Catalog catalog;
   const Flags given{{"config", "qwen3-30b-a3b"}, {"input", "1000"}, {"output", "200"}, {"ranks", "4"}};
