@@ -5,7 +5,7 @@
 #include "fusesim/commands/all_commands.hpp"
 #include "fusesim/commands/common/output.hpp"
 #include "fusesim/commands/common/trace_options.hpp"
-#include "fusesim/sim/replay/replay.hpp"
+#include "fusesim/commands/verdict_output.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
 
 namespace fusesim::commands {
@@ -21,7 +21,9 @@ struct ReplayResult {
   replay::Replayed changed;
   std::vector<Gain> gains;
   std::pair<Seconds, Seconds> range;
+  replay::Diagnosis diagnosis;
 
+  bool fuses() const { return what_if.contains("fuse") || what_if.contains("fuse-only"); }
   bool changes_machine() const {
     return what_if.contains("set") ||
            (what_if.contains("system") && (what_if.at("system") != workload.system || !workload.settings.empty()));
@@ -48,18 +50,22 @@ Json to_json(const ReplayResult& result) {
                    {"fusion", {{"fused", result.changed.fused}, {"neighbour_share", beside}, {"shape_share", shaped}}},
                    {"gains", Json::array()},
                    {"warnings", workload.assumptions}});
-  for (const auto& [flags, span] : result.gains)
-    document["gains"].push_back(
-        {{"flags", flags}, {"time_us", json_microseconds(span)}, {"speedup", speedup(result.changed.span, span)}});
+  for (const Gain& gain : result.gains)
+    document["gains"].push_back({{"flags", gain.flags},
+                                 {"time_us", json_microseconds(gain.span)},
+                                 {"speedup", speedup(result.changed.span, gain.span)}});
+  document["verdict"] = diagnosis_json(result.diagnosis);
   return document;
 }
 
 void print_text(const ReplayResult& result) {
   const Workload& workload = result.workload;
   const Seconds span = result.changed.span;
-  fmt::print("{}: {} rank(s) on {}{}\n\n", printable(workload.recorded.title), workload.recorded.ranks.size(),
+  fmt::print("{}: {} rank(s) on {}{}\n", printable(workload.recorded.title), workload.recorded.ranks.size(),
              workload.system.empty() ? "an unknown system" : printable(workload.system),
              workload.settings.empty() ? "" : " with " + printable(workload.settings));
+  print_diagnosis(result.diagnosis, "add");
+  fmt::print("\n");
   Rows rows;
   if (workload.measured) rows.push_back({"measured", format_time(*workload.measured), ""});
   rows.push_back({"replayed", format_time(result.baseline), ""});
@@ -70,13 +76,15 @@ void print_text(const ReplayResult& result) {
     fmt::print("{:.0f}% of the devices' time went through the cost models; {:.0f}% was scaled by peak rates.\n\n",
                100 * result.changed.modelled_share, 100 * (1 - result.changed.modelled_share));
   if (const auto [low, high] = result.range; high > 1.01 * low) {
-    fmt::print(
-        "{}\n\n",
-        wrap(fmt::format(
-            "Kernels without shapes may be bound by FLOPs or by memory, so it may take {} to {} ({:.2f}x to {:.2f}x).",
-            format_time(low), format_time(high), speedup(result.baseline, low), speedup(result.baseline, high))));
+    std::vector<std::string> doubts;
+    if (result.changes_machine()) doubts.emplace_back("kernels without shapes may be bound by FLOPs or by memory");
+    if (result.fuses()) doubts.emplace_back("a fusion's gain is predicted");
+    if (result.what_if.contains("launch")) doubts.emplace_back("a graph may not remove the host's long stalls");
+    fmt::print("{}\n\n", wrap(fmt::format("It may take {} to {} ({:.2f}x to {:.2f}x), since {}.", format_time(low),
+                                          format_time(high), speedup(result.baseline, low),
+                                          speedup(result.baseline, high), join(doubts, ", and "))));
   }
-  if (result.what_if.contains("fuse")) {
+  if (result.fuses()) {
     const auto [beside, shaped] = fusable_shares(workload);
     fmt::print("{}\n\n",
                wrap(fmt::format("{:.0f}% of the collectives' time lies beside a GEMM or a norm, and {:.0f}% has "
@@ -98,12 +106,16 @@ ReplayResult run_replay(const Arguments& arguments) {
   const auto trace = arguments.option("trace");
   ReplayResult result{read_workload(arguments.operands, name_patterns(arguments), what_if, costs), what_if};
   const Workload& workload = result.workload;
-  if (what_if.contains("fuse") && workload.recorded.is_own)
+  if (result.fuses() && workload.recorded.is_own)
     fail("--fuse: it needs a profiler's trace; for an op of fusesim's, ask predict");
   result.baseline = replay::replay(workload, {}, costs).span;
   result.changed = replay::replay(workload, what_if, costs);
   result.gains = gains(workload, what_if, costs);
   result.range = span_range(workload, what_if, result.changed, costs);
+  const replay::Replayed& changed = result.changed;
+  result.diagnosis = {
+      verdict_of(changed.simulated ? *changed.simulated : workload.recorded, changed.graph, changed.timing),
+      best_changes(workload, what_if, result.gains, costs)};
   if (trace) write_file(*trace, to_chrome_trace(replayed_timeline(workload, result.changed)));
   return result;
 }

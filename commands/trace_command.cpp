@@ -8,6 +8,8 @@
 #include "fusesim/commands/all_commands.hpp"
 #include "fusesim/commands/common/output.hpp"
 #include "fusesim/commands/common/trace_options.hpp"
+#include "fusesim/commands/verdict_output.hpp"
+#include "fusesim/models/system/catalog.hpp"
 #include "fusesim/traces/analysis/critical_path.hpp"
 #include "fusesim/traces/read/read_trace.hpp"
 
@@ -25,6 +27,7 @@ struct TraceResult {
   std::vector<const TracedCollective*> collectives;
   std::vector<Straggler> stragglers;
   std::optional<CriticalPath> path;
+  replay::Diagnosis diagnosis;
   std::vector<std::string> warnings;
 
   int rank_at(int position) const { return trace.timeline.ranks[position].rank; }
@@ -103,6 +106,7 @@ void print_text(const TraceResult& result) {
              timeline.world_size > std::ssize(timeline.ranks) ? fmt::format(" of {}", timeline.world_size) : "",
              timeline.device.empty() ? "" : " on " + timeline.device, time(result.trace.time.end),
              steps.size() > 1 ? fmt::format(", steps {} to {}", steps.front(), steps.back()) : "");
+  print_diagnosis(result.diagnosis, "run `fusesim replay` with");
   print_ranks(result);
   print_kernels(result);
   print_collectives(result);
@@ -171,6 +175,7 @@ Json to_json(const TraceResult& result) {
   for (size_t part = 0; result.path && part < path_part_names.size(); ++part) {
     document["critical_path_us"][path_part_names.at(part)] = microseconds(result.path->part_ns.at(part));
   }
+  document["verdict"] = diagnosis_json(result.diagnosis);
   document["warnings"] = result.warnings;
   return document;
 }
@@ -195,7 +200,16 @@ TraceResult run_trace(const Arguments& arguments) {
   result.kernels.resize(std::min<size_t>(result.kernels.size(), top));
   result.collectives = collectives_in(trace, result.windows);
   result.stragglers = stragglers_in(trace, result.windows);
-  if (!arguments.has("step") && !arguments.has("window")) result.path = critical_path(trace);
+  const bool is_whole = !arguments.has("step") && !arguments.has("window");
+  if (is_whole) result.path = critical_path(trace);
+  engine::Worker worker;
+  Catalog catalog;
+  replay::Costs costs(catalog, worker);
+  const Range window{std::ranges::min(result.windows, {}, &Range::begin).begin,
+                     std::ranges::max(result.windows, {}, &Range::end).end};
+  result.diagnosis = replay::diagnose(trace, &costs, is_whole ? std::nullopt : std::optional(window));
+  if (!result.diagnosis.verdict && !trace.work.empty())
+    result.warnings.emplace_back("it is too long for a quick verdict; `fusesim replay` gives one");
   if (std::ranges::any_of(result.collectives, [](const auto* call) {
         return call->op != "send-recv" && std::ssize(call->members) < call->ranks;
       })) {
@@ -209,7 +223,7 @@ TraceResult run_trace(const Arguments& arguments) {
 
 Command trace_command() {
   return {.name = "trace",
-          .summary = "Says how much communication a profile hides, what is exposed, and why",
+          .summary = "Says what limits a profile and what to try, and how much of its communication is exposed",
           .run = answering(run_trace),
           .examples = {"fusesim trace profiles/ --step 10",
                        "fusesim trace rank0.json.gz --window 10ms:25ms --comm my_all_reduce"},

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "fusesim/base/text.hpp"
+#include "fusesim/models/system/catalog.hpp"
+#include "fusesim/sim/replay/changes.hpp"
 #include "fusesim/traces/read/kernel_names.hpp"
 
 namespace fusesim::viewer {
@@ -64,11 +66,12 @@ ItemStrip strip_of(const Counter& counter, int64_t end_ns) {
 
 }  // namespace
 
-Run::Run(Timeline timeline, std::vector<std::string> notes)
+Run::Run(Timeline timeline, std::vector<std::string> notes, const Diagnose& diagnose)
     : trace(analyse(std::move(timeline))),
       warnings(std::move(notes)),
       path(critical_path(trace)),
       path_strip(strip_of(path)) {
+  if (diagnose) verdict = diagnose(trace);
   const Timeline& all = trace.timeline;
   for (uint32_t name = 0; name < all.names.size(); ++name) labels.push_back(printable(short_name(all.names[name])));
   for (int position = 0; position < std::ssize(all.ranks); ++position) {
@@ -85,6 +88,20 @@ Run::Run(Timeline timeline, std::vector<std::string> notes)
   for (const PathStep& step : path.steps) on_path.insert(step.slice);
   kernels = kernel_totals(trace, same_window(trace, trace.time));
   stragglers = stragglers_in(trace, same_window(trace, trace.time));
+}
+
+std::vector<std::string> diagnosis_lines(const Trace& trace) {
+  engine::Worker worker;
+  Catalog catalog;
+  replay::Costs costs(catalog, worker);
+  const replay::Diagnosis diagnosis = replay::diagnose(trace, &costs);
+  if (!diagnosis.verdict) return {};
+  std::vector<std::string> lines{diagnosis.verdict->sentence()};
+  for (const replay::Change& change : diagnosis.changes) {
+    lines.push_back(fmt::format("{:.2f}x ({:.2f} - {:.2f}): {}. To see it: view replay {}", change.speedup, change.low,
+                                change.high, change.name, change.flags));
+  }
+  return lines;
 }
 
 std::vector<Difference> differences(const Run& first, const Run& second) {

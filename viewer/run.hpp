@@ -3,6 +3,7 @@
 #include <memory>
 #include <set>
 
+#include <functional>
 #include "fusesim/traces/analysis/critical_path.hpp"
 #include "fusesim/traces/analysis/figures.hpp"
 #include "fusesim/viewer/item_strip.hpp"
@@ -19,12 +20,16 @@ struct RankStrips {
 
 /// A trace, made ready to be drawn. It never changes, so it can be prepared on another thread.
 struct Run {
-  explicit Run(Timeline timeline, std::vector<std::string> notes = {});
+  /// `diagnose` gives the lines of the verdict.
+  using Diagnose = std::function<std::vector<std::string>(const Trace&)>;
+
+  explicit Run(Timeline timeline, std::vector<std::string> notes = {}, const Diagnose& diagnose = {});
 
   const Timeline& timeline() const { return trace.timeline; }
 
   Trace trace;
   std::vector<std::string> warnings;
+  std::vector<std::string> verdict;
   std::vector<std::string> labels;  ///< The short form of each name.
   std::vector<RankStrips> ranks;
   CriticalPath path;
@@ -34,6 +39,9 @@ struct Run {
   std::vector<Straggler> stragglers;
   Traffic traffic;
 };
+
+/// What limits a trace, and for a profile, what to try.
+std::vector<std::string> diagnosis_lines(const Trace& trace);
 
 using Runs = std::vector<std::shared_ptr<const Run>>;
 

@@ -7,7 +7,7 @@
 #include "fusesim/base/interrupt.hpp"
 #include "fusesim/commands/predict_command.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
-#include "fusesim/sim/replay/replay.hpp"
+#include "fusesim/sim/replay/changes.hpp"
 
 namespace fusesim::viewer {
 namespace {
@@ -20,8 +20,14 @@ Outcome replay_trace(const Question& question, replay::Costs costs) {
   const replay::Workload& workload = *question.workload;
   const Seconds before = replay::replay(workload, {}, costs).span;
   const replay::Replayed after = replay::replay(workload, question.all_flags(), costs);
+  // The replayed timeline has no host, so the verdict comes from its graph.
+  const auto diagnose = [&](const Trace& /*unused*/) {
+    return std::vector{
+        verdict_of(after.simulated ? *after.simulated : workload.recorded, after.graph, after.timing).sentence()};
+  };
   return {.runs = {std::make_shared<const Run>(replayed_timeline(workload, after),
-                                               std::vector(workload.assumptions.begin(), workload.assumptions.end())),
+                                               std::vector(workload.assumptions.begin(), workload.assumptions.end()),
+                                               diagnose),
                    question.original},
           .schedule = "the replay",
           .verdict = fmt::format("The replay takes {}, and without any what-if {}.", format_time(after.span),

@@ -1,5 +1,6 @@
 #include "fusesim/sim/replay/costs.hpp"
 
+#include <cmath>
 #include "fusesim/base/error.hpp"
 #include "fusesim/models/system/figures.hpp"
 #include "fusesim/sim/predict/predict.hpp"
@@ -43,14 +44,16 @@ std::optional<double> Costs::ns_of(const Shape& shape, const Flags& machine) {
   return entry->second;
 }
 
-double Costs::saving_of(const Shape& shape, const Flags& machine) {
+std::array<double, 3> Costs::savings_of(const Shape& shape, const Flags& machine) {
   const auto [entry, is_new] = savings_.try_emplace(on_machine(shape, machine));
   if (!is_new) return entry->second;
   try {
     const Prediction prediction = predict(parse_query(shape.first, entry->first.second, catalog_), worker_);
-    entry->second = 1 - 1 / prediction.schedules[prediction.chosen].speedup;
+    const ScheduleResult& best = prediction.schedules[prediction.chosen];
+    const double factor = std::exp(best.speedup_spread);
+    entry->second = {1 - 1 / best.speedup, 1 - 1 / (best.speedup * factor), 1 - factor / best.speedup};
   } catch (const Error&) {
-    return 0;
+    return {};
   }
   return entry->second;
 }

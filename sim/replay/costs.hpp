@@ -28,14 +28,15 @@ class Costs {
   /// The time of the `serial` schedule; nothing if the machine cannot run the shape.
   std::optional<double> ns_of(const Shape& shape, const Flags& machine);
 
-  /// The share of the serial time that the fastest schedule saves.
-  double saving_of(const Shape& shape, const Flags& machine);
+  /// The share of the serial time that the fastest schedule saves: the likeliest, and the most and least of its
+  /// interval.
+  std::array<double, 3> savings_of(const Shape& shape, const Flags& machine);
 
  private:
   Catalog& catalog_;
   engine::Worker& worker_;
   std::map<Shape, std::optional<double>> times_;
-  std::map<Shape, double> savings_;
+  std::map<Shape, std::array<double, 3>> savings_;
 };
 
 }  // namespace fusesim::replay

@@ -147,9 +147,9 @@ double MachineChange::apply(Graph& graph, Guess guess) {
   return all > 0 ? modelled / all : 0;
 }
 
-double MachineChange::saving_of(const Neighbours& pair) {
+double MachineChange::saving_of(const Neighbours& pair, Guess guess) {
   const std::optional<Shape> shape = placed(pair.shape, workload_.graph.pieces[pair.collective].reach, to_);
-  return shape ? costs_.saving_of(*shape, to_.flags) : 0;
+  return shape ? costs_.savings_of(*shape, to_.flags).at(static_cast<size_t>(guess)) : 0;
 }
 
 }  // namespace fusesim::replay

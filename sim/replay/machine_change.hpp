@@ -26,7 +26,7 @@ class MachineChange {
   double apply(Graph& graph, Guess guess);
 
   /// The share of the pair's time that fusing it saves on the target machine.
-  double saving_of(const Neighbours& pair);
+  double saving_of(const Neighbours& pair, Guess guess);
 
   /// Whether some collective's wire on the original machine is unknown.
   bool lacks_a_wire() const;

@@ -40,6 +40,17 @@ void set_nodes(Workload& workload, int ranks_per_node, Costs& costs) {
 
 }  // namespace
 
+void place_profile(Workload& workload, const Flags& what_if, Costs& costs) {
+  const Timeline& recorded = workload.recorded;
+  if (what_if.contains("from")) {
+    workload.system = what_if.at("from");
+  } else if (const auto known = system_of_device(recorded.device, recorded.device_bytes)) {
+    workload.system = known->system;
+    workload.settings = join(known->settings, " ");
+  }
+  set_nodes(workload, parse_count(what_if, "ranks-per-node", 1, most_ranks).value_or(recorded.ranks_per_node), costs);
+}
+
 Workload read_workload(const std::vector<std::string>& paths, const NamePatterns& patterns, const Flags& what_if,
                        Costs& costs) {
   std::string system = usual_system;
@@ -67,13 +78,10 @@ Workload read_workload(const std::vector<std::string>& paths, const NamePatterns
     const bool is_of_own_system =
         !what_if.contains("from") || (own != recorded.simulation.end() && own->second == system);
     at_place(paths.front(), [&] { restore_simulation(workload, is_of_own_system, costs); });
-  } else if (const auto known = system_of_device(recorded.device, recorded.device_bytes);
-             known && !what_if.contains("from")) {
-    workload.system = known->system;
-    workload.settings = join(known->settings, " ");
+    if (what_if.contains("from")) workload.system = system;
+  } else {
+    place_profile(workload, what_if, costs);
   }
-  if (what_if.contains("from")) workload.system = system;
-  if (!recorded.is_own) set_nodes(workload, ranks_per_node.value_or(recorded.ranks_per_node), costs);
   if (!what_if.contains("wire") && MachineChange(workload, {}, costs).lacks_a_wire())
     workload.assumptions.insert(
         "some collectives do not name their ranks, so a change that depends on their wire needs --wire");

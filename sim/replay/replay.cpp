@@ -19,8 +19,8 @@ class WhatIf {
 
   Replayed run(Guess guess) && {
     if (change_.changes()) result_.modelled_share = change_.apply(graph(), guess);
-    if (flags_.contains("fuse")) fuse();
-    if (parse_choice(flags_, "launch", {"recorded", "graph"}) == 1) graph().scale(Edge::Cause::host, 0);
+    if (flags_.contains("fuse") || flags_.contains("fuse-only")) fuse(guess);
+    if (parse_choice(flags_, "launch", {"recorded", "graph"}) == 1) launch_as_graphs(guess);
     if (removes_stragglers()) remove_stragglers();
     const auto overlap = parse_choice(flags_, "overlap", {"recorded", "none", "ideal"});
     if (overlap == 1) serialise();
@@ -38,12 +38,26 @@ class WhatIf {
     return flags_.contains("no-stragglers") && !workload_.recorded.simulation.contains("pipeline_ranks");
   }
 
+  /// A graph removes the launches, but a long stall of the host may be other work, such as loading data.
+  void launch_as_graphs(Guess guess) {
+    constexpr double longest_launch_ns = 1e6;
+    for (Edge& edge : graph().edges) {
+      if (edge.cause == Edge::Cause::host && (guess != Guess::slowest || edge.lag_ns < longest_launch_ns))
+        edge.lag_ns = 0;
+    }
+  }
+
   /// A collective with two neighbours joins the one that saves more.
-  void fuse() {
+  void fuse(Guess guess) {
+    const std::vector<std::string> ops{"ag-gemm", "gemm-rs", "gemm-ar", "ar-norm"};
+    const auto only = parse_choice(flags_, "fuse-only", ops);
     std::map<int, double> savings;
     for (const Neighbours& pair : workload_.neighbours) {
+      if (pair.shape == none || (only && workload_.shapes[pair.shape].first != ops[*only])) continue;
       const double both = graph().pieces[pair.collective].ns + graph().pieces[pair.kernel].ns;
-      savings[pair.collective] = std::max(savings[pair.collective], both * change_.saving_of(pair));
+      const double saving = both * change_.saving_of(pair, guess);
+      double& most = savings.try_emplace(pair.collective, saving).first->second;
+      most = std::max(most, saving);
     }
     for (const auto& [collective, saving] : savings) {
       graph().pieces[collective].ns -= std::min(saving, graph().pieces[collective].ns);
@@ -142,32 +156,6 @@ std::pair<double, double> fusable_shares(const Workload& workload) {
     shares.second += is_known ? share : 0;
   }
   return shares;
-}
-
-std::vector<Gain> gains(const Workload& workload, const Flags& what_if, Costs& costs) {
-  std::vector<std::pair<const char*, const char*>> changes{
-      {"set", "device.flops=2x"},   {"set", "device.memory_bandwidth=2x"},
-      {"set", "link.bandwidth=2x"}, {"set", "network.bandwidth=2x"},
-      {"launch", "graph"},          {"overlap", "ideal"},
-      {"no-stragglers", ""},        {"fuse", ""}};
-  const std::string system = what_if.contains("system") ? what_if.at("system")
-                             : workload.own_system      ? ""
-                                                        : workload.system;
-  if (!system.empty() && costs.system_of({{"system", system}}).link.package_bandwidth > 0)
-    changes.emplace_back("set", "link.package_bandwidth=2x");
-  std::vector<Gain> all;
-  for (const auto& [flag, value] : changes) {
-    Flags flags = what_if;
-    flags[flag] = std::string(trim(fmt::format("{} {}", std::string_view(flag) == "set" ? flags[flag] : "", value)));
-    if (flags == what_if || (std::string_view(flag) == "fuse" && workload.recorded.is_own)) continue;
-    try {
-      all.push_back({std::string(trim(fmt::format("--{} {}", flag, value))), replay(workload, flags, costs).span});
-    } catch (const UnknownWire&) {
-      continue;
-    }
-  }
-  std::ranges::stable_sort(all, {}, &Gain::span);
-  return all;
 }
 
 }  // namespace fusesim::replay

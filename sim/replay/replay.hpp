@@ -4,7 +4,7 @@
 #include "fusesim/traces/read/kernel_names.hpp"
 
 // A what-if is given by the flags "system", "from", "ranks-per-node", "wire", "set", "overlap", "launch",
-// "no-stragglers" and "fuse".
+// "no-stragglers", "fuse" and "fuse-only".
 
 namespace fusesim::replay {
 
@@ -13,6 +13,9 @@ inline constexpr const char* title_of_a_replayed_job = "replay of a recorded job
 /// Reads profiles, fusesim's own traces or Chakra traces, and finds the system that they ran on.
 Workload read_workload(const std::vector<std::string>& paths, const NamePatterns& patterns, const Flags& what_if,
                        Costs& costs);
+
+/// Gives a profile its system and its nodes: those of the what-if, or else those that it shows.
+void place_profile(Workload& workload, const Flags& what_if, Costs& costs);
 
 struct Replayed {
   Graph graph;
@@ -25,7 +28,8 @@ struct Replayed {
 
 Replayed replay(const Workload& workload, const Flags& what_if, Costs& costs);
 
-/// The shortest and the longest span, over what may bound the kernels that have no shapes.
+/// The shortest and the longest span: over what may bound the kernels that have no shapes, over the fusions' own
+/// intervals, and with or without the host's long stalls under --launch graph.
 std::pair<Seconds, Seconds> span_range(const Workload& workload, const Flags& what_if, const Replayed& likeliest,
                                        Costs& costs);
 
@@ -34,13 +38,5 @@ Timeline replayed_timeline(const Workload& workload, const Replayed& replayed);
 
 /// The shares of transfer time that have a neighbour to fuse with, and that also have known shapes.
 std::pair<double, double> fusable_shares(const Workload& workload);
-
-struct Gain {
-  std::string flags;
-  Seconds span{};
-};
-
-/// Tries each usual what-if on top of this one, and returns the best first. Skips any that needs an unknown wire.
-std::vector<Gain> gains(const Workload& workload, const Flags& what_if, Costs& costs);
 
 }  // namespace fusesim::replay

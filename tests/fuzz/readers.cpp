@@ -16,7 +16,7 @@
 #include "fusesim/models/sharding/chain_op.hpp"
 #include "fusesim/models/system/system_file.hpp"
 #include "fusesim/sim/predict/predict.hpp"
-#include "fusesim/sim/replay/replay.hpp"
+#include "fusesim/sim/replay/changes.hpp"
 #include "fusesim/sim/study/point.hpp"
 #include "fusesim/traces/analysis/critical_path.hpp"
 #include "fusesim/traces/analysis/figures.hpp"
@@ -61,7 +61,8 @@ void fuzz_trace(const std::string& path) {
   stragglers_in(trace, windows);
   critical_path(trace);
   to_chrome_trace(trace.timeline);
-  time_moments(replay::workload_of(std::move(trace)).graph);
+  const replay::Workload workload = replay::workload_of(std::move(trace));
+  verdict_of(workload.recorded, workload.graph, time_moments(workload.graph)).sentence();
 }
 
 void fuzz_chakra(const std::string& path) {

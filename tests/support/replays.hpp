@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fusesim/sim/predict/predict.hpp"
-#include "fusesim/sim/replay/replay.hpp"
+#include "fusesim/sim/replay/changes.hpp"
 #include "fusesim/tests/support/support.hpp"
 #include "fusesim/tests/support/worker.hpp"
 

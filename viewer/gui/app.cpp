@@ -19,6 +19,11 @@ constexpr double lines_a_key = 3;
 
 bool is_pressed(ImGuiKey key) { return ImGui::IsKeyPressed(ImGui::GetKeyIndex(key)); }
 
+void show_verdict(const std::vector<std::string>& lines, const std::string& label) {
+  for (size_t index = 0; index < lines.size(); ++index)
+    wrapped_text((index == 0 ? label : "    ") + lines[index], index == 0 ? colours::accent : colours::ink);
+}
+
 }  // namespace
 
 void App::handle_letter(char letter) {
@@ -107,6 +112,7 @@ void App::toolbar() {
                                            : "B  ",
                      run->timeline().shareable_title(), duration_text(run->trace.work.size())));
   }
+  if (!runs.empty()) show_verdict(runs.front()->verdict, runs.size() > 1 ? "A  " : "");
   if (session_.is_busy() && !session_.question) text("Reading...", colours::accent);
   if (!session_.error.empty()) wrapped_text(session_.error, colours::exposed);
 }
@@ -208,8 +214,9 @@ std::string App::state() const {
              {"busy", session_.is_busy()},
              {"error", session_.error + session_.outcome.error}};
   for (const auto& run : scene.runs())
-    state["runs"].push_back(
-        {{"title", run->timeline().shareable_title()}, {"time_us", microseconds({0, run->trace.work.size()})[1]}});
+    state["runs"].push_back({{"title", run->timeline().shareable_title()},
+                             {"time_us", microseconds({0, run->trace.work.size()})[1]},
+                             {"verdict", run->verdict}});
   for (const PlacedRow& placed : timeline_.frame().rows) {
     state["rows"].push_back({{"name", scene.name_of(placed.row.key)},
                              {"y", std::round(origin.y + (placed.top + placed.bottom) / 2)},

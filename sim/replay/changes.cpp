@@ -1,0 +1,100 @@
+#include "fusesim/sim/replay/changes.hpp"
+
+#include <cmath>
+
+#include "fusesim/base/text.hpp"
+#include "fusesim/sim/replay/machine_change.hpp"
+
+namespace fusesim::replay {
+namespace {
+
+/// A replay keeps the contention that was recorded. Its gain, as a logarithm, is allowed to be off by this share.
+constexpr double replay_allowance = 0.2;
+/// A trace with more slices takes seconds to replay, so only `replay` does that.
+constexpr size_t most_slices_for_a_verdict = 500'000;
+
+struct UsualChange {
+  std::string flag;
+  std::string value;
+  std::string name;
+};
+
+std::vector<UsualChange> usual_changes(const Workload& workload, const Flags& what_if, Costs& costs) {
+  std::vector<UsualChange> changes{{"set", "device.flops=2x", "twice the FLOP/s"},
+                                   {"set", "device.memory_bandwidth=2x", "twice the memory bandwidth"},
+                                   {"set", "link.bandwidth=2x", "a link twice as fast"},
+                                   {"set", "network.bandwidth=2x", "a network twice as fast"},
+                                   {"launch", "graph", "CUDA graphs, and a host that keeps up"},
+                                   {"overlap", "ideal", "hide all communication"},
+                                   {"no-stragglers", "", "no rank is late"}};
+  const std::string system = what_if.contains("system") ? what_if.at("system")
+                             : workload.own_system      ? ""
+                                                        : workload.system;
+  if (!system.empty() && costs.system_of({{"system", system}}).link.package_bandwidth > 0)
+    changes.push_back({"set", "link.package_bandwidth=2x", "a link in the package twice as fast"});
+  if (workload.recorded.is_own) return changes;
+  std::set<std::string> ops;
+  for (const Neighbours& pair : workload.neighbours) {
+    if (pair.shape != none) ops.insert(workload.shapes[pair.shape].first);
+  }
+  changes.push_back({"fuse", "", "fuse " + join(std::vector(ops.begin(), ops.end()))});
+  for (const std::string& op : ops) {
+    if (ops.size() > 1 && !what_if.contains("fuse")) changes.push_back({"fuse-only", op, "fuse only " + op});
+  }
+  return changes;
+}
+
+}  // namespace
+
+std::vector<Gain> gains(const Workload& workload, const Flags& what_if, Costs& costs) {
+  std::vector<Gain> all;
+  for (const auto& [flag, value, name] : usual_changes(workload, what_if, costs)) {
+    Flags flags = what_if;
+    if (flag == "fuse") flags.erase("fuse-only");
+    flags[flag] = std::string(trim(fmt::format("{} {}", flag == "set" ? flags[flag] : "", value)));
+    if (flags == what_if) continue;
+    try {
+      all.push_back(
+          {std::string(trim(fmt::format("--{} {}", flag, value))), replay(workload, flags, costs).span, name, flags});
+    } catch (const UnknownWire&) {
+      continue;
+    }
+  }
+  std::ranges::stable_sort(all, {}, &Gain::span);
+  return all;
+}
+
+std::vector<Change> best_changes(const Workload& workload, const Flags& what_if, const std::vector<Gain>& gains,
+                                 Costs& costs) {
+  const Replayed without = replay(workload, what_if, costs);
+  const Seconds span = without.span;
+  const auto [least, most] = span_range(workload, what_if, without, costs);
+  std::vector<Change> changes;
+  for (const Gain& gain : gains) {
+    if (changes.size() == 3 || gain.span <= Seconds{} || span / gain.span < 1.01) break;
+    const double speedup = span / gain.span;
+    const auto [shortest, longest] = span_range(workload, gain.what_if, replay(workload, gain.what_if, costs), costs);
+    const auto [low, high] = std::minmax({least / shortest, most / longest});
+    // These remove their cause whole, so they cannot gain more.
+    const bool is_a_bound = !gain.flags.starts_with("--set") && !gain.flags.starts_with("--fuse");
+    changes.push_back({gain.change, gain.flags, speedup, std::min(low, std::pow(speedup, 1 - replay_allowance)),
+                       is_a_bound ? speedup : std::max(high, std::pow(speedup, 1 + replay_allowance))});
+  }
+  return changes;
+}
+
+Diagnosis diagnose(const Trace& trace, Costs* costs, std::optional<Range> window) {
+  size_t slices = 0;
+  for (const RankTimeline& rank : trace.timeline.ranks) {
+    for (const Track& track : rank.tracks) slices += track.on_device ? track.slices.size() : 0;
+  }
+  if (slices > most_slices_for_a_verdict || std::ranges::all_of(trace.phases, &std::vector<Phase>::empty)) return {};
+  Workload workload = workload_of(trace);
+  Diagnosis diagnosis{verdict_of(workload.recorded, workload.graph, time_moments(workload.graph), window)};
+  if (costs == nullptr || window || trace.timeline.is_own) return diagnosis;
+  place_profile(workload, {}, *costs);
+  diagnosis.changes = best_changes(workload, {}, gains(workload, {}, *costs), *costs);
+  return diagnosis;
+}
+
+}  // namespace fusesim::replay

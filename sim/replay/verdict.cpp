@@ -1,0 +1,203 @@
+#include "fusesim/sim/replay/verdict.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include <queue>
+#include "fusesim/base/text.hpp"
+#include "fusesim/base/units.hpp"
+
+namespace fusesim::replay {
+namespace {
+
+using Cause = Verdict::Cause;
+
+/// A gap up to this is a kernel's own latency. A longer one is a wait for something that was not recorded.
+constexpr double longest_latency_ns = 100'000;
+/// Ranks that compute for at most so many times as long as the others count as alike.
+constexpr double usual_imbalance = 1.1;
+
+/// Walks the graph back from the work that ends last, always along the dependency that was met last.
+class PathSplitter {
+ public:
+  PathSplitter(const Timeline& timeline, const Graph& graph, const Timing& timing, std::optional<Range> window)
+      : timeline_(timeline), graph_(graph), ns_(timing.ns), last_edges_(ns_.size()), ranks_(ns_.size(), none) {
+    for (const Item& item : graph.items) {
+      ranks_[item.start] = ranks_[item.end] = item.slice.rank;
+      begin_ = std::min(begin_, ns_[item.start]);
+      if (ns_[item.end] >= ns_[last_]) last_ = item.end;
+    }
+    now_ = ns_[last_];
+    if (window) {
+      begin_ = std::max(begin_, real(window->begin));
+      now_ = std::min(now_, real(window->end));
+    }
+    for (const Edge& edge : graph.edges) {
+      const Edge*& last = last_edges_[edge.to];
+      if (last == nullptr || met_at(edge) > met_at(*last)) last = &edge;
+      has_host_ |= edge.cause == Edge::Cause::host;
+    }
+    if (!timeline.is_own) find_late_times();
+    weigh_ranks();
+  }
+
+  Verdict run() && {
+    int moment = last_;
+    // A graph whose cycles were cut could lead round and round.
+    for (size_t steps = 0; now_ > begin_ && last_edges_[moment] != nullptr && steps < ns_.size(); ++steps) {
+      pass(*last_edges_[moment]);
+      moment = last_edges_[moment]->from;
+    }
+    spend_gap(begin_);
+    if (!late_ns_.empty()) {
+      const auto latest = std::ranges::max_element(late_ns_, {}, &std::pair<const int, double>::second);
+      if (latest->first != none) verdict_.late_rank = timeline_.ranks[latest->first].rank;
+    }
+    return verdict_;
+  }
+
+ private:
+  double piece_ns(const Edge& edge) const { return edge.piece == none ? 0 : graph_.pieces[edge.piece].ns; }
+  double met_at(const Edge& edge) const { return ns_[edge.from] + edge.lag_ns + piece_ns(edge); }
+
+  /// Finds the devices' idle time, and the share of each rank's computation that the other ranks do not have.
+  void weigh_ranks() {
+    std::map<int, std::vector<std::pair<double, double>>> busy;
+    std::map<int, double> computing;
+    for (const Item& item : graph_.items) {
+      const double begin = std::max(ns_[item.start], begin_);
+      const double end = std::max(std::min(ns_[item.end], now_), begin);
+      computing[item.slice.rank] += item.piece == none || graph_.communicates(item) ? 0 : end - begin;
+      if (item.piece != none) busy[item.slice.rank].emplace_back(begin, end);
+    }
+    for (auto& [rank, times] : busy) {
+      std::ranges::sort(times);
+      double reached = begin_;
+      double idle = 0;
+      for (const auto& [begin, end] : times) {
+        idle += std::max(std::min(begin, now_) - reached, 0.0);
+        reached = std::max(reached, end);
+      }
+      verdict_.idle_ns += (idle + std::max(now_ - reached, 0.0)) / real(std::ssize(busy));
+    }
+    if (computing.size() < 2) return;
+    std::vector<double> all;
+    all.reserve(computing.size());
+    for (const auto& [rank, time] : computing) all.push_back(time);
+    // Of two ranks, the quicker one is the measure.
+    std::ranges::sort(all);
+    const double usual = all[(all.size() - 1) / 2];
+    for (const auto& [rank, time] : computing) {
+      if (time > usual_imbalance * usual) excess_[rank] = 1 - usual / time;
+    }
+  }
+
+  void pass(const Edge& edge) {
+    if (ranks_[edge.to] != none) rank_ = ranks_[edge.to];
+    if (edge.cause == Edge::Cause::arrival) return spend(ns_[edge.from], Cause::communication);
+    if (edge.piece != none) {
+      following_ = graph_.pieces[edge.piece].resource == Piece::Resource::wire ? Cause::communication : Cause::compute;
+      spend(now_ - std::min(piece_ns(edge), now_ - ns_[edge.from]), following_);
+    }
+    if (edge.cause == Edge::Cause::host) return spend(ns_[edge.from], Cause::host);
+    if (edge.cause == Edge::Cause::waiting) return spend_on_straggler(ns_[edge.from], none);
+    spend_gap(ns_[edge.from]);
+  }
+
+  /// A rank is late from when half of the others wait for it in a collective, until it arrives.
+  void find_late_times() {
+    std::map<int, std::vector<std::pair<double, int>>> meetings;
+    for (const Edge& edge : graph_.edges) {
+      if (edge.cause == Edge::Cause::arrival) meetings[edge.to].emplace_back(met_at(edge), ranks_[edge.from]);
+    }
+    for (auto& [moment, arrivals] : meetings) {
+      if (arrivals.size() < 2) continue;
+      std::ranges::sort(arrivals);
+      const auto [time, rank] = arrivals.back();
+      late_times_[rank].emplace(time, arrivals[(arrivals.size() - 2) / 2].first);
+    }
+  }
+
+  void spend_gap(double since) {
+    if (timeline_.is_own || now_ - since <= longest_latency_ns) return spend(since, following_);
+    if (has_host_ || timeline_.ranks.size() == 1) return spend(since, Cause::host);
+    // With no record of a host, a rank that idles waits for other ranks, as a pipeline's stages do.
+    if (excess_.empty()) return spend(since, Cause::communication);
+    spend_on_straggler(since, std::ranges::max_element(excess_, {}, &std::pair<const int, double>::second)->first);
+  }
+
+  void spend(double since, Cause cause) {
+    if (const auto late = late_times_.find(rank_); late != late_times_.end() && cause != Cause::communication) {
+      // The walk never returns to a later time, so what it has passed is dropped.
+      for (auto& times = late->second; !times.empty() && times.top().first > since; times.pop()) {
+        take(times.top().first, cause);
+        spend_on_straggler(std::max(since, times.top().second), rank_);
+        if (times.top().second < since) break;
+      }
+    }
+    // Where no collective shows who waits, a rank's further computation does.
+    if (cause == Cause::compute && late_times_.empty() && excess_.contains(rank_))
+      spend_on_straggler(now_ - excess_.at(rank_) * (now_ - std::max(since, begin_)), rank_);
+    take(since, cause);
+  }
+
+  void spend_on_straggler(double since, int rank) {
+    if (const double time = take(since, Cause::straggler); time > 0) late_ns_[rank] += time;
+  }
+
+  double take(double since, Cause cause) {
+    const double time = std::max(now_ - std::max(since, begin_), 0.0);
+    verdict_.ns.at(static_cast<size_t>(cause)) += time;
+    now_ -= time;
+    return time;
+  }
+
+  const Timeline& timeline_;
+  const Graph& graph_;
+  const std::vector<double>& ns_;
+  std::vector<const Edge*> last_edges_;
+  std::vector<int> ranks_;  ///< The rank of each moment that starts or ends an item.
+  /// For each rank, the end and the beginning of each time in which it is late, the latest first.
+  std::map<int, std::priority_queue<std::pair<double, double>>> late_times_;
+  std::map<int, double> excess_;
+  std::map<int, double> late_ns_;
+  bool has_host_ = false;
+  int last_ = Graph::origin;
+  double begin_ = unlimited;
+  double now_ = 0;
+  int rank_ = none;
+  Cause following_ = Cause::compute;  ///< The work that comes next on the path.
+  Verdict verdict_;
+};
+
+}  // namespace
+
+Cause Verdict::bound() const { return static_cast<Cause>(std::ranges::max_element(ns) - ns.begin()); }
+
+double Verdict::span_ns() const { return std::accumulate(ns.begin(), ns.end(), 0.0); }
+
+std::string Verdict::sentence() const {
+  const double span = std::max(span_ns(), 1.0);
+  const std::string straggler =
+      late_rank ? fmt::format("a straggler, mostly rank {}", *late_rank) : "a straggler that was not traced";
+  const std::array<std::string, cause_names.size()> subjects{"compute", "communication", straggler, "the host"};
+  std::array<size_t, cause_names.size()> order{0, 1, 2, 3};
+  std::ranges::stable_sort(order, std::greater<>(), [&](size_t cause) { return ns.at(cause); });
+  std::vector<std::string> parts;
+  for (const size_t cause : order) {
+    if (ns.at(cause) >= 0.005 * span)
+      parts.push_back(fmt::format("{} {:.0f}%", cause_names.at(cause), 100 * ns.at(cause) / span));
+  }
+  return fmt::format("It is bound by {}. Its critical path of {} is {}. A device is idle for {} of it.",
+                     subjects.at(order.front()), format_time(Seconds(1e-9 * span_ns())),
+                     parts.empty() ? "empty" : join(parts), format_time(Seconds(1e-9 * idle_ns)));
+}
+
+Verdict verdict_of(const Timeline& timeline, const Graph& graph, const Timing& timing, std::optional<Range> window) {
+  return PathSplitter(timeline, graph, timing, window).run();
+}
+
+}  // namespace fusesim::replay
