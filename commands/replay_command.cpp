@@ -112,10 +112,7 @@ ReplayResult run_replay(const Arguments& arguments) {
   result.changed = replay::replay(workload, what_if, costs);
   result.gains = gains(workload, what_if, costs);
   result.range = span_range(workload, what_if, result.changed, costs);
-  const replay::Replayed& changed = result.changed;
-  result.diagnosis = {
-      verdict_of(changed.simulated ? *changed.simulated : workload.recorded, changed.graph, changed.timing),
-      best_changes(workload, what_if, result.gains, costs)};
+  result.diagnosis = {verdict_of(workload, result.changed), best_changes(workload, what_if, result.gains, costs)};
   if (trace) write_file(*trace, to_chrome_trace(replayed_timeline(workload, result.changed)));
   return result;
 }

@@ -118,12 +118,6 @@ void print_text(const TraceResult& result) {
                           time(straggler.caused_ns)});
   }
   if (stragglers.size() > 1) fmt::print("\n{}", format_table(stragglers, "<>>"));
-  std::vector<std::string> parts;
-  for (size_t part = 0; result.path && part < path_part_names.size(); ++part) {
-    if (const int64_t spent = result.path->part_ns.at(part); spent > 0)
-      parts.push_back(fmt::format("{} {}", path_part_names.at(part), time(spent)));
-  }
-  if (!parts.empty()) fmt::print("\ncritical path: {}\n", join(parts));
   print_warnings(result.warnings);
 }
 
@@ -208,8 +202,7 @@ TraceResult run_trace(const Arguments& arguments) {
   const Range window{std::ranges::min(result.windows, {}, &Range::begin).begin,
                      std::ranges::max(result.windows, {}, &Range::end).end};
   result.diagnosis = replay::diagnose(trace, &costs, is_whole ? std::nullopt : std::optional(window));
-  if (!result.diagnosis.verdict && !trace.work.empty())
-    result.warnings.emplace_back("it is too long for a quick verdict; `fusesim replay` gives one");
+  std::ranges::copy(result.diagnosis.warnings, std::back_inserter(result.warnings));
   if (std::ranges::any_of(result.collectives, [](const auto* call) {
         return call->op != "send-recv" && std::ssize(call->members) < call->ranks;
       })) {

@@ -95,12 +95,13 @@ std::vector<std::string> diagnosis_lines(const Trace& trace) {
   Catalog catalog;
   replay::Costs costs(catalog, worker);
   const replay::Diagnosis diagnosis = replay::diagnose(trace, &costs);
-  if (!diagnosis.verdict) return {};
+  if (!diagnosis.verdict) return diagnosis.warnings;
   std::vector<std::string> lines{diagnosis.verdict->sentence()};
   for (const replay::Change& change : diagnosis.changes) {
-    lines.push_back(fmt::format("{:.2f}x ({:.2f} - {:.2f}): {}. To see it: view replay {}", change.speedup, change.low,
-                                change.high, change.name, change.flags));
+    lines.push_back(fmt::format("{:.2f}x ({:.2f} - {:.2f}): {}. To see it: view replay FILE {}", change.speedup,
+                                change.low, change.high, change.name, change.flags));
   }
+  lines.insert(lines.end(), diagnosis.warnings.begin(), diagnosis.warnings.end());
   return lines;
 }
 

@@ -21,10 +21,7 @@ Outcome replay_trace(const Question& question, replay::Costs costs) {
   const Seconds before = replay::replay(workload, {}, costs).span;
   const replay::Replayed after = replay::replay(workload, question.all_flags(), costs);
   // The replayed timeline has no host, so the verdict comes from its graph.
-  const auto diagnose = [&](const Trace& /*unused*/) {
-    return std::vector{
-        verdict_of(after.simulated ? *after.simulated : workload.recorded, after.graph, after.timing).sentence()};
-  };
+  const auto diagnose = [&](const Trace& /*unused*/) { return std::vector{verdict_of(workload, after).sentence()}; };
   return {.runs = {std::make_shared<const Run>(replayed_timeline(workload, after),
                                                std::vector(workload.assumptions.begin(), workload.assumptions.end()),
                                                diagnose),

@@ -13,6 +13,10 @@ constexpr double replay_allowance = 0.2;
 /// A trace with more slices takes seconds to replay, so only `replay` does that.
 constexpr size_t most_slices_for_a_verdict = 500'000;
 
+/// Each shape is simulated, and one that communicates takes up to some tens of milliseconds.
+constexpr int64_t most_shapes_for_changes = 400;
+constexpr int64_t cost_of_a_shape_on_ranks = 12;
+
 struct UsualChange {
   std::string flag;
   std::string value;
@@ -25,7 +29,7 @@ std::vector<UsualChange> usual_changes(const Workload& workload, const Flags& wh
                                    {"set", "link.bandwidth=2x", "a link twice as fast"},
                                    {"set", "network.bandwidth=2x", "a network twice as fast"},
                                    {"launch", "graph", "CUDA graphs, and a host that keeps up"},
-                                   {"overlap", "ideal", "hide all communication"},
+                                   {"overlap", "ideal", "overlap all communication"},
                                    {"no-stragglers", "", "no rank is late"}};
   const std::string system = what_if.contains("system") ? what_if.at("system")
                              : workload.own_system      ? ""
@@ -50,7 +54,6 @@ std::vector<Gain> gains(const Workload& workload, const Flags& what_if, Costs& c
   std::vector<Gain> all;
   for (const auto& [flag, value, name] : usual_changes(workload, what_if, costs)) {
     Flags flags = what_if;
-    if (flag == "fuse") flags.erase("fuse-only");
     flags[flag] = std::string(trim(fmt::format("{} {}", flag == "set" ? flags[flag] : "", value)));
     if (flags == what_if) continue;
     try {
@@ -75,12 +78,20 @@ std::vector<Change> best_changes(const Workload& workload, const Flags& what_if,
     const double speedup = span / gain.span;
     const auto [shortest, longest] = span_range(workload, gain.what_if, replay(workload, gain.what_if, costs), costs);
     const auto [low, high] = std::minmax({least / shortest, most / longest});
-    // These remove their cause whole, so they cannot gain more.
+    // These are replayed at their best. A rate that doubles at most halves the time.
     const bool is_a_bound = !gain.flags.starts_with("--set") && !gain.flags.starts_with("--fuse");
+    const double most_gain = is_a_bound                        ? speedup
+                             : gain.flags.starts_with("--set") ? std::max(speedup, 2.0)
+                                                               : unlimited;
     changes.push_back({gain.change, gain.flags, speedup, std::min(low, std::pow(speedup, 1 - replay_allowance)),
-                       is_a_bound ? speedup : std::max(high, std::pow(speedup, 1 + replay_allowance))});
+                       std::min(most_gain, std::max(high, std::pow(speedup, 1 + replay_allowance)))});
   }
   return changes;
+}
+
+Verdict verdict_of(const Workload& workload, const Replayed& replayed) {
+  return verdict_of(replayed.simulated ? *replayed.simulated : workload.recorded, replayed.graph, replayed.timing,
+                    {.rank = replayed.counted_rank});
 }
 
 Diagnosis diagnose(const Trace& trace, Costs* costs, std::optional<Range> window) {
@@ -88,10 +99,22 @@ Diagnosis diagnose(const Trace& trace, Costs* costs, std::optional<Range> window
   for (const RankTimeline& rank : trace.timeline.ranks) {
     for (const Track& track : rank.tracks) slices += track.on_device ? track.slices.size() : 0;
   }
-  if (slices > most_slices_for_a_verdict || std::ranges::all_of(trace.phases, &std::vector<Phase>::empty)) return {};
+  if (std::ranges::all_of(trace.phases, &std::vector<Phase>::empty)) return {};
+  if (slices > most_slices_for_a_verdict)
+    return {.warnings = {"it is too long for a quick verdict; `fusesim replay` gives one"}};
   Workload workload = workload_of(trace);
-  Diagnosis diagnosis{verdict_of(workload.recorded, workload.graph, time_moments(workload.graph), window)};
+  const Verdict verdict = verdict_of(workload.recorded, workload.graph, time_moments(workload.graph), {window});
+  if (verdict.span_ns() <= 0) return {};
+  Diagnosis diagnosis{verdict};
   if (costs == nullptr || window || trace.timeline.is_own) return diagnosis;
+  const auto on_ranks =
+      std::ranges::count_if(workload.shapes, [](const Shape& shape) { return shape.second.contains("ranks"); });
+  if (std::ssize(workload.shapes) + cost_of_a_shape_on_ranks * on_ranks > most_shapes_for_changes) {
+    diagnosis.warnings.emplace_back("it has too many shapes to try changes quickly; `fusesim replay` lists them");
+    return diagnosis;
+  }
+  std::ranges::copy_if(workload.assumptions, std::back_inserter(diagnosis.warnings),
+                       [](const std::string& assumption) { return assumption.starts_with("gaps of"); });
   place_profile(workload, {}, *costs);
   diagnosis.changes = best_changes(workload, {}, gains(workload, {}, *costs), *costs);
   return diagnosis;

@@ -32,7 +32,10 @@ std::vector<Change> best_changes(const Workload& workload, const Flags& what_if,
 struct Diagnosis {
   std::optional<Verdict> verdict;  ///< None if the trace has no work, or too much.
   std::vector<Change> changes;
+  std::vector<std::string> warnings{};
 };
+
+Verdict verdict_of(const Workload& workload, const Replayed& replayed);
 
 /// The verdict on a trace. For a whole profile it also has the best changes, unless `costs` is null.
 Diagnosis diagnose(const Trace& trace, Costs* costs, std::optional<Range> window = {});

@@ -50,7 +50,7 @@ class WhatIf {
   /// A collective with two neighbours joins the one that saves more.
   void fuse(Guess guess) {
     const std::vector<std::string> ops{"ag-gemm", "gemm-rs", "gemm-ar", "ar-norm"};
-    const auto only = parse_choice(flags_, "fuse-only", ops);
+    const auto only = flags_.contains("fuse") ? std::nullopt : parse_choice(flags_, "fuse-only", ops);
     std::map<int, double> savings;
     for (const Neighbours& pair : workload_.neighbours) {
       if (pair.shape == none || (only && workload_.shapes[pair.shape].first != ops[*only])) continue;
@@ -112,8 +112,11 @@ class WhatIf {
       last = std::max(last, result_.timing.ns[item.end]);
     }
     result_.span = Seconds(unlimited);
-    for (const auto& [rank, span] : spans)
-      result_.span = std::min(result_.span, Seconds(1e-9 * (span.second - span.first)));
+    for (const auto& [rank, times] : spans) {
+      const Seconds span(1e-9 * (times.second - times.first));
+      if (is_by_rank && span < result_.span) result_.counted_rank = rank;
+      result_.span = std::min(result_.span, span);
+    }
   }
 
   const Workload& workload_;

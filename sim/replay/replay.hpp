@@ -23,6 +23,7 @@ struct Replayed {
   Seconds span{};
   double modelled_share = 0;  ///< The share of device time that went through the cost models. The rest was scaled.
   int fused = 0;              ///< The number of collectives that were fused with a neighbour.
+  std::optional<int> counted_rank;  ///< Without stragglers, the place of the quickest rank, whose span counts.
   std::shared_ptr<const Timeline> simulated;  ///< The graph's timeline, if the run was simulated again.
 };
 

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include <queue>
+#include <span>
 #include "fusesim/base/text.hpp"
 #include "fusesim/base/units.hpp"
 
@@ -16,22 +17,23 @@ namespace {
 using Cause = Verdict::Cause;
 
 /// A gap up to this is a kernel's own latency. A longer one is a wait for something that was not recorded.
-constexpr double longest_latency_ns = 100'000;
+constexpr double longest_latency_ns = 20'000;
 /// Ranks that compute for at most so many times as long as the others count as alike.
 constexpr double usual_imbalance = 1.1;
 
 /// Walks the graph back from the work that ends last, always along the dependency that was met last.
 class PathSplitter {
  public:
-  PathSplitter(const Timeline& timeline, const Graph& graph, const Timing& timing, std::optional<Range> window)
+  PathSplitter(const Timeline& timeline, const Graph& graph, const Timing& timing, VerdictScope scope)
       : timeline_(timeline), graph_(graph), ns_(timing.ns), last_edges_(ns_.size()), ranks_(ns_.size(), none) {
     for (const Item& item : graph.items) {
       ranks_[item.start] = ranks_[item.end] = item.slice.rank;
+      if (scope.rank.value_or(item.slice.rank) != item.slice.rank) continue;
       begin_ = std::min(begin_, ns_[item.start]);
       if (ns_[item.end] >= ns_[last_]) last_ = item.end;
     }
     now_ = ns_[last_];
-    if (window) {
+    if (const auto& window = scope.window) {
       begin_ = std::max(begin_, real(window->begin));
       now_ = std::min(now_, real(window->end));
     }
@@ -40,8 +42,8 @@ class PathSplitter {
       if (last == nullptr || met_at(edge) > met_at(*last)) last = &edge;
       has_host_ |= edge.cause == Edge::Cause::host;
     }
-    if (!timeline.is_own) find_late_times();
-    weigh_ranks();
+    if (!timeline.is_own && !scope.rank) find_late_times();
+    weigh_ranks(scope.rank);
   }
 
   Verdict run() && {
@@ -56,6 +58,7 @@ class PathSplitter {
       const auto latest = std::ranges::max_element(late_ns_, {}, &std::pair<const int, double>::second);
       if (latest->first != none) verdict_.late_rank = timeline_.ranks[latest->first].rank;
     }
+    for (const auto& [rank, share] : excess_) verdict_.heavy_ranks.push_back(timeline_.ranks[rank].rank);
     return verdict_;
   }
 
@@ -64,24 +67,23 @@ class PathSplitter {
   double met_at(const Edge& edge) const { return ns_[edge.from] + edge.lag_ns + piece_ns(edge); }
 
   /// Finds the devices' idle time, and the share of each rank's computation that the other ranks do not have.
-  void weigh_ranks() {
+  void weigh_ranks(std::optional<int> only) {
     std::map<int, std::vector<std::pair<double, double>>> busy;
     std::map<int, double> computing;
     for (const Item& item : graph_.items) {
+      if (only.value_or(item.slice.rank) != item.slice.rank) continue;
       const double begin = std::max(ns_[item.start], begin_);
       const double end = std::max(std::min(ns_[item.end], now_), begin);
       computing[item.slice.rank] += item.piece == none || graph_.communicates(item) ? 0 : end - begin;
-      if (item.piece != none) busy[item.slice.rank].emplace_back(begin, end);
+      if (item.piece != none && end > begin) busy[item.slice.rank].emplace_back(begin, end);
     }
     for (auto& [rank, times] : busy) {
       std::ranges::sort(times);
-      double reached = begin_;
-      double idle = 0;
+      double reached = times.front().first;
       for (const auto& [begin, end] : times) {
-        idle += std::max(std::min(begin, now_) - reached, 0.0);
+        verdict_.idle_ns += std::max(begin - reached, 0.0) / real(std::ssize(busy));
         reached = std::max(reached, end);
       }
-      verdict_.idle_ns += (idle + std::max(now_ - reached, 0.0)) / real(std::ssize(busy));
     }
     if (computing.size() < 2) return;
     std::vector<double> all;
@@ -123,9 +125,8 @@ class PathSplitter {
 
   void spend_gap(double since) {
     if (timeline_.is_own || now_ - since <= longest_latency_ns) return spend(since, following_);
-    if (has_host_ || timeline_.ranks.size() == 1) return spend(since, Cause::host);
-    // With no record of a host, a rank that idles waits for other ranks, as a pipeline's stages do.
-    if (excess_.empty()) return spend(since, Cause::communication);
+    if (has_host_ || excess_.empty()) return spend(since, Cause::host);
+    // With no record of a host, a rank that idles waits for the heaviest one, as a pipeline's stages do.
     spend_on_straggler(since, std::ranges::max_element(excess_, {}, &std::pair<const int, double>::second)->first);
   }
 
@@ -191,13 +192,21 @@ std::string Verdict::sentence() const {
     if (ns.at(cause) >= 0.005 * span)
       parts.push_back(fmt::format("{} {:.0f}%", cause_names.at(cause), 100 * ns.at(cause) / span));
   }
-  return fmt::format("It is bound by {}. Its critical path of {} is {}. A device is idle for {} of it.",
-                     subjects.at(order.front()), format_time(Seconds(1e-9 * span_ns())),
-                     parts.empty() ? "empty" : join(parts), format_time(Seconds(1e-9 * idle_ns)));
+  std::string text =
+      fmt::format("It is bound by {}. Its critical path of {} is {}. On average a device is idle for {}.",
+                  subjects.at(order.front()), format_time(Seconds(1e-9 * span_ns())), join(parts),
+                  format_time(Seconds(1e-9 * idle_ns)));
+  if (bound() != Cause::straggler || heavy_ranks.empty()) return text;
+  constexpr size_t most_named = 8;
+  std::vector<std::string> ranks(std::min(heavy_ranks.size(), most_named));
+  std::ranges::transform(std::span(heavy_ranks).first(ranks.size()), ranks.begin(),
+                         [](int rank) { return std::to_string(rank); });
+  return fmt::format("{} These ranks compute for over 10% longer than the median one: {}{}.", text, join(ranks),
+                     heavy_ranks.size() > most_named ? " and more" : "");
 }
 
-Verdict verdict_of(const Timeline& timeline, const Graph& graph, const Timing& timing, std::optional<Range> window) {
-  return PathSplitter(timeline, graph, timing, window).run();
+Verdict verdict_of(const Timeline& timeline, const Graph& graph, const Timing& timing, VerdictScope scope) {
+  return PathSplitter(timeline, graph, timing, scope).run();
 }
 
 }  // namespace fusesim::replay

@@ -76,6 +76,16 @@ TEST_F(Verdicts, BlameTheRankThatOthersWaitFor) {
   EXPECT_EQ(diagnosis.changes.at(0).flags, "--no-stragglers");
 }
 
+TEST_F(Verdicts, OfAReplayWithoutStragglersAreOfTheQuickestRank) {
+  const Workload workload = replay::workload_of(read_texts(late_rank_files()).trace);
+  const replay::Replayed replayed = replay::replay(workload, {{"no-stragglers", ""}}, costs);
+  EXPECT_THAT(verdict_of(workload, replayed).ns, splits_as({140, 50, 0, 0}));
+}
+
+TEST_F(Verdicts, AreNotGivenOnAWindowWithoutWork) {
+  EXPECT_FALSE(diagnosed({launched_every(10)}, Range{0, 5000}).verdict);
+}
+
 TEST_F(Verdicts, BlameCommunicationOnlyWithinItsWindow) {
   const auto rank = [](int number) {
     return trace_of_rank(number, {kernel_event("gemm", 7, 0, 100), all_reduce_event(100, 1000, 2, "[0, 1]")});

@@ -41,6 +41,7 @@ bool moves_through_memory(const Value& value) {
 /// The backward pass is taken to cost what attention's does.
 std::function<KernelCost(const System&)> own_cost_of(const Node& node, const Operands& shapes) {
   constexpr double backward_cost = 2.5;
+  if (!node.function->cost_along_sequences) return {};
   const bool is_forward = node.kind == Node::Kind::function;
   return [cost = node.function->cost_along_sequences, first = (is_forward ? shapes.out : shapes.in).front(),
           is_forward](const System& system) {
@@ -155,7 +156,7 @@ Local Lowering::function(const Node& node, bool is_timed) {
     bytes +=
         moves_through_memory(value_of(value)) ? real(own.rows) * real(own.columns) * size_of(value_of(value).dtype) : 0;
   }
-  if (node.function->cost_along_sequences) kernel.cost = own_cost_of(node, shapes);
+  kernel.cost = own_cost_of(node, shapes);
   is_timed &= node.function->passes > 0 && (experts == nullptr || experts->launches == Launches::each);
   const std::optional<double> traffic = is_timed ? std::optional(node.function->passes * bytes) : std::nullopt;
   if (is_timed) host_.add_operators(node.function->operators - 1);
