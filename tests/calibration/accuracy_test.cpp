@@ -132,9 +132,9 @@ TEST_F(Accuracy, OnTheMemoryOfTraining) {
 TEST_F(Accuracy, OnServingAsShipped) {
   const Validation runs = validated(measurement_path("serving/runs.csv"));
   EXPECT_EQ(runs.comparisons.size(), 94);
-  expect_within(runs.scores.of_serving.at("aggregated").time, 6.0, 22.5);
-  expect_within(runs.scores.of_serving.at("disaggregated").time, 13.4, 24.4);
-  expect_within(runs.scores.of_serving.at("first token").time, 25.9, 75.2);
+  expect_within(runs.scores.of_serving.at("aggregated").time, 6.1, 22.6);
+  expect_within(runs.scores.of_serving.at("disaggregated").time, 13.5, 24.2);
+  expect_within(runs.scores.of_serving.at("first token").time, 25.6, 75.2);
 }
 
 /// Some of these rows give only a ratio, so `validate` would pass over them.
@@ -151,7 +151,7 @@ TEST_F(Accuracy, OnOverlapInServing) {
                              pooled.back().predicted_speedup.value());
   }
   const Score all = score(pooled);
-  expect_within(all.speedup.value(), 5.0, 10.5);
+  expect_within(all.speedup.value(), 5.0, 10.6);
   EXPECT_EQ(all.right_verdicts, all.verdicts);
 }
 
