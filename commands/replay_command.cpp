@@ -54,7 +54,7 @@ Json to_json(const ReplayResult& result) {
     document["gains"].push_back({{"flags", gain.flags},
                                  {"time_us", json_microseconds(gain.span)},
                                  {"speedup", speedup(result.changed.span, gain.span)}});
-  document["verdict"] = diagnosis_json(result.diagnosis);
+  add_diagnosis(document, result.diagnosis);
   return document;
 }
 
@@ -77,10 +77,11 @@ void print_text(const ReplayResult& result) {
                100 * result.changed.modelled_share, 100 * (1 - result.changed.modelled_share));
   if (const auto [low, high] = result.range; high > 1.01 * low) {
     std::vector<std::string> doubts;
-    if (result.changes_machine()) doubts.emplace_back("kernels without shapes may be bound by FLOPs or by memory");
+    if (result.changes_machine() || !workload.measured) doubts.emplace_back("the new times are predicted or scaled");
+    if (!result.changed.stretches.empty()) doubts.emplace_back("contention is modelled");
     if (result.fuses()) doubts.emplace_back("a fusion's gain is predicted");
     if (result.what_if.contains("launch")) doubts.emplace_back("a graph may not remove the host's long stalls");
-    fmt::print("{}\n\n", wrap(fmt::format("It may take {} to {} ({:.2f}x to {:.2f}x), since {}.", format_time(low),
+    fmt::print("{}\n\n", wrap(fmt::format("Its interval is {} to {} ({:.2f}x to {:.2f}x), since {}.", format_time(low),
                                           format_time(high), speedup(result.baseline, low),
                                           speedup(result.baseline, high), join(doubts, ", and "))));
   }

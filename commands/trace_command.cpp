@@ -169,7 +169,7 @@ Json to_json(const TraceResult& result) {
   for (size_t part = 0; result.path && part < path_part_names.size(); ++part) {
     document["critical_path_us"][path_part_names.at(part)] = microseconds(result.path->part_ns.at(part));
   }
-  document["verdict"] = diagnosis_json(result.diagnosis);
+  add_diagnosis(document, result.diagnosis);
   document["warnings"] = result.warnings;
   return document;
 }

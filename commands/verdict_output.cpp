@@ -20,8 +20,9 @@ void print_diagnosis(const replay::Diagnosis& diagnosis, const std::string& repl
   if (rows.size() > 1) fmt::print("\n{}", format_table(rows, "<>><"));
 }
 
-Json diagnosis_json(const replay::Diagnosis& diagnosis) {
-  if (!diagnosis.verdict) return {};
+void add_diagnosis(Json& result, const replay::Diagnosis& diagnosis) {
+  result.update({{"bound", nullptr}, {"advice", nullptr}, {"verdict", nullptr}});
+  if (!diagnosis.verdict) return;
   const replay::Verdict& verdict = *diagnosis.verdict;
   const auto& names = replay::Verdict::cause_names;
   Json document{{"bound", names.at(static_cast<size_t>(verdict.bound()))},
@@ -38,7 +39,7 @@ Json diagnosis_json(const replay::Diagnosis& diagnosis) {
                                    {"speedup_low", change.low},
                                    {"speedup_high", change.high}});
   }
-  return document;
+  result.update({{"bound", document["bound"]}, {"advice", diagnosis.advice()}, {"verdict", document}});
 }
 
 }  // namespace fusesim::commands

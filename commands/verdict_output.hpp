@@ -8,7 +8,7 @@ namespace fusesim::commands {
 /// Prints nothing without a verdict. `replay` is the command that the changes' flags are added to.
 void print_diagnosis(const replay::Diagnosis& diagnosis, const std::string& replay);
 
-/// Null without a verdict.
-Json diagnosis_json(const replay::Diagnosis& diagnosis);
+/// Sets `bound`, `advice` and `verdict`, which are null without a verdict.
+void add_diagnosis(Json& result, const replay::Diagnosis& diagnosis);
 
 }  // namespace fusesim::commands

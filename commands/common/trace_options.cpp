@@ -44,6 +44,7 @@ std::vector<FlagInfo> with_replay_options(std::vector<FlagInfo> options) {
                   {"wire", "link|network", "what collectives use whose ranks the trace does not name"},
                   {"overlap", "none|ideal", "no communication runs beside computation, or all of it"},
                   {"no-stragglers", "", "no rank waits for another, and the quickest counts"},
+                  {"no-slow-links", "", "a group whose transfers are all too slow gets the usual rate"},
                   {"fuse", "", "fuses collectives with the GEMMs and norms beside them"},
                   {"fuse-only", "OP", "the same, but only as ag-gemm, gemm-rs, gemm-ar or ar-norm"}});
   return options;
@@ -55,8 +56,8 @@ Flags replay_what_if(const Arguments& arguments) {
     if (name != "set" && name != "system" && name != "launch" && name != "ranks-per-node")
       fail("--{}: a replay does not take it", name);
   }
-  for (const char* name :
-       {"system", "launch", "from", "ranks-per-node", "wire", "overlap", "no-stragglers", "fuse", "fuse-only"}) {
+  for (const char* name : {"system", "launch", "from", "ranks-per-node", "wire", "overlap", "no-stragglers",
+                           "no-slow-links", "fuse", "fuse-only"}) {
     if (const auto value = arguments.option(name)) what_if[name] = *value;
   }
   return what_if;

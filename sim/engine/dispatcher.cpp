@@ -54,13 +54,18 @@ class Dispatcher {
     int32_t activity = none;
     Stage stage = Stage::flag;  // The next stage to pass.
     bool starved = false;       // Whether the lane's kernel is still queued for its SMs.
+    int32_t next_at_flag = none;
+  };
+
+  struct Flag {
+    int32_t count = 0;
+    int32_t first_waiting = none;  // The lanes that wait for it are a list, linked by `next_at_flag`.
   };
 
   struct Device {
     double reserved_sms = 0;
     int32_t copies_running = 0;
     bool changed = false;
-    std::vector<int32_t> at_flag;  // The lanes that wait for a flag, in order of arrival.
     std::vector<int32_t> queued;
     std::vector<int32_t> flowing;
   };
@@ -77,9 +82,7 @@ class Dispatcher {
   };
 
   const Activity& activity_of(int32_t lane) const { return plan_.activities[lanes_[lane].activity]; }
-  int32_t& flag(int32_t rank, int32_t number) {
-    return flags_[static_cast<size_t>(rank) * plan_.header.flags + number];
-  }
+  Flag& flag(int32_t rank, int32_t number) { return flags_[static_cast<size_t>(rank) * plan_.header.flags + number]; }
 
   void step(std::span<const int32_t> ended_flows) {
     now_ = fabric_.now();
@@ -123,8 +126,8 @@ class Dispatcher {
     const Activity& activity = activity_of(lane);
     switch (state.stage) {
       case Stage::flag:
-        if (activity.wait_flag != none && flag(state.rank, activity.wait_flag) < activity.wait_count) {
-          devices_[state.rank].at_flag.push_back(lane);
+        if (activity.wait_flag != none && flag(state.rank, activity.wait_flag).count < activity.wait_count) {
+          state.next_at_flag = std::exchange(flag(state.rank, activity.wait_flag).first_waiting, lane);
           return false;
         }
         spans_[state.activity].released = now_ * unit_;
@@ -205,12 +208,15 @@ class Dispatcher {
 
   void raise(const Activity& sender, int32_t number) {
     for_each_target(plan_, sender, [&](int32_t rank, int32_t signals) {
-      const int32_t count = flag(rank, number) += signals;
-      std::erase_if(devices_[rank].at_flag, [&](int32_t lane) {
-        const bool passes = activity_of(lane).wait_flag == number && activity_of(lane).wait_count <= count;
-        if (passes) ready_.push_back(lane);
-        return passes;
-      });
+      Flag& raised = flag(rank, number);
+      raised.count += signals;
+      for (int32_t* link = &raised.first_waiting; *link != none;) {
+        if (activity_of(*link).wait_count > raised.count) {
+          link = &lanes_[*link].next_at_flag;
+        } else {
+          ready_.push_back(std::exchange(*link, lanes_[*link].next_at_flag));
+        }
+      }
     });
   }
 
@@ -266,7 +272,7 @@ class Dispatcher {
   std::vector<Span> spans_;
   std::vector<LaneState> lanes_;
   std::vector<Device> devices_;
-  std::vector<int32_t> flags_;
+  std::vector<Flag> flags_;
   std::vector<int32_t> ready_;
   std::vector<int32_t> retrying_;
   std::vector<int32_t> running_;

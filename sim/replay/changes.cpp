@@ -4,12 +4,11 @@
 
 #include "fusesim/base/text.hpp"
 #include "fusesim/sim/replay/machine_change.hpp"
+#include "fusesim/sim/replay/slow_links.hpp"
 
 namespace fusesim::replay {
 namespace {
 
-/// A replay keeps the contention that was recorded. Its gain, as a logarithm, is allowed to be off by this share.
-constexpr double replay_allowance = 0.2;
 /// A trace with more slices takes seconds to replay, so only `replay` does that.
 constexpr size_t most_slices_for_a_verdict = 500'000;
 
@@ -23,12 +22,24 @@ struct UsualChange {
   std::string name;
 };
 
+/// Whether graphs launch most of the work.
+bool runs_graphs(const Timeline& timeline) {
+  int64_t balance = 0;
+  for (const Link& link : timeline.links) {
+    if (link.kind == Link::Kind::launch)
+      balance += timeline.names[timeline[link.from].name].find("GraphLaunch") != std::string::npos ? 1 : -1;
+  }
+  return balance > 0;
+}
+
 std::vector<UsualChange> usual_changes(const Workload& workload, const Flags& what_if, Costs& costs) {
   std::vector<UsualChange> changes{{"set", "device.flops=2x", "twice the FLOP/s"},
                                    {"set", "device.memory_bandwidth=2x", "twice the memory bandwidth"},
                                    {"set", "link.bandwidth=2x", "a link twice as fast"},
                                    {"set", "network.bandwidth=2x", "a network twice as fast"},
-                                   {"launch", "graph", "CUDA graphs, and a host that keeps up"},
+                                   {"launch", "graph",
+                                    runs_graphs(workload.recorded) ? "a host that keeps up between graphs"
+                                                                   : "CUDA graphs, and a host that keeps up"},
                                    {"overlap", "ideal", "overlap all communication"},
                                    {"no-stragglers", "", "no rank is late"}};
   const std::string system = what_if.contains("system") ? what_if.at("system")
@@ -37,6 +48,12 @@ std::vector<UsualChange> usual_changes(const Workload& workload, const Flags& wh
   if (!system.empty() && costs.system_of({{"system", system}}).link.package_bandwidth > 0)
     changes.push_back({"set", "link.package_bandwidth=2x", "a link in the package twice as fast"});
   if (workload.recorded.is_own) return changes;
+  const std::vector<SlowLink> links = slow_links(workload, MachineChange(workload, what_if, costs).origin(), costs);
+  if (!links.empty()) {
+    changes.push_back({"no-slow-links", "",
+                       fmt::format("mend {}{}", links.front().description(workload),
+                                   links.size() > 1 ? fmt::format(", and {} more", links.size() - 1) : "")});
+  }
   std::set<std::string> ops;
   for (const Neighbours& pair : workload.neighbours) {
     if (pair.shape != none) ops.insert(workload.shapes[pair.shape].first);
@@ -83,10 +100,23 @@ std::vector<Change> best_changes(const Workload& workload, const Flags& what_if,
     const double most_gain = is_a_bound                        ? speedup
                              : gain.flags.starts_with("--set") ? std::max(speedup, 2.0)
                                                                : unlimited;
-    changes.push_back({gain.change, gain.flags, speedup, std::min(low, std::pow(speedup, 1 - replay_allowance)),
-                       std::min(most_gain, std::max(high, std::pow(speedup, 1 + replay_allowance)))});
+    changes.push_back({gain.change, gain.flags, speedup, std::clamp(low, 1.0, std::pow(speedup, 1 - change_allowance)),
+                       std::min(most_gain, std::max(high, std::pow(speedup, 1 + change_allowance)))});
   }
   return changes;
+}
+
+std::string Diagnosis::advice() const {
+  if (!changes.empty()) {
+    const Change& best = changes.front();
+    return fmt::format("The change that gains most is: {}, for {:.2f}x ({:.2f} - {:.2f}); replay it with {}.",
+                       best.name, best.speedup, best.low, best.high, best.flags);
+  }
+  constexpr std::array by_bound{"Speed up the longest kernels, or spread their work over more devices.",
+                                "Overlap the exposed communication, move fewer bytes, or use a faster wire.",
+                                "Find why the late rank is late, or give it less of the work.",
+                                "Launch the work as CUDA graphs, and take the host's own work off the critical path."};
+  return by_bound.at(static_cast<size_t>(verdict.value_or(Verdict{}).bound()));
 }
 
 Verdict verdict_of(const Workload& workload, const Replayed& replayed) {

@@ -33,6 +33,9 @@ struct Diagnosis {
   std::optional<Verdict> verdict;  ///< None if the trace has no work, or too much.
   std::vector<Change> changes;
   std::vector<std::string> warnings{};
+
+  /// One sentence on what to do. It needs a verdict.
+  std::string advice() const;
 };
 
 Verdict verdict_of(const Workload& workload, const Replayed& replayed);

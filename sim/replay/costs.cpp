@@ -13,6 +13,34 @@ Shape on_machine(Shape shape, const Flags& machine) {
   return shape;
 }
 
+TransferLoad load_in(const engine::Plan& plan) {
+  const double time = plan.header.time_scale;
+  std::vector<double> bytes(plan.capacities.size());
+  TransferLoad mean;
+  TransferLoad most;
+  for (const engine::Lane& lane : plan.lanes) {
+    for (int32_t index = lane.first; index != engine::none; index = plan.activities[index].next) {
+      const engine::Activity& activity = plan.activities[index];
+      if (activity.is_kernel) continue;
+      for (const int32_t resource : std::span(plan.routes).subspan(activity.route_begin, activity.route_size))
+        bytes[resource] += activity.bytes;
+      if (lane.rank != 0) continue;
+      mean.pressure += activity.pressure * activity.solo_flow() / time;
+      mean.watts += activity.watts * activity.solo_flow() / time;
+      mean.sms += activity.sms * (activity.delay + activity.solo_flow()) / time;
+      mean.yield += activity.yield * activity.solo_flow() / time;
+      most.pressure = std::max<double>(most.pressure, activity.pressure);
+      most.yield = std::max<double>(most.yield, activity.yield);
+    }
+  }
+  // Flows that run side by side add their SMs and their power, but a kernel feels only the highest pressure.
+  mean.pressure = std::min(mean.pressure, most.pressure);
+  mean.yield = std::min(mean.yield, most.yield);
+  for (size_t resource = 0; resource < bytes.size(); ++resource)
+    mean.wire_share = std::max(mean.wire_share, std::min(bytes[resource] / plan.capacities[resource] / time, 1.0));
+  return mean;
+}
+
 }  // namespace
 
 System Costs::system_of(const Flags& machine) {
@@ -27,35 +55,49 @@ std::string Costs::define(const System& system) {
   return name;
 }
 
-Timeline Costs::timeline_of(const Shape& query, const Flags& machine) {
-  const Query parsed = parse_query(query.first, on_machine(query, machine).second, catalog_);
-  return predicted_timeline(predict(parsed, worker_), worker_);
+std::pair<Timeline, double> Costs::timeline_of(const Shape& query, const Flags& machine) {
+  const Prediction prediction = predict(parse_query(query.first, on_machine(query, machine).second, catalog_), worker_);
+  const ScheduleResult& chosen = prediction.schedules[prediction.chosen];
+  return {predicted_timeline(prediction, worker_), chosen.time > Seconds{} ? std::log(chosen.high / chosen.time) : 0};
 }
 
-std::optional<double> Costs::ns_of(const Shape& shape, const Flags& machine) {
-  const auto [entry, is_new] = times_.try_emplace(on_machine(shape, machine));
+template <typename Figure, typename Find>
+std::optional<Figure> Costs::cached(std::map<Shape, std::optional<Figure>>& known, const Shape& shape,
+                                    const Flags& machine, const Find& figure) {
+  const auto [entry, is_new] = known.try_emplace(on_machine(shape, machine));
   if (!is_new) return entry->second;
   try {
-    const Query query = parse_query(shape.first, entry->first.second, catalog_);
-    entry->second = 1e9 * predict_time(query, query.op->schedules.front(), worker_).count();
+    entry->second = figure(parse_query(shape.first, entry->first.second, catalog_));
   } catch (const Error&) {
     return std::nullopt;
   }
   return entry->second;
 }
 
+std::optional<double> Costs::ns_of(const Shape& shape, const Flags& machine) {
+  return cached(times_, shape, machine, [&](const Query& query) {
+    return 1e9 * predict_time(query, query.op->schedules.front(), worker_).count();
+  });
+}
+
+std::optional<double> Costs::spread_of(const Shape& shape, const Flags& machine) {
+  return cached(spreads_, shape, machine,
+                [](const Query& query) { return find_support(query, query.op->schedules.front()).spread; });
+}
+
+std::optional<TransferLoad> Costs::load_of(const Shape& shape, const Flags& machine) {
+  return cached(loads_, shape, machine, [&](const Query& query) {
+    return load_in(lower(prepared(query, worker_), query.op->schedules.front()).plan);
+  });
+}
+
 std::array<double, 3> Costs::savings_of(const Shape& shape, const Flags& machine) {
-  const auto [entry, is_new] = savings_.try_emplace(on_machine(shape, machine));
-  if (!is_new) return entry->second;
-  try {
-    const Prediction prediction = predict(parse_query(shape.first, entry->first.second, catalog_), worker_);
+  const auto savings = [&](const Query& query) {
+    const Prediction prediction = predict(query, worker_);
     const ScheduleResult& best = prediction.schedules[prediction.chosen];
-    const double factor = std::exp(best.speedup_spread);
-    entry->second = {1 - 1 / best.speedup, 1 - 1 / (best.speedup * factor), 1 - factor / best.speedup};
-  } catch (const Error&) {
-    return {};
-  }
-  return entry->second;
+    return std::array{1 - 1 / best.speedup, 1 - 1 / best.most_speedup(), 1 - 1 / best.least_speedup()};
+  };
+  return cached(savings_, shape, machine, savings).value_or(std::array<double, 3>{});
 }
 
 }  // namespace fusesim::replay

@@ -74,7 +74,7 @@ class ChakraConverter {
   static std::string track_name_of(const ChakraNode& node) {
     if (node.is_on_the_host()) return fmt::format("thread {}", node.number("tid", 0));
     if (node.type == Type::send || node.type == Type::receive) return node.type == Type::send ? "sends" : "receives";
-    if (node.type == Type::collective) return "collectives";
+    if (node.type == Type::collective) return node.group.empty() ? "collectives" : "collectives of group " + node.group;
     return node.type == Type::compute ? fmt::format("stream {}", node.number("stream", 0)) : "memory";
   }
 

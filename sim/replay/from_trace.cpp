@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "fusesim/sim/replay/host_waits.hpp"
+#include "fusesim/sim/replay/stream_waits.hpp"
 #include "fusesim/sim/replay/workload.hpp"
 #include "fusesim/traces/analysis/host_ops.hpp"
 
@@ -32,6 +33,8 @@ class TraceConverter {
     if (graph_.items.empty()) fail("the trace holds no work of a device; profile with the CUDA activity");
     for (int rank = 0; rank < std::ssize(timeline_.ranks); ++rank) add_host(rank);
     join_collectives();
+    const bool records_waits = std::ranges::count(timeline_.links, Link::Kind::wait, &Link::kind) > 0;
+    if (!records_waits && !timeline_.is_own && !trace_.collectives.empty()) waits_ = implied_stream_waits(timeline_);
     for (size_t index = 0; index < graph_.items.size(); ++index) {
       Item& item = graph_.items[index];
       bound_start(item, index);
@@ -46,7 +49,7 @@ class TraceConverter {
     if (unexplained_ns_ > trace_.work.size() / 100)
       assume(fmt::format("gaps of {} in all have no recorded cause, and keep their length",
                          format_nanoseconds(unexplained_ns_)));
-    if (std::ranges::count(timeline_.links, Link::Kind::wait, &Link::kind) == 0 && !trace_.collectives.empty())
+    if (!records_waits && !trace_.collectives.empty())
       assume("the trace records no waits between streams, so they are inferred from times and the order of launches");
   }
 
@@ -197,12 +200,15 @@ class TraceConverter {
     for (const Link& each : links_to(timeline_, item.slice)) {
       if (each.kind == Link::Kind::wait || each.kind == Link::Kind::inferred) after(item_of(each.from));
     }
+    if (const auto waits = waits_.awaited.find(item.slice); waits != waits_.awaited.end()) {
+      for (const SliceId awaited : waits->second) after(item_of(awaited));
+    }
     const std::optional<Bound> launch = launch_of(item.slice);
     if (launch) bounds.push_back(*launch);
     // Assume that a collective depends on the kernel just before it, and the kernel just after it on the collective.
     const Item* before = index > 0 && !timeline_.is_own ? &graph_.items[index - 1] : nullptr;
     if (before != nullptr && before->slice.rank == item.slice.rank && time_of(before->end) <= time_of(item.start) &&
-        graph_.communicates(*before) != graph_.communicates(item))
+        graph_.communicates(*before) != graph_.communicates(item) && !waits_.without_a_wait.contains(item.slice))
       after(before);
     if (bounds.empty()) after(last_before(item.slice.rank, time_of(item.start)));
     return bounds;
@@ -239,7 +245,9 @@ class TraceConverter {
   void release(const Item& item) {
     const auto links = links_to(timeline_, item.slice);
     const auto known = std::ranges::find(links, Link::Kind::release, &Link::kind);
-    const bool awaits_peer = known == links.end() && timeline_[item.slice].kind == SliceKind::communication;
+    // In a simulated run, a wait that nothing released is the ranks' skew, which no wire shortens.
+    const bool awaits_peer =
+        known == links.end() && timeline_.simulation.empty() && timeline_[item.slice].kind == SliceKind::communication;
     const Item* cause = known != links.end() ? item_of(known->from) : likely_cause(item, awaits_peer);
     const int from = cause != nullptr ? cause->end : item.start;
     const int64_t rest = time_of(item.end) - time_of(from);
@@ -257,6 +265,7 @@ class TraceConverter {
   std::map<SliceId, size_t> numbers_;
   std::vector<std::multimap<int64_t, SliceId>> ends_;
   std::map<SliceId, int> launches_;
+  StreamWaits waits_;
   std::set<std::pair<SliceId, int>> launched_on_;
   std::map<std::pair<int, int>, const Item*> last_on_track_;
   int64_t unexplained_ns_ = 0;

@@ -21,6 +21,9 @@ struct Piece {
   int reach = none;             ///< An index into the workload's reaches, for communication.
   bool keeps_its_time = false;  ///< No rate of the system bounds this work, as with a barrier or a host copy.
   bool is_guessed = false;      ///< Whether `resource` is only a guess between FLOPs and memory.
+  int kernel = none;            ///< Kernels of one name, grid and shape have one number, and take equal times alone.
+
+  bool operator==(const Piece&) const = default;
 };
 
 /// A dependency: `to` comes at least the lag plus the piece's time after `from`.
@@ -33,6 +36,8 @@ struct Edge {
   double lag_ns = 0;
   Cause cause = Cause::order;
   int piece = none;
+
+  bool operator==(const Edge&) const = default;
 };
 
 /// A device slice with its two moments. An item without a piece only waits.
@@ -41,6 +46,8 @@ struct Item {
   int start = 0;
   int end = 0;
   int piece = none;
+
+  bool operator==(const Item&) const = default;
 };
 
 struct Graph {
@@ -57,6 +64,8 @@ struct Graph {
   bool communicates(const Item& item) const {
     return item.piece != none && pieces[item.piece].resource == Piece::Resource::wire;
   }
+
+  bool operator==(const Graph&) const = default;
 };
 
 struct Timing {

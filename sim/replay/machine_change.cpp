@@ -28,7 +28,7 @@ Wire wire_in(const Flags& what_if) {
 }  // namespace
 
 MachineChange::MachineChange(const Workload& workload, const Flags& what_if, Costs& costs)
-    : workload_(workload), costs_(costs), usual_wire_(wire_in(what_if)), all_ranks_(ranks_of_job(workload.recorded)) {
+    : workload_(workload), costs_(costs) {
   if (workload.system.empty() &&
       (what_if.contains("system") || !std::ranges::all_of(parse_settings(what_if), is_factor_on_a_rate))) {
     const Timeline& recorded = workload.recorded;
@@ -48,6 +48,11 @@ MachineChange::MachineChange(const Workload& workload, const Flags& what_if, Cos
   if (!workload.settings.empty()) from["set"] = workload.settings;
   Flags to = what_if.contains("system") ? Flags{{"system", what_if.at("system")}} : from;
   if (what_if.contains("set")) to["set"] = trim(to["set"] + " " + what_if.at("set"));
+  const auto machine_of = [&, all_ranks = ranks_of_job(workload.recorded)](const Flags& flags) {
+    System system = costs.system_of(flags);
+    const int domain = domain_of(system, all_ranks);
+    return Machine{flags, std::move(system), domain, all_ranks, wire_in(what_if)};
+  };
   from_ = machine_of(from);
   to_ = machine_of(to);
   if (workload.domain == 0) return;
@@ -55,31 +60,9 @@ MachineChange::MachineChange(const Workload& workload, const Flags& what_if, Cos
   from_.domain = workload.domain;
 }
 
-MachineChange::Machine MachineChange::machine_of(const Flags& flags) {
-  System system = costs_.system_of(flags);
-  const int domain = domain_of(system, all_ranks_);
-  return {flags, std::move(system), domain};
-}
-
-Wire MachineChange::wire_of(const Reach& reach, const Machine& machine) const {
-  const Wire wire = reach.wire_on(machine.domain, all_ranks_);
-  return wire == Wire::unknown ? usual_wire_ : wire;
-}
-
 bool MachineChange::lacks_a_wire() const {
   return std::ranges::any_of(workload_.reaches,
-                             [&](const Reach& each) { return wire_of(each, from_) == Wire::unknown; });
-}
-
-std::optional<Shape> MachineChange::placed(int shape, int reach, const Machine& machine) const {
-  if (shape == none) return std::nullopt;
-  const Shape& unplaced = workload_.shapes[shape];
-  if (reach == none) return unplaced;
-  const Reach& where = workload_.reaches[reach];
-  if (where.groups.size() == 1 && std::to_string(where.groups.front().size()) == unplaced.second.at("ranks"))
-    return placed_on(unplaced, where.groups.front(), machine.domain);
-  const bool fits = std::stoi(unplaced.second.at("ranks")) <= machine.domain;
-  return fits && wire_of(where, machine) == Wire::link ? std::optional(unplaced) : std::nullopt;
+                             [&](const Reach& each) { return from_.wire_of(each) == Wire::unknown; });
 }
 
 std::optional<double> MachineChange::modelled_factor(const std::optional<Shape>& before,
@@ -92,7 +75,7 @@ std::optional<double> MachineChange::modelled_factor(const std::optional<Shape>&
 
 std::pair<double, double> MachineChange::wire_factors(const Reach& reach) const {
   const auto rate = [&](const Machine& machine, Wire if_unknown) {
-    const Wire known = wire_of(reach, machine);
+    const Wire known = machine.wire_of(reach);
     const ScaleUp& link = machine.system.link;
     if ((known == Wire::unknown ? if_unknown : known) == Wire::network) return machine.system.network.rate();
     return link.rate() / (reach.has_one_peer && link.topology == Topology::mesh ? std::max(link.ranks - 1, 1) : 1);
@@ -101,9 +84,19 @@ std::pair<double, double> MachineChange::wire_factors(const Reach& reach) const 
                       ratio(rate(from_, Wire::network), rate(to_, Wire::network))});
 }
 
+double MachineChange::spread_of(const Piece& piece, double factor) {
+  const auto on = [&](const Machine& machine) {
+    const std::optional<Shape> shape = machine.placed(workload_, piece.shape, piece.reach);
+    return costs_.spread_of(shape ? *shape : machine.stand_in(workload_, piece), machine.flags).value_or(0);
+  };
+  // A Chakra trace's transfers were never measured, but predicted.
+  if (!workload_.measured && piece.shape != none) return on(to_);
+  return changes_system() ? std::hypot(on(from_), on(to_)) : change_allowance * std::abs(std::log(factor));
+}
+
 double MachineChange::apply(Graph& graph, Guess guess) {
   // Devices reach different shares of their peaks.
-  const Shape large{"gemm", {{"m", "8192"}, {"n", "8192"}, {"k", "8192"}}};
+  const Shape large = from_.stand_in(workload_, {});
   const double flops =
       modelled_factor(large, large).value_or(ratio(from_.system.device.flops, to_.system.device.flops));
   const double memory = ratio(from_.system.device.memory_rate(), to_.system.device.memory_rate());
@@ -118,11 +111,21 @@ double MachineChange::apply(Graph& graph, Guess guess) {
     return piece.resource == Piece::Resource::flops ? flops : memory;
   };
   std::map<std::pair<int, int>, std::optional<double>> factors;
+  std::map<std::tuple<int, int, double>, double> spreads;
   for (Piece& piece : graph.pieces) {
-    const auto [factor, is_new] = factors.try_emplace({piece.shape, piece.reach});
-    if (is_new)
-      factor->second = modelled_factor(placed(piece.shape, piece.reach, from_), placed(piece.shape, piece.reach, to_));
-    piece.ns *= factor->second.value_or(scaled(piece));
+    const auto [modelled, is_new] = factors.try_emplace({piece.shape, piece.reach});
+    if (is_new) {
+      modelled->second = modelled_factor(from_.placed(workload_, piece.shape, piece.reach),
+                                         to_.placed(workload_, piece.shape, piece.reach));
+    }
+    const double factor = modelled->second.value_or(scaled(piece));
+    piece.ns *= factor;
+    if (guess == Guess::likeliest || piece.keeps_its_time) continue;
+    const auto [spread, is_unknown] = spreads.try_emplace({piece.shape, piece.reach, factor});
+    if (is_unknown) spread->second = spread_of(piece, factor);
+    // On the same system, no time changes by more than the rate that bounds it.
+    const bool is_at_its_limit = !modelled->second && !changes_system() && (factor < 1) == (guess == Guess::fastest);
+    if (!is_at_its_limit) piece.ns *= std::exp(guess == Guess::fastest ? -spread->second : spread->second);
   }
   graph.scale(Edge::Cause::host, ratio(to_.system.host_launch.count(), from_.system.host_launch.count()));
 
@@ -148,7 +151,7 @@ double MachineChange::apply(Graph& graph, Guess guess) {
 }
 
 double MachineChange::saving_of(const Neighbours& pair, Guess guess) {
-  const std::optional<Shape> shape = placed(pair.shape, workload_.graph.pieces[pair.collective].reach, to_);
+  const std::optional<Shape> shape = to_.placed(workload_, pair.shape, workload_.graph.pieces[pair.collective].reach);
   return shape ? costs_.savings_of(*shape, to_.flags).at(static_cast<size_t>(guess)) : 0;
 }
 

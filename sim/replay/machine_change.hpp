@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fusesim/sim/replay/workload.hpp"
+#include "fusesim/sim/replay/machine.hpp"
 
 namespace fusesim::replay {
 
@@ -10,8 +10,11 @@ class UnknownWire : public Error {
   using Error::Error;
 };
 
-/// How to scale the kernels whose bound (FLOPs or memory) is only guessed.
+/// Which end of its interval each uncertain time takes.
 enum class Guess : uint8_t { likeliest, fastest, slowest };
+
+/// A change to a machine is allowed to do this share less than is predicted, in its logarithm, or as much more.
+inline constexpr double change_allowance = 0.2;
 
 /// Moves a workload from the machine that it ran on to the machine of a what-if.
 class MachineChange {
@@ -20,7 +23,9 @@ class MachineChange {
   MachineChange(const Workload& workload, const Flags& what_if, Costs& costs);
 
   bool changes() const { return from_.flags != to_.flags; }
-  const Flags& target() const { return to_.flags; }
+  bool changes_system() const { return from_.flags.at("system") != to_.flags.at("system"); }
+  const Machine& origin() const { return from_; }
+  const Machine& target() const { return to_; }
 
   /// Scales the graph's pieces and host delays. Returns the share of device time that went through the cost models.
   double apply(Graph& graph, Guess guess);
@@ -32,23 +37,14 @@ class MachineChange {
   bool lacks_a_wire() const;
 
  private:
-  struct Machine {
-    Flags flags;
-    System system;
-    int domain = 0;
-  };
-
-  Machine machine_of(const Flags& flags);
-  Wire wire_of(const Reach& reach, const Machine& machine) const;
-  std::optional<Shape> placed(int shape, int reach, const Machine& machine) const;
   std::optional<double> modelled_factor(const std::optional<Shape>& before, const std::optional<Shape>& after);
+  /// The spread of a piece's new time, which is `factor` times its recorded one.
+  double spread_of(const Piece& piece, double factor);
   /// The least and the greatest factor on a transfer's time. They differ where the wire is unknown.
   std::pair<double, double> wire_factors(const Reach& reach) const;
 
   const Workload& workload_;
   Costs& costs_;
-  Wire usual_wire_;
-  int all_ranks_;
   Machine from_;
   Machine to_;
 };

@@ -100,7 +100,8 @@ class Describer {
     piece.keeps_its_time = bound == "host";
     if (bound == "link" || (!calls.empty() && holds(name_of(calls.front()), "memcpy*peer")) ||
         timeline_.details.value(details, "fromDevice") != timeline_.details.value(details, "toDevice")) {
-      piece = {Piece::Resource::wire, piece.ns, none, workload_.add_reach({.wire = Wire::link, .has_one_peer = true})};
+      piece = {Piece::Resource::wire, piece.ns, none,
+               workload_.add_reach({.wire = Wire::link, .has_one_peer = true, .is_by_copy_engine = true})};
     }
   }
 
@@ -123,6 +124,9 @@ class Describer {
     const std::optional<TracedGemm> gemm = gemm_of(item.slice);
     bounds_.describe(name_of(item.slice), class_of(item.slice), piece);
     if (gemm) piece = {Piece::Resource::flops, piece.ns, workload_.add_shape(gemm->as("gemm", 1, 1))};
+    const Slice& slice = timeline_[item.slice];
+    const std::tuple kernel{item.slice.rank, slice.name, timeline_.details.value(slice.details, "grid"), piece.shape};
+    piece.kernel = kernels_.try_emplace(kernel, static_cast<int>(kernels_.size())).first->second;
   }
 
   void describe_collective(const Item& item) {
@@ -169,6 +173,7 @@ class Describer {
     };
     Piece& piece = graph_.pieces[item.piece];
     piece = {Piece::Resource::wire, piece.ns, none, workload_.add_reach(reach_of_transfer(item.slice))};
+    piece.keeps_its_time = name_of(item.slice) == "barrier";
     auto& [shape, end] = running_[{item.slice.rank, item.slice.track}];
     const std::string& op = name_of(item.slice);
     const int ranks = timeline_.world_size;
@@ -249,6 +254,7 @@ class Describer {
   GroupFinder groups_;
   std::unordered_map<uint32_t, KernelClass> classes_;
   KernelBounds bounds_;
+  std::map<std::tuple<int, uint32_t, std::string_view, int>, int> kernels_;
   std::map<std::pair<const std::vector<RankGroup>*, Wire>, int> reaches_;
   /// For each track, the shape of the running collective and the index at which its slices end.
   std::map<std::pair<int, int>, std::pair<int, int>> running_;

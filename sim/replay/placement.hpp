@@ -17,6 +17,7 @@ struct Reach {
   int ranks = 0;                  ///< The group's size; 0 if it is unknown.
   Wire wire = Wire::unknown;      ///< The wire that the kernel uses, if it supports only one.
   bool has_one_peer = false;      ///< On a mesh, a transfer to one peer gets only that peer's link.
+  bool is_by_copy_engine = false;
 
   /// The wire that is used with `domain` ranks in each scale-up domain, in a job of `all_ranks`.
   Wire wire_on(int domain, int all_ranks) const;

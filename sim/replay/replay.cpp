@@ -2,29 +2,42 @@
 
 #include <algorithm>
 
+#include <cmath>
 #include "fusesim/base/text.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/sim/replay/machine_change.hpp"
 #include "fusesim/sim/replay/simulated_run.hpp"
+#include "fusesim/sim/replay/slow_links.hpp"
 
 namespace fusesim::replay {
 namespace {
 
 using Resource = Piece::Resource;
 
+/// A change in contention is allowed to be off by this share, in its logarithm.
+constexpr double contention_allowance = 0.5;
+
 class WhatIf {
  public:
   WhatIf(const Workload& workload, const Flags& flags, Costs& costs)
-      : workload_(workload), flags_(flags), change_(workload, flags, costs), result_{workload.graph} {}
+      : workload_(workload), flags_(flags), costs_(costs), change_(workload, flags, costs), result_{workload.graph} {}
 
-  Replayed run(Guess guess) && {
-    if (change_.changes()) result_.modelled_share = change_.apply(graph(), guess);
+  /// The ends of the interval are not simulated again, but follow the contention of the `likeliest` replay.
+  Replayed run(Guess guess = Guess::likeliest, const Replayed* likeliest = nullptr) && {
+    if (flags_.contains("no-slow-links")) mend_links();
+    if (change_.changes() || guess != Guess::likeliest) result_.modelled_share = change_.apply(graph(), guess);
     if (flags_.contains("fuse") || flags_.contains("fuse-only")) fuse(guess);
     if (parse_choice(flags_, "launch", {"recorded", "graph"}) == 1) launch_as_graphs(guess);
     if (removes_stragglers()) remove_stragglers();
     const auto overlap = parse_choice(flags_, "overlap", {"recorded", "none", "ideal"});
     if (overlap == 1) serialise();
     if (overlap == 2) overlap_ideally();
+    result_.stretches = likeliest != nullptr ? likeliest->stretches : stretches(overlap == 2);
+    for (size_t piece = 0; piece < result_.stretches.size(); ++piece) {
+      const double stretch = result_.stretches[piece];
+      const double doubt = guess == Guess::likeliest ? 0 : contention_allowance * std::abs(std::log(stretch));
+      graph().pieces[piece].ns *= stretch * std::exp(guess == Guess::fastest ? -doubt : doubt);
+    }
     result_.timing = time_moments(graph());
     measure();
     return std::move(result_);
@@ -32,6 +45,37 @@ class WhatIf {
 
  private:
   Graph& graph() { return result_.graph; }
+
+  /// The factor on each piece's time that takes the recorded contention out, and puts that of the changed graph in.
+  std::vector<double> stretches(bool is_free_of_contention) {
+    Contenders now = change_.target().contenders(workload_, costs_);
+    // A Chakra trace's transfers have their times alone.
+    if (!workload_.measured)
+      return is_free_of_contention ? std::vector<double>{} : slowdowns_of(graph(), now, costs_.worker());
+    const Contenders before = change_.origin().contenders(workload_, costs_);
+    if (graph() == workload_.graph && now.demands == before.demands) return {};
+    if (!workload_.contention) {
+      workload_.contention =
+          std::make_shared<const RecordedContention>(recorded_contention(workload_.graph, before, costs_.worker()));
+    }
+    const RecordedContention& recorded = *workload_.contention;
+    now.strength = recorded.strength;
+    Graph alone = graph();
+    for (size_t piece = 0; piece < alone.pieces.size(); ++piece) alone.pieces[piece].ns /= recorded.slowdowns[piece];
+    std::vector<double> factors =
+        is_free_of_contention ? std::vector<double>(alone.pieces.size(), 1) : slowdowns_of(alone, now, costs_.worker());
+    // Dividing by the simulated slowdown keeps a small change small.
+    for (size_t piece = 0; piece < factors.size(); ++piece) factors[piece] /= recorded.simulated[piece];
+    return factors;
+  }
+
+  void mend_links() {
+    for (const SlowLink& link : slow_links(workload_, change_.origin(), costs_)) {
+      for (Piece& piece : graph().pieces) {
+        if (piece.reach == link.reach && !piece.keeps_its_time) piece.ns /= link.factor;
+      }
+    }
+  }
 
   /// The ranks of a pipeline's trace each do a part of the job, so none of them is a straggler.
   bool removes_stragglers() const {
@@ -121,6 +165,7 @@ class WhatIf {
 
   const Workload& workload_;
   const Flags& flags_;
+  Costs& costs_;
   MachineChange change_;
   Replayed result_;
 };
@@ -129,22 +174,28 @@ class WhatIf {
 
 Replayed replay(const Workload& workload, const Flags& what_if, Costs& costs) {
   const MachineChange change(workload, what_if, costs);
-  if (!workload.query || !change.changes()) return WhatIf(workload, what_if, costs).run(Guess::likeliest);
-  Workload moved = simulate_again(workload, change.target(), costs);
+  if (!workload.query || !change.changes()) return WhatIf(workload, what_if, costs).run();
+  auto [moved, spread] = simulate_again(workload, change.target().flags, costs);
   Flags rest = what_if;
   rest.erase("system");
   rest.erase("set");
-  Replayed result = WhatIf(moved, rest, costs).run(Guess::likeliest);
+  Replayed result = WhatIf(moved, rest, costs).run();
   result.modelled_share = 1;
+  // On the same system, the errors of the two predictions mostly cancel.
+  const double by_change =
+      change_allowance *
+      std::abs(std::log(moved.measured.value_or(Seconds(1)) / workload.measured.value_or(Seconds(1))));
+  result.spread = change.changes_system() ? spread : std::min(spread, by_change);
   result.simulated = std::make_shared<const Timeline>(std::move(moved.recorded));
   return result;
 }
 
 std::pair<Seconds, Seconds> span_range(const Workload& workload, const Flags& what_if, const Replayed& likeliest,
                                        Costs& costs) {
-  if (likeliest.simulated) return {likeliest.span, likeliest.span};
-  return std::minmax({WhatIf(workload, what_if, costs).run(Guess::fastest).span, likeliest.span,
-                      WhatIf(workload, what_if, costs).run(Guess::slowest).span});
+  if (likeliest.simulated)
+    return {likeliest.span * std::exp(-likeliest.spread), likeliest.span * std::exp(likeliest.spread)};
+  return std::minmax({WhatIf(workload, what_if, costs).run(Guess::fastest, &likeliest).span, likeliest.span,
+                      WhatIf(workload, what_if, costs).run(Guess::slowest, &likeliest).span});
 }
 
 std::pair<double, double> fusable_shares(const Workload& workload) {

@@ -4,7 +4,7 @@
 #include "fusesim/traces/read/kernel_names.hpp"
 
 // A what-if is given by the flags "system", "from", "ranks-per-node", "wire", "set", "overlap", "launch",
-// "no-stragglers", "fuse" and "fuse-only".
+// "no-stragglers", "no-slow-links", "fuse" and "fuse-only".
 
 namespace fusesim::replay {
 
@@ -25,12 +25,13 @@ struct Replayed {
   int fused = 0;              ///< The number of collectives that were fused with a neighbour.
   std::optional<int> counted_rank;  ///< Without stragglers, the place of the quickest rank, whose span counts.
   std::shared_ptr<const Timeline> simulated;  ///< The graph's timeline, if the run was simulated again.
+  double spread = 0;                          ///< The spread of that simulation's time.
+  std::vector<double> stretches;  ///< What the change in contention did to each piece's time. Empty if there was none.
 };
 
 Replayed replay(const Workload& workload, const Flags& what_if, Costs& costs);
 
-/// The shortest and the longest span: over what may bound the kernels that have no shapes, over the fusions' own
-/// intervals, and with or without the host's long stalls under --launch graph.
+/// The span's interval: with every uncertain time at the short end of its own interval, and at the long one.
 std::pair<Seconds, Seconds> span_range(const Workload& workload, const Flags& what_if, const Replayed& likeliest,
                                        Costs& costs);
 

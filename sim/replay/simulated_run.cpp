@@ -21,7 +21,7 @@ std::string system_in_title(const std::string& title) {
 /// Whether the query still reproduces the trace. Another release, or a changed or missing file, may give another run.
 bool simulates_alike(const Workload& workload, Costs& costs) {
   try {
-    const Workload again = simulate_again(workload, MachineChange(workload, {}, costs).target(), costs);
+    const Workload again = simulate_again(workload, MachineChange(workload, {}, costs).target().flags, costs).first;
     return std::abs(again.measured.value_or(Seconds{}) / workload.measured.value_or(Seconds{}) - 1) < 1e-3;
   } catch (const Error&) {
     return false;
@@ -54,8 +54,13 @@ void restore_simulation(Workload& workload, bool with_machine, Costs& costs) {
       "its query no longer gives this trace, or names a file that is not here, so its recorded times are scaled");
 }
 
-Workload simulate_again(const Workload& workload, const Flags& machine, Costs& costs) {
-  return workload_of(analyse(costs.timeline_of(workload.query.value_or(Shape{}), machine)));
+std::pair<Workload, double> simulate_again(const Workload& workload, const Flags& machine, Costs& costs) {
+  auto [timeline, spread] = costs.timeline_of(workload.query.value_or(Shape{}), machine);
+  Workload again = workload_of(analyse(std::move(timeline)));
+  again.system = machine.at("system");
+  again.settings = machine.contains("set") ? machine.at("set") : "";
+  restore_simulation(again, false, costs);
+  return {std::move(again), spread};
 }
 
 }  // namespace fusesim::replay

@@ -3,8 +3,7 @@
 #include <set>
 
 #include "fusesim/base/error.hpp"
-#include "fusesim/sim/replay/graph.hpp"
-#include "fusesim/sim/replay/placement.hpp"
+#include "fusesim/sim/replay/contention.hpp"
 #include "fusesim/traces/analysis/trace.hpp"
 #include "fusesim/traces/read/kernel_names.hpp"
 
@@ -30,6 +29,8 @@ struct Workload {
   std::optional<Shape> query;                ///< The query that reproduces a simulated run.
   std::optional<Seconds> measured;           ///< The recorded span. A Chakra trace has none.
   std::set<std::string> assumptions;
+  /// The first what-if that needs it finds this, since it takes several simulations.
+  mutable std::shared_ptr<const RecordedContention> contention;
 
   int add_shape(const Shape& shape);
   int add_reach(const Reach& reach);

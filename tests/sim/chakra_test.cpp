@@ -98,6 +98,15 @@ TEST_F(Replays, OfChakraTakeGroupsFromTheirFile) {
   EXPECT_THAT(error_of([&] { read(scratch.path("")); }), HasSubstr("rank 2 does not join"));
 }
 
+TEST_F(Replays, OfChakraShareALinkAmongGroups) {
+  // Both sums get half of the link until the small one ends at 40 us. Its kernel then runs beside the large one.
+  const std::string file =
+      chakra_file({all_reduce_node(1, "large", 5, 1), all_reduce_node(2, "small", 1, 2), {3, "kernel", 4, 100, {2}}});
+  scratch.write("run.0.et", file);
+  scratch.write("run.1.et", file);
+  EXPECT_NEAR(span_us(read(scratch.path(""), on_ideal())), 40 + 100, 1e-3);
+}
+
 TEST_F(Replays, OfChakraMatchCollectivesWhateverTheirOrderInAFile) {
   const Node first = all_reduce_node(1, "first", 1, 1);
   const Node second = all_reduce_node(2, "second", 2, 1, {1});

@@ -37,9 +37,11 @@ TEST_F(Replays, ScaleTheTransferAndNotTheWaiting) {
 }
 
 TEST_F(Replays, TakeAwayOverlapOrTheHost) {
-  const Workload overlapped = workload_of(
+  Workload overlapped = workload_of(
       read_texts({trace_of_rank(0, {kernel_event("gemm", 7, 0, 100), kernel_event("ncclKernel_AllReduce", 8, 10, 70)})})
           .trace);
+  // On this system nothing contends.
+  overlapped.system = std::string("ideal");
   EXPECT_NEAR(span_us(overlapped), 100, 1e-6);
   EXPECT_NEAR(span_us(overlapped, {{"overlap", "none"}}), 160, 1e-6);
 
