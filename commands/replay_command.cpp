@@ -48,8 +48,11 @@ Json to_json(const ReplayResult& result) {
                    {"speedup", speedup(result.baseline, result.changed.span)},
                    {"modelled_share", result.changed.modelled_share},
                    {"fusion", {{"fused", result.changed.fused}, {"neighbour_share", beside}, {"shape_share", shaped}}},
+                   {"contention_strength", nullptr},
                    {"gains", Json::array()},
                    {"warnings", workload.assumptions}});
+  if (const auto& found = workload.contention; found && found->strength)
+    document["contention_strength"] = *found->strength;
   for (const Gain& gain : result.gains)
     document["gains"].push_back({{"flags", gain.flags},
                                  {"time_us", json_microseconds(gain.span)},

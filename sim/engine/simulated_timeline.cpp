@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 
+#include <utility>
 #include "fusesim/base/text.hpp"
 
 namespace fusesim::engine {
@@ -62,11 +63,11 @@ class RankWriter {
       if (work || wait) latest = work ? work : wait;
       places_[index] = {wait, work, latest};
       if (work && (note.payload > 0 || note.gemm != none))
-        result_.tracks.back().slices.back().details = details_of(note);
+        result_.tracks.back().slices.back().details = details_of(note, lowered_.plan.activities[index]);
     }
   }
 
-  uint32_t details_of(const Note& note) const {
+  uint32_t details_of(const Note& note, const Activity& activity) const {
     if (note.gemm != none) {
       const auto& [shape, dtype] = lowered_.gemms[note.gemm];
       for (const auto& [key, size] : {std::pair{"m", shape.m}, {"n", shape.n}, {"k", shape.k}})
@@ -74,6 +75,7 @@ class RankWriter {
       whole_->details.put("dtype", name_of(dtype));
       return whole_->details.finish_entry();
     }
+    if (activity.holds_copy_engine) whole_->details.put("mover", "copy engine");
     if (note.exchange != none) return whole_->add_exchange(note.from, lowered_.exchanges[note.exchange]);
     return whole_->add_transfer(std::llround(note.payload), note.from, note.to,
                                 Range{0, note.group.size}.shifted(note.group.first), note.group.stride);
@@ -101,34 +103,83 @@ class RankWriter {
   std::multimap<double, int32_t> launched_;
 };
 
-/// Links each wait to the signal that released it: the last one that landed before the wait ended.
-void link_waits(const Plan& plan, std::span<const Span> spans, const std::vector<Place>& places, Timeline& timeline) {
-  // The signals by flag and target rank. The rank is `none` for signals to all ranks.
-  std::map<std::pair<int32_t, int32_t>, std::multimap<double, int32_t>> signals;
-  for (int32_t index = 0; index < std::ssize(plan.activities); ++index) {
-    const Activity& sender = plan.activities[index];
-    for (const int32_t target : Group{sender.signal_rank, sender.signal_ranks, sender.signal_stride}) {
-      const int32_t rank = target == none ? none : target % plan.header.ranks;
-      if (sender.signal_flag != none)
-        signals[{sender.signal_flag, rank}].emplace(spans[index].end + sender.signal_delay, index);
-      if (sender.early_flag != none)
-        signals[{sender.early_flag, rank}].emplace(spans[index].start + sender.delay, index);
+/// Links the waits of a plan to the signals that they wait for.
+class WaitLinker {
+ public:
+  WaitLinker(const Plan& plan, std::span<const Span> spans, const std::vector<Place>& places, Timeline& timeline)
+      : plan_(plan), spans_(spans), places_(places), timeline_(timeline) {
+    for (int32_t index = 0; index < std::ssize(plan.activities); ++index) {
+      const Activity& sender = plan.activities[index];
+      for (const int32_t target : Group{sender.signal_rank, sender.signal_ranks, sender.signal_stride}) {
+        const int32_t rank = target == none ? none : target % plan.header.ranks;
+        if (sender.signal_flag != none)
+          signals_[{sender.signal_flag, rank}].emplace_back(spans[index].end + sender.signal_delay, index);
+        if (sender.early_flag != none)
+          signals_[{sender.early_flag, rank}].emplace_back(spans[index].start + sender.delay, index);
+      }
+    }
+    for (auto& [flag, landed] : signals_) std::ranges::sort(landed);
+  }
+
+  void link() {
+    for (const Lane& lane : plan_.lanes) {
+      std::vector<SliceId> awaited;
+      for (int32_t index = lane.first; lane.is_stream && index != none; index = plan_.activities[index].next) {
+        const Place& place = places_[index];
+        if (place.wait) {
+          if (const auto sender = releaser_of(index, lane.rank))
+            timeline_.links.push_back({*sender, *place.wait, Link::Kind::release});
+        } else if (const auto sender = earlier_sender_of(index, lane.rank)) {
+          awaited.push_back(*sender);
+        }
+        if (const auto next = place.wait ? place.wait : place.work) link_all(std::exchange(awaited, {}), *next);
+      }
     }
   }
-  constexpr double same_moment = 1e-10;
-  for (size_t index = 0; index < places.size(); ++index) {
-    const std::optional<SliceId> wait = places[index].wait;
-    if (!wait) continue;
-    for (const int32_t rank : {wait->rank, none}) {
-      const auto& landed = signals[{plan.activities[index].wait_flag, rank}];
-      const auto signal = landed.lower_bound(spans[index].released - same_moment);
-      if (signal == landed.end() || signal->first > spans[index].released + same_moment) continue;
-      if (const auto sender = places[signal->second].latest)
-        timeline.links.push_back({*sender, *wait, Link::Kind::release});
-      break;
+
+ private:
+  using Landings = std::vector<std::pair<double, int32_t>>;
+
+  /// The signal that ended a wait is the one that landed just then.
+  std::optional<SliceId> releaser_of(int32_t waiter, int32_t rank) {
+    constexpr double same_moment = 1e-10;
+    for (const int32_t target : {rank, none}) {
+      const Landings& landed = signals_[{plan_.activities[waiter].wait_flag, target}];
+      const auto signal = std::ranges::lower_bound(landed, std::pair(spans_[waiter].released - same_moment, 0));
+      if (signal != landed.end() && signal->first <= spans_[waiter].released + same_moment)
+        return places_[signal->second].latest;
+    }
+    return std::nullopt;
+  }
+
+  /// A wait that delayed nothing has no slice. It still depends on the signal that completed its count.
+  std::optional<SliceId> earlier_sender_of(int32_t waiter, int32_t rank) {
+    const Activity& activity = plan_.activities[waiter];
+    if (activity.wait_flag == none || activity.wait_count == 0) return std::nullopt;
+    for (const int32_t target : {rank, none}) {
+      const Landings& landed = signals_[{activity.wait_flag, target}];
+      const int64_t needed = divide_up(activity.wait_count, target == none ? plan_.header.copies : 1);
+      if (needed <= std::ssize(landed)) return places_[landed[needed - 1].second].latest;
+    }
+    return std::nullopt;
+  }
+
+  void link_all(const std::vector<SliceId>& senders, SliceId next) {
+    for (const SliceId sender : senders) {
+      const bool is_elsewhere = sender.rank != next.rank || sender.track != next.track;
+      // Data that is forwarded as it arrives may leave before its sender has ended.
+      if (is_elsewhere && timeline_[sender].end_ns <= timeline_[next].start_ns)
+        timeline_.links.push_back({sender, next, Link::Kind::wait});
     }
   }
-}
+
+  const Plan& plan_;
+  std::span<const Span> spans_;
+  const std::vector<Place>& places_;
+  Timeline& timeline_;
+  /// The signals by flag and target rank, in the order of their landing. The rank is `none` for signals to all ranks.
+  std::map<std::pair<int32_t, int32_t>, Landings> signals_;
+};
 
 /// The engine reports only when a flow begins and ends, so the counters use each flow's mean rate.
 void add_counters(const Lowered& lowered, std::span<const Span> spans, Timeline& timeline) {
@@ -172,7 +223,7 @@ Timeline whole_timeline(const Lowered& lowered, std::span<const Span> spans) {
   std::vector<Place> places(spans.size());
   for (int rank = 0; rank < lowered.plan.header.ranks; ++rank)
     timeline.ranks.push_back(RankWriter(lowered, spans, rank, &timeline, places).write());
-  link_waits(lowered.plan, spans, places, timeline);
+  WaitLinker(lowered.plan, spans, places, timeline).link();
   add_counters(lowered, spans, timeline);
   return timeline;
 }

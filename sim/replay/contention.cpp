@@ -93,11 +93,13 @@ RecordedContention recorded_contention(Graph recorded, Contenders contenders, en
       missed += recorded.pieces[piece].ns * std::abs(found.simulated[piece] - found.slowdowns[piece]);
       lost += recorded.pieces[piece].ns * (found.simulated[piece] - 1);
     }
-    const double strength =
-        std::min(found.strength * loss_over_model(pieces, found.simulated).value_or(1), most_strength);
-    const bool is_settled = missed <= tolerance * lost && std::abs(strength - found.strength) <= tolerance;
+    const std::optional<double> correction = loss_over_model(pieces, found.simulated);
+    const double strength = std::min(contenders.strength * correction.value_or(1), most_strength);
+    if (correction) found.strength = contenders.strength;
+    const bool is_settled = missed <= tolerance * lost && std::abs(strength - contenders.strength) <= tolerance;
     if (is_settled || round == most_rounds) return found;
-    found.strength = contenders.strength = strength;
+    contenders.strength = strength;
+    if (correction) found.strength = strength;
     found.slowdowns = found.simulated;
     for (size_t piece = 0; piece < pieces.size(); ++piece)
       recorded.pieces[piece].ns = pieces[piece].ns / found.slowdowns[piece];

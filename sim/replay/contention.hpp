@@ -33,9 +33,8 @@ struct RecordedContention {
   std::vector<double> slowdowns;  ///< Each piece's recorded time over its time alone.
   /// What `slowdowns_of` makes of those times alone. It differs from `slowdowns` by what the search left over.
   std::vector<double> simulated;
-  /// The strength that the run itself shows, in kernels that ran both alone and beside transfers. Without those it
-  /// is 1.
-  double strength = 1;
+  /// The strength that the run itself shows, if enough of its kernels ran both alone and beside transfers.
+  std::optional<double> strength{};
 };
 
 /// Searches for the times alone that the engine stretches to the recorded ones.

@@ -271,6 +271,21 @@ class TraceConverter {
   int64_t unexplained_ns_ = 0;
 };
 
+/// A long kernel that is bound by FLOPs fills the device. So two that did not overlap never do, whatever their streams.
+void take_turns_on_the_device(Graph& graph) {
+  constexpr double shortest_filling_ns = 20'000;
+  const Item* last = nullptr;
+  for (const Item& item : graph.items) {
+    if (item.piece == none) continue;
+    const Piece& piece = graph.pieces[item.piece];
+    if (piece.resource != Piece::Resource::flops || piece.ns < shortest_filling_ns) continue;
+    if (last != nullptr && last->slice.rank == item.slice.rank && last->slice.track != item.slice.track &&
+        graph.recorded_ns[last->end] <= graph.recorded_ns[item.start])
+      graph.edges.push_back({last->end, item.start});
+    last = &item;
+  }
+}
+
 }  // namespace
 
 int Workload::add_shape(const Shape& shape) {
@@ -289,6 +304,7 @@ Workload workload_of(Trace trace) {
   Workload workload;
   TraceConverter(trace, workload).convert();
   describe_pieces(trace, workload);
+  take_turns_on_the_device(workload.graph);
   workload.measured = std::chrono::nanoseconds(trace.work.size());
   workload.recorded = std::move(trace.timeline);
   // Drop the inferred links: analysing the timeline again finds them anew.

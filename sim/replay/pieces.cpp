@@ -172,7 +172,9 @@ class Describer {
       return timeline_.details.number(slice.details, key, 0);
     };
     Piece& piece = graph_.pieces[item.piece];
-    piece = {Piece::Resource::wire, piece.ns, none, workload_.add_reach(reach_of_transfer(item.slice))};
+    Reach reach = reach_of_transfer(item.slice);
+    reach.is_by_copy_engine = timeline_.details.value(timeline_[item.slice].details, "mover") == "copy engine";
+    piece = {Piece::Resource::wire, piece.ns, none, workload_.add_reach(reach)};
     piece.keeps_its_time = name_of(item.slice) == "barrier";
     auto& [shape, end] = running_[{item.slice.rank, item.slice.track}];
     const std::string& op = name_of(item.slice);

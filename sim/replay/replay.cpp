@@ -59,7 +59,7 @@ class WhatIf {
           std::make_shared<const RecordedContention>(recorded_contention(workload_.graph, before, costs_.worker()));
     }
     const RecordedContention& recorded = *workload_.contention;
-    now.strength = recorded.strength;
+    now.strength = recorded.strength.value_or(1);
     Graph alone = graph();
     for (size_t piece = 0; piece < alone.pieces.size(); ++piece) alone.pieces[piece].ns /= recorded.slowdowns[piece];
     std::vector<double> factors =

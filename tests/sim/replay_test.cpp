@@ -97,6 +97,23 @@ TEST_F(Replays, OfASimulationComeNearSimulatingOnTheOtherSystem) {
   }
 }
 
+TEST_F(Replays, OfAnOverlappedScheduleComeNearSimulatingItOnTheOtherSystem) {
+  for (const std::string schedule :
+       {"gemm-rs --schedule ring", "gemm-rs --schedule chunked", "ag-gemm --schedule ring"}) {
+    const std::string line = schedule + " --m 8192 --n 28672 --k 8192 --system ";
+    // Without its query the trace is replayed as a profile is.
+    Workload workload =
+        workload_of(analyse(predicted_timeline(predict(query_of(line + "h100-sxm"), worker()), worker())));
+    workload.system = std::string("h100-sxm");
+    for (const std::string system : {"h200-sxm", "h800-sxm", "b200-sxm"})
+      EXPECT_NEAR(span_us(workload, {{"system", system}}) / predicted_us(line + system), 1, 0.05) << line << system;
+    EXPECT_NEAR(
+        span_us(workload, {{"set", "link.bandwidth=2x"}}) / predicted_us(line + "h100-sxm --set link.bandwidth=2x"), 1,
+        0.05)
+        << line;
+  }
+}
+
 TEST_F(Replays, OfPublicProfilesKeepTheirSpanAndFollowTheirCriticalKernel) {
   if (measurement_path("").empty()) GTEST_SKIP() << "the public traces are not here";
   for (const auto& entry : std::filesystem::directory_iterator(measurement_path("traces"))) {
