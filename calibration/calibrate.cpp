@@ -17,6 +17,7 @@
 #include "fusesim/calibration/trace_rows.hpp"
 #include "fusesim/models/system/coverage.hpp"
 #include "fusesim/models/system/figures.hpp"
+#include "fusesim/sim/predict/part_anchors.hpp"
 
 namespace fusesim {
 namespace {
@@ -210,8 +211,13 @@ class Calibrator {
   /// An anchor is a kernel's measured time relative to the model's, so it goes stale when the model's figures change.
   void drop_stale_anchors() {
     if (system_.kernel_anchors.empty() || (result_.models.empty() && !has_probes_ && request_.settings.empty())) return;
+    if (!anchored_phases(system_).empty())
+      result_.warnings.emplace_back(
+          "the base's steps are no longer scaled to their profiles, since its figures have changed; run predict model "
+          "--profile on the new system");
+    const bool had_fused_kernels = !std::ranges::all_of(system_.kernel_anchors, is_of_a_part);
     system_.kernel_anchors.clear();
-    if (fused_.empty())
+    if (had_fused_kernels && fused_.empty())
       result_.warnings.emplace_back(
           "the base's kernels are no longer anchored, since its figures have changed; add their timings to these "
           "files");

@@ -2,17 +2,21 @@
 
 #include <fmt/core.h>
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/base/writing.hpp"
+#include "fusesim/calibration/profile/part_fit.hpp"
 #include "fusesim/commands/all_commands.hpp"
 #include "fusesim/commands/common/op_options.hpp"
 #include "fusesim/commands/common/output.hpp"
+#include "fusesim/commands/common/trace_options.hpp"
 #include "fusesim/commands/prediction_output.hpp"
 #include "fusesim/commands/serving_output.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
+#include "fusesim/models/system/system_file.hpp"
 #include "fusesim/sim/predict/timeline_facts.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
 
@@ -95,6 +99,34 @@ PredictResult predict_deployment(const Arguments& arguments, Catalog& catalog, e
   return {.serving = serve(parse_query(arguments.subject(), arguments.query, catalog), worker)};
 }
 
+PredictResult predict_beside_profile(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
+  if (!find_op(arguments.subject()).job || find_op(arguments.subject()).step_of)
+    fail("--profile: it is compared with one step, so take the op model; for serve, add --engine");
+  if (arguments.has("least")) fail("--profile: it is of one query, so leave --least out");
+  std::optional<int64_t> step;
+  if (const auto text = arguments.option("step"))
+    step = at_place("--step", [&] { return parse_integer(*text, 0, int64_t{1} << 50); });
+  const Profile profile = read_profile(arguments.options.at("profile"), name_patterns(arguments));
+  const Query query = parse_query(arguments.subject(), on_device_of(profile, arguments.query), catalog);
+
+  PredictResult::Entry entry = predict_one(arguments, query, worker);
+  ProfileResult result{compare_with_profile(entry.prediction.query, profile, step, worker)};
+  const ProfileComparison& comparison = result.comparison;
+  std::vector<std::string>& warnings = entry.prediction.warnings;
+  for (const auto* more : {&profile.warnings, &comparison.conflicts, &comparison.warnings})
+    warnings.insert(warnings.end(), more->begin(), more->end());
+  if (const auto path = arguments.option("write-system")) {
+    const std::string name = printable(std::filesystem::path(*path).stem().string());
+    const PartFit fit =
+        at_place("--write-system", [&] { return fit_parts(entry.prediction.query, comparison, name, worker); });
+    write_file(*path, fusesim::to_json(fit.system));
+    warnings.insert(warnings.end(), fit.warnings.begin(), fit.warnings.end());
+    result.written = {*path, fit.factors};
+  }
+  entry.profile = std::move(result);
+  return {{std::move(entry)}};
+}
+
 Json json_of(const PredictResult::Entry& entry) {
   Json document = prediction_document(entry.prediction);
   if (entry.explanation) document["explanation"] = json_of(*entry.explanation);
@@ -103,6 +135,7 @@ Json json_of(const PredictResult::Entry& entry) {
                              {"flag", size->flag},
                              {"value", size->from ? Json(*size->from) : Json()},
                              {"lost_again", size->lost_again ? Json(*size->lost_again) : Json()}};
+  if (entry.profile) document["profile"] = profile_json(*entry.profile);
   if (const auto& test = entry.test_case) document.update({{"case_index", test->index}, {"case_name", test->name}});
   return document;
 }
@@ -110,10 +143,11 @@ Json json_of(const PredictResult::Entry& entry) {
 /// Prints the entries that are new, and returns how many there are in all.
 size_t print_entries(const PredictResult& result) {
   for (size_t index = result.printed; index < result.entries.size(); ++index) {
-    const auto& [prediction, explanation, test, winning_size] = result.entries[index];
+    const auto& [prediction, explanation, test, winning_size, profile] = result.entries[index];
     if (test) fmt::print("{}{}, {}\n", index > 0 ? "\n" : "", printable(test->place), printable(test->name));
     print_prediction(prediction);
     if (explanation) print_explanation(prediction.schedules[prediction.chosen], *explanation);
+    if (profile) print_profile(*profile);
     print_warnings(prediction.warnings);
   }
   return result.entries.size();
@@ -124,6 +158,10 @@ size_t print_entries(const PredictResult& result) {
 PredictResult run_predict(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
   const std::vector<TestCase> cases = chosen_cases(arguments);
   if (arguments.has("goal") && !arguments.has("least")) fail("--goal: name what to search with --least");
+  if (arguments.has("profile")) return predict_beside_profile(arguments, catalog, worker);
+  for (const char* name : {"step", "kernels", "write-system"}) {
+    if (arguments.has(name)) fail("--{}: it needs --profile", name);
+  }
   if (const auto op = std::ranges::find(all_ops(), arguments.subject(), &Op::name);
       op != all_ops().end() && op->step_of)
     return predict_deployment(arguments, catalog, worker);
@@ -179,21 +217,28 @@ Command predict_command() {
     Catalog catalog;
     return run_predict(arguments, catalog, worker);
   };
-  return {.name = "predict",
-          .summary = "Simulates an op's schedules and compares them with serial",
-          .run = answering(run),
-          .examples = {"fusesim predict ag-gemm --ranks 8 --m 8192 --n 57344 --k 8192 --trace out.json",
-                       "fusesim predict gemm-rs --m 4096 --n 8192 --k 28672 --measured gemm=350us,comm=200us",
-                       "fusesim predict all-reduce --bytes 64MiB --algorithm two-shot --set link.bandwidth=2x"},
-          .operands = Command::Operands::one,
-          .operand = op_operand(),
-          .query_flags = Command::QueryFlags::all,
-          .options = {output_flag("trace", "FILE", "writes the chosen schedule's timeline, for Perfetto"),
-                      {"explain", "", "adds the critical path by cause, and what 10% more of each resource gains"},
-                      {"least", "SIZE|KEY", "finds the least size, bandwidth or device.flops at which --goal is met"},
-                      {"goal", "GOAL", "pays (default), speedup=1.2, or hidden=90% of the communication"},
-                      no_fold_option(),
-                      case_index_option()}};
+  return {
+      .name = "predict",
+      .summary = "Simulates an op's schedules and compares them with serial",
+      .run = answering(run),
+      .examples = {"fusesim predict ag-gemm --ranks 8 --m 8192 --n 57344 --k 8192 --trace out.json",
+                   "fusesim predict gemm-rs --m 4096 --n 8192 --k 28672 --measured gemm=350us,comm=200us",
+                   "fusesim predict all-reduce --bytes 64MiB --algorithm two-shot --set link.bandwidth=2x",
+                   "fusesim predict model --config llama-3.1-8b --tp 2 --batch 1 --seq 2048 --profile rank0.json.gz"},
+      .operands = Command::Operands::one,
+      .operand = op_operand(),
+      .query_flags = Command::QueryFlags::all,
+      .options = {
+          output_flag("trace", "FILE", "writes the chosen schedule's timeline, for Perfetto"),
+          {"explain", "", "adds the critical path by cause, and what 10% more of each resource gains"},
+          {"least", "SIZE|KEY", "finds the least size, bandwidth or device.flops at which --goal is met"},
+          {"goal", "GOAL", "pays (default), speedup=1.2, or hidden=90% of the communication"},
+          {"profile", "FILE", "sets a model's step beside this profile of it, part by part; or a folder of ranks"},
+          {"step", "NUMBER", "of the profile (default: the median of those like the query)"},
+          {"kernels", "FILE", "a table of more kernel names, with their parts"},
+          output_flag("write-system", "FILE", "writes a system whose kernels are scaled to the profile"),
+          no_fold_option(),
+          case_index_option()}};
 }
 
 }  // namespace fusesim::commands

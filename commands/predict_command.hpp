@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fusesim/commands/common/command.hpp"
+#include "fusesim/commands/profile_output.hpp"
 #include "fusesim/models/cases/case_file.hpp"
 #include "fusesim/sim/predict/explain.hpp"
 #include "fusesim/sim/serve/serve.hpp"
@@ -15,6 +16,7 @@ struct PredictResult {
     std::optional<Explanation> explanation;
     std::optional<TestCase> test_case;
     std::optional<WinningSize> winning_size;
+    std::optional<ProfileResult> profile;
   };
 
   std::vector<Entry> entries;      ///< One entry, unless the operand names several test cases.

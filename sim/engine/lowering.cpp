@@ -32,6 +32,19 @@ size_t exchange_size(std::span<const Task> tasks) {
          tasks.begin();
 }
 
+/// Makes an activity take `factor` times as long. A transfer still carries its whole payload, so it never beats its
+/// wire.
+void scale_time(Activity& activity, const Note& note, double factor) {
+  activity.delay *= factor;
+  activity.signal_delay *= factor;
+  if (activity.bytes == 0) return;
+  const double bytes = factor < 1           ? std::clamp(note.payload / activity.bytes, factor, 1.0)
+                       : activity.is_kernel ? 1
+                                            : factor;
+  activity.bytes *= bytes;
+  activity.rate *= bytes / factor;
+}
+
 /// Appends one rank's program to a plan.
 class RankLowering {
  public:
@@ -57,6 +70,7 @@ class RankLowering {
     kernel_slowdown_ = schedule.kernel_slowdown * schedule.slowest_device;
     startup_share_ = schedule.startup_share;
     is_eager_ = options_.eager && !schedule.has_its_host;
+    if (options_.part_factors || options_.labels_parts) parts_ = parts_of_tasks(program_);
     if (schedule.skew > Seconds{}) wait_for_last_rank(schedule.skew);
     end_sections(0);
     for (std::span<const Task> rest = program_.tasks; !rest.empty();) {
@@ -109,7 +123,11 @@ class RankLowering {
     activity.signal_stride = targets.stride;
   }
 
-  int32_t label() { return static_cast<int32_t>(result_.labels.add(task_->label)); }
+  StepPart part() const { return parts_[task_ - program_.tasks.data()]; }
+  int32_t label() {
+    return static_cast<int32_t>(options_.labels_parts ? result_.labels.add(name_of(part()))
+                                                      : result_.labels.add(task_->label));
+  }
 
   void append(size_t stream, Activity activity, Note note) {
     Plan& plan = result_.plan;
@@ -141,6 +159,7 @@ class RankLowering {
 
   void append_work(Activity activity, Note note) {
     note.label = label();
+    if (options_.part_factors) scale_time(activity, note, (*options_.part_factors)[part()]);
     // A copy engine raises no flag by itself: the host queues a second command for that.
     const int commands =
         activity.holds_copy_engine ? copies_in(std::get<Transfer>(task_->work)) * (signal_of(*task_) ? 2 : 1) : 1;
@@ -396,6 +415,7 @@ class RankLowering {
   double startup_share_ = 1;
   bool is_eager_ = false;
   const Task* task_ = nullptr;
+  std::vector<StepPart> parts_;
   double host_time_ = 0;
   size_t sections_done_ = 0;
 };

@@ -4,6 +4,7 @@
 
 #include "fusesim/models/schedule/schedule.hpp"
 #include "fusesim/sim/engine/plan.hpp"
+#include "fusesim/sim/engine/step_parts.hpp"
 #include "fusesim/traces/timeline.hpp"
 
 namespace fusesim {
@@ -28,6 +29,10 @@ struct SimulationOptions {
   bool without_held_sms = false;    ///< SMs that communicate instead of computing.
   bool without_waves = false;       ///< Partial waves, fixed tiles and weights read again.
   bool without_kernels = false;     ///< All computation, which leaves only the schedule's communication.
+
+  /// The work of each part takes so many times as long as the models say.
+  std::optional<ByPart<double>> part_factors;
+  bool labels_parts = false;  ///< Activities bear the names of their parts, and not of their tasks.
 };
 
 namespace engine {

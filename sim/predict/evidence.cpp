@@ -8,6 +8,7 @@
 #include "fusesim/base/text.hpp"
 #include "fusesim/models/collectives/aiter.hpp"
 #include "fusesim/sim/predict/kernel_anchors.hpp"
+#include "fusesim/sim/predict/part_anchors.hpp"
 #include "fusesim/sim/predict/sources.hpp"
 
 namespace fusesim {
@@ -252,6 +253,26 @@ Support measured_support(const Query& query, const ScheduleKind& kind, Times tim
   return support;
 }
 
+std::string note_of_profiles(const System& system, const std::vector<std::string>& phases) {
+  return fmt::format(
+      "{} scales the kernels of {} steps to a profile; other steps, the host and waiting are as modelled", system.name,
+      join(phases, " and "));
+}
+
+/// A profile is one timing of each part of a step, so it narrows the interval as one row of a kernel does.
+Support with_profiles(Support support, const Query& query) {
+  const std::vector<std::string> phases = anchored_phases(*query.system);
+  if (!query.op->job || phases.empty()) return support;
+  if (part_factors_of(query)) {
+    if (support.evidence == Evidence::unvalidated) support.gaps.clear();
+    support.evidence = Evidence::extrapolated;
+    support.spread *= left_after_one_row;
+  }
+  if (const std::string note = note_of_profiles(*query.system, phases); std::ranges::count(support.gaps, note) == 0)
+    support.gaps.push_back(note);
+  return support;
+}
+
 Support composite_support(const Query& query, const ScheduleKind& kind, Times times) {
   const bool is_serial = &kind == &query.op->schedules.front();
   const Traits traits = query.op->traits(query);
@@ -265,6 +286,7 @@ Support composite_support(const Query& query, const ScheduleKind& kind, Times ti
   support = with_basis(support, *query.system, {key}, key.starts_with("transfer.") ? collective_spreads : gemm_spreads);
   if (support.evidence == Evidence::unvalidated && traits.library_call)
     support = with_library_call(std::move(support), query, *traits.library_call, times);
+  support = with_profiles(std::move(support), query);
   const bool has_speedup = !is_serial && query.placement.ranks > 1 && times.serial > Seconds{};
   support.speedup_spread = !has_speedup
                                ? 0
@@ -296,6 +318,8 @@ Support serving_support(const Query& query, const char* spread_name) {
   Support support{Evidence::extrapolated, factor * spread->second.time, factor * speedup};
   if (!has_runs)
     support.gaps.push_back(fmt::format("no deployment on {} was measured, so the intervals are wider", system.name));
+  if (const std::vector<std::string> phases = anchored_phases(system); !phases.empty())
+    support.gaps.push_back(note_of_profiles(system, phases));
   return support;
 }
 

@@ -12,6 +12,7 @@
 #include "fusesim/sim/predict/advice.hpp"
 #include "fusesim/sim/predict/anchors.hpp"
 #include "fusesim/sim/predict/kernel_anchors.hpp"
+#include "fusesim/sim/predict/part_anchors.hpp"
 #include "fusesim/sim/predict/timeline_facts.hpp"
 #include "fusesim/traces/overlap.hpp"
 
@@ -25,6 +26,7 @@ bool same_time(Seconds a, Seconds b) { return std::abs((a - b).count()) <= 1e-9 
 SimulationOptions options_for(const Query& query, SimulationOptions options) {
   options.eager = query.eager;
   options.fold &= query.folds;
+  options.part_factors = part_factors_of(query);
   return options;
 }
 

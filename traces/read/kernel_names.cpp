@@ -71,7 +71,7 @@ std::string demangled(const std::string& name) {
 }
 
 /// Users' patterns and rows come first, then `presumed`, then the built-in table.
-KernelClass look_up(std::string_view name, const Words& function, const NamePatterns& patterns, Properties presumed) {
+Properties look_up(std::string_view name, const Words& function, const NamePatterns& patterns, Properties presumed) {
   const std::string lower = lower_case(name);
   const auto is_among = [&](const std::vector<std::string>& list) {
     return std::ranges::any_of(list, [&](const std::string& pattern) { return matches(lower, pattern); });
@@ -89,6 +89,10 @@ KernelClass look_up(std::string_view name, const Words& function, const NamePatt
   if (known.contains("kind")) known.emplace("fused", "no");
   known.merge(presumed);
   consult(builtin_kernel_table());
+  return known;
+}
+
+KernelClass class_with(Properties known) {
   const bool communicates = known["kind"] == "communication";
   return {.kind = communicates ? SliceKind::communication : SliceKind::compute,
           .is_fused = known["fused"] == "yes",
@@ -112,13 +116,7 @@ std::string outside_brackets(std::string_view name) {
   return outside;
 }
 
-}  // namespace
-
-bool matches(std::string_view lower_case_name, std::string_view pattern) {
-  return holds_in_order(lower_case_name, split(lower_case(pattern), "*"));
-}
-
-KernelClass classify_kernel(std::string_view name, const NamePatterns& patterns) {
+Properties properties_of_kernel(std::string_view name, const NamePatterns& patterns) {
   const std::string given(name.substr(0, longest_name));
   const std::string readable = demangled(given);
   // Not every profiler writes the return type and the parameters.
@@ -126,11 +124,28 @@ KernelClass classify_kernel(std::string_view name, const NamePatterns& patterns)
   return look_up(readable == given ? given : readable + " " + given, function, patterns, {});
 }
 
+}  // namespace
+
+bool matches(std::string_view lower_case_name, std::string_view pattern) {
+  return holds_in_order(lower_case_name, split(lower_case(pattern), "*"));
+}
+
+KernelClass classify_kernel(std::string_view name, const NamePatterns& patterns) {
+  return class_with(properties_of_kernel(name, patterns));
+}
+
+std::string step_part_of_kernel(std::string_view name, const NamePatterns& patterns) {
+  Properties known = properties_of_kernel(name, patterns);
+  if (known.contains("part")) return known["part"];
+  return known["computes"] == "convolution" ? "other" : known["computes"];
+}
+
 KernelClass classify_op(std::string_view name, const NamePatterns& patterns) {
   name = name.substr(0, longest_name);
   const std::string collective = collective_of_op(name);
   const bool communicates = !collective.empty() && collective != "barrier" && collective != "reduce";
-  return look_up(name, Words(name), patterns, communicates ? Properties{{"kind", "communication"}} : Properties{});
+  return class_with(
+      look_up(name, Words(name), patterns, communicates ? Properties{{"kind", "communication"}} : Properties{}));
 }
 
 std::string collective_of_op(std::string_view name) {

@@ -22,6 +22,9 @@ bool matches(std::string_view lower_case_name, std::string_view pattern);
 
 KernelClass classify_kernel(std::string_view name, const NamePatterns& patterns);
 
+/// The part of a model's step that a computing kernel belongs to, such as "experts"; "" if the tables do not say.
+std::string step_part_of_kernel(std::string_view name, const NamePatterns& patterns);
+
 /// Like classify_kernel, but for a framework's op in a trace that has no kernels.
 KernelClass classify_op(std::string_view name, const NamePatterns& patterns);
 

@@ -21,6 +21,7 @@ const std::map<std::string, std::vector<std::string>>& property_choices() {
       {"library", {}},
       {"algorithm", {"library", "one-shot", "two-shot", "multimem"}},
       {"computes", {"gemm", "attention", "convolution", "other"}},
+      {"part", {"attention", "gemm", "experts", "routing", "norm", "other"}},
       {"bound", {"flops", "memory", "link", "network", "host"}}};
   return choices;
 }
