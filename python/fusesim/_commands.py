@@ -71,8 +71,12 @@ def predict(op: File | Schedule, /, **flags: object) -> Result:
     """Simulates an op's schedules and compares them with serial. A row for each schedule.
 
     predict("ag-gemm", system="h100-sxm", ranks=8, m=8192, n=57344, k=8192, set={"link.bandwidth": "2x"})
+
+    With a `profile`, a row for each part of the model's step, predicted and profiled.
+
+    predict("model", config="llama-3.1-8b", tp=2, batch=1, seq=2048, profile="rank0.json.gz", write_system="mine.json")
     """
-    return call("predict", op, flags, "schedules")
+    return call("predict", op, flags, "profile.parts" if flags.get("profile") else "schedules")
 
 
 def sweep(op: File, /, **flags: object) -> Result:

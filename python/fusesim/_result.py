@@ -40,6 +40,10 @@ class Result:
         self.document = document
         self._table = table
 
+    def _main_list(self) -> Any:
+        outer, _, key = self._table.rpartition(".")
+        return (self.document[outer] if outer else self.document).get(key, [])
+
     def __getitem__(self, key: str) -> Any:
         return self.document[key]
 
@@ -60,7 +64,7 @@ class Result:
         return iter(self.table())
 
     def __len__(self) -> int:
-        return len(self.document.get(self._table, []))
+        return len(self._main_list())
 
     def __bool__(self) -> bool:
         """False only for a check or a run that failed."""
@@ -71,7 +75,7 @@ class Result:
 
     def table(self, key: str | None = None) -> list[dict[str, Any]]:
         """The main list, or that under `key`, as flat rows: a nested key becomes "knobs.chunks"."""
-        rows = self.document[key] if key else self.document.get(self._table, [])
+        rows = self.document[key] if key else self._main_list()
         rows = rows if isinstance(rows, list) else [rows]
         return [flattened(row if isinstance(row, dict) else {key or self._table: row}) for row in rows]
 
@@ -83,7 +87,7 @@ class Result:
 
     def _summary(self) -> tuple[list[list[str]], list[str]]:
         """The head of the table, and the lines that go with it."""
-        every = self.document.get(self._table, [])
+        every = self._main_list()
         rows = [flattened(row) for row in every[:MOST_ROWS_SHOWN]]
         columns = list({key: None for row in rows for key, value in row.items() if not isinstance(value, list)})
         columns = [key for key in columns if key not in LEFT_TO_TABLES]
@@ -92,6 +96,7 @@ class Result:
         lines.append(", ".join(f"{key} {cell_text(self[key])}" for key in HEADLINE if key in self))
         lines += [f"{each['kind']}: {each['message']}" for row in rows for each in row.get("findings", [])]
         lines += [self.document.get("least", {}).get("text", ""), self.document.get("advice", "")]
+        lines.append(self.document.get("profile", {}).get("summary", ""))
         return cells if rows else [], [cell_text(line) for line in lines if line]
 
     def __repr__(self) -> str:

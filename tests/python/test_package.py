@@ -104,6 +104,17 @@ def test_a_sweep_of_steps_gives_throughput_and_memory():
     assert row["memory_bytes"] == fusesim.predict("model", **flags).memory_bytes["total"]
 
 
+@pytest.mark.filterwarnings("ignore::fusesim.ResultWarning")
+def test_a_profile_gives_a_row_for_each_part_and_a_system():
+    flags = {"config": "llama-3.1-8b", "tp": 2, "phase": "decode", "batch": 32, "seq": 2048, "engine": "sglang"}
+    result = fusesim.predict("model", **flags, profile="examples/profile.json", write_system="mine.json")
+    parts = pandas.DataFrame(result).set_index("part")
+    assert parts.profiled_us["attention"] == 32 * 76
+    assert parts.profiled_us.sum() == pytest.approx(result.profile["profiled_us"])
+    again = fusesim.predict("model", **flags, profile="examples/profile.json", system="mine.json").to_pandas()
+    assert again.set_index("part").ratio["attention"] == pytest.approx(1, abs=1e-3)
+
+
 def test_holds_any_number_of_systems_on_any_number_of_threads():
     names = [system["name"] for system in fusesim.systems()]
 

@@ -78,6 +78,31 @@ TEST(KernelNames, GiveTheCollectiveAndTheLibrary) {
   }
 }
 
+TEST(KernelNames, GiveThePartOfAStep) {
+  for (const auto& [name, part] : std::vector<std::pair<const char*, const char*>>{
+           {"fused_moe_kernel", "experts"},
+           {"bmm_Bfloat16_MxE2m1MxE4m3_Fp32_t128x16x256u2_s3", "experts"},
+           {"void deep_gemm::sm90_fp8_gemm_1d2d_impl<0u, (deep_gemm::GemmType)2>(float*)", "experts"},
+           {"void deep_gemm::sm90_fp8_gemm_1d2d_impl<0u, (deep_gemm::GemmType)0>(float*)", "gemm"},
+           {"void ck::kernel_moe_gemm_2lds<ck::GridwiseMoeGemm<float>>(A)", "experts"},
+           {"_matmul_ogs_NNT_bf16xbf16xmxfp4_16x256x128x1_swiglu", "experts"},
+           {"void moe::dev::finalize::finalizeKernelVecLoad<P>(P)", "routing"},
+           {"void vllm::moe::topkGatingSoftmax<4, 8>(float const*)", "routing"},
+           {"void tensorrt_llm::expandInputRowsKernel<half>(TmaWarpSpecializedGroupedGemmInput)", "routing"},
+           {"void transformer_engine::normalization::rmsnorm_fwd_tuned_kernel<T>(P)", "norm"},
+           {"_ZN5aiter24add_rmsnorm_quant_kernelIfEEvPT_", "norm"},
+           {"triton_red_fused__to_copy_add_mean_moe_forward_mul_pow_rsqrt_0", "norm"},
+           {"triton_poi_fused_mul_silu_unified_attention_1", "other"},
+           {"void vllm::merge_attn_states_kernel<float>(float*)", "attention"},
+           {"void vllm::reshape_and_cache_flash_kernel<half>(half*)", "other"},
+           {"void cublasLt::splitKreduce_kernel<32>(P)", "gemm"},
+           {"my_kernel", ""}}) {
+    EXPECT_EQ(step_part_of_kernel(name, {}), part) << name;
+  }
+  // A replay still scales the experts' kernel as the GEMM that it is.
+  EXPECT_EQ(classify_kernel("fused_moe_kernel", {}).computes, "gemm");
+}
+
 TEST(KernelNames, AreExtendedFromAFile) {
   const Scratch scratch;
   scratch.write("t.json",
