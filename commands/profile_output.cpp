@@ -94,13 +94,11 @@ void print_profile(const ProfileResult& result) {
   for (const KernelTotal& kernel : largest_other_kernels(comparison, other_kernels_printed)) {
     constexpr size_t longest_name = 70;
     others.push_back({kernel.name.substr(0, longest_name), format_nanoseconds(kernel.total_ns),
-                      fmt::format("{} calls", kernel.calls)});
+                      fmt::format("{} call{}", kernel.calls, kernel.calls == 1 ? "" : "s")});
   }
   if (!others.empty())
     fmt::print("\nThe largest of the profile's other kernels:\n{}", format_table(others, "<>>", "  "));
-  fmt::print("\n{}", wrap((comparison.conflicts.empty() ? comparison.summary()
-                                                        : "The query is not what was profiled; the warnings say why.") +
-                          notes_on_parts(comparison)));
+  fmt::print("\n{}", wrap(comparison.summary() + notes_on_parts(comparison)));
   if (result.written) fmt::print("Wrote {0}; use it with --system {0}\n", printable(result.written->path));
 }
 

@@ -110,6 +110,12 @@ void check_communication(ProfileComparison& result) {
     result.warnings.push_back(fmt::format("only the {} has {}; check the layout, --sequence-parallel and --dispatch",
                                           profiled[part].calls > 0 ? "profile" : "query", name_of(part)));
   }
+  if (profiled[StepPart::all_reduce].calls > 0 &&
+      2 * profiled[StepPart::norm].calls < predicted[StepPart::norm].calls) {
+    result.warnings.push_back(
+        fmt::format("the profile has only {} of {} norms; if its all-reduces hold the rest, give --schedule overlapped",
+                    profiled[StepPart::norm].calls, predicted[StepPart::norm].calls));
+  }
   const Seconds hidden = sum_of_parts(profiled, is_communication, &PartTime::hidden);
   constexpr double notable_overlap = 0.25;
   if (hidden > std::max(notable, notable_overlap * sum_of_parts(profiled, is_communication, &PartTime::time)) &&
@@ -157,6 +163,7 @@ StepPart ProfileComparison::largest_difference() const {
 }
 
 std::string ProfileComparison::summary() const {
+  if (!conflicts.empty()) return "The query is not what was profiled; the warnings say why.";
   const auto difference = [&](StepPart part) { return profiled.times[part].time - predicted[part].time; };
   const auto more_or_less = [](Seconds time) {
     return format_time(abs(time)) + (time < Seconds{} ? " less" : " more");

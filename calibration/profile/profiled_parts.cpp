@@ -1,5 +1,7 @@
 #include "fusesim/calibration/profile/profiled_parts.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "fusesim/base/statistics.hpp"
@@ -9,7 +11,17 @@
 namespace fusesim {
 namespace {
 
-/// Sorts kernels that compute into parts, by their names or else by the host's ops that launched them.
+/// A frame's name holds its file's, which says little of the kernel.
+bool is_python_frame(const std::string& name) { return name.find(".py") != std::string::npos; }
+
+/// The innermost op around a kernel's launch, unless the profile has none.
+std::optional<SliceId> op_of_launch(const Timeline& timeline, SliceId kernel) {
+  const std::vector<SliceId> ops = ops_behind(timeline, kernel);
+  if (ops.size() < 2 || is_python_frame(timeline.names[timeline[ops[1]].name])) return std::nullopt;
+  return ops[1];
+}
+
+/// Sorts kernels that compute, and copies, into parts, by their names or else by the host's ops that launched them.
 class KernelSorter {
  public:
   explicit KernelSorter(const Profile& profile) : timeline_(profile.trace.timeline), patterns_(profile.patterns) {}
@@ -17,25 +29,34 @@ class KernelSorter {
   StepPart part_of(SliceId kernel) {
     const std::optional<StepPart> named = by_name(kernel);
     if (named && named != StepPart::gemm) return *named;
-    const std::vector<SliceId> ops = ops_behind(timeline_, kernel);
     if (!named && !product_behind(timeline_, kernel)) {
-      // The first of them is the launch itself.
-      if (ops.size() < 2 || is_python(ops[1])) return StepPart::other;
-      if (const StepPart of_op = by_name(ops[1]).value_or(StepPart::other); of_op != StepPart::gemm) return of_op;
+      const std::optional<SliceId> op = op_of_launch(timeline_, kernel);
+      if (!op) return StepPart::other;
+      if (const StepPart of_op = by_name(*op).value_or(StepPart::other); of_op != StepPart::gemm) return of_op;
     }
     // Some libraries run a grouped GEMM as one plain GEMM for each expert.
-    const bool is_grouped = std::ranges::any_of(ops, [&](SliceId op) {
+    const bool is_grouped = std::ranges::any_of(ops_behind(timeline_, kernel), [&](SliceId op) {
+      if (is_python_frame(name_at(op))) return false;
       const std::string name = letters_of(name_at(op));
-      return !is_python(op) &&
-             (matches(name, "groupedlinear") || matches(name, "groupedmm") || matches(name, "groupedgemm"));
+      return matches(name, "groupedlinear") || matches(name, "groupedmm") || matches(name, "groupedgemm");
     });
     return is_grouped ? StepPart::experts : StepPart::gemm;
   }
 
+  /// A copy within the device is work like a kernel's. Within a collective's op, it stages that collective's data.
+  StepPart part_of_copy(SliceId copy) {
+    const auto [is_local, is_new] = local_copies_.try_emplace(timeline_[copy].name);
+    if (is_new) is_local->second = classify_kernel(name_at(copy), patterns_).bound.empty();
+    if (!is_local->second) return StepPart::copies;
+    for (const SliceId op : ops_behind(timeline_, copy)) {
+      if (is_python_frame(name_at(op)) || name_at(op).find("::") == std::string::npos) continue;
+      if (const auto collective = step_part_named(collective_of_op(name_at(op)))) return *collective;
+    }
+    return StepPart::other;
+  }
+
  private:
   const std::string& name_at(SliceId id) const { return timeline_.names[timeline_[id].name]; }
-  /// A frame's name holds its file's, which says little of the kernel.
-  bool is_python(SliceId op) const { return name_at(op).find(".py") != std::string::npos; }
 
   std::optional<StepPart> by_name(SliceId id) {
     const auto [entry, is_new] = parts_.try_emplace(timeline_[id].name);
@@ -46,6 +67,7 @@ class KernelSorter {
   const Timeline& timeline_;
   const NamePatterns& patterns_;
   std::unordered_map<uint32_t, std::optional<StepPart>> parts_;
+  std::unordered_map<uint32_t, bool> local_copies_;
 };
 
 /// The transfer time of each call. A call that is traced on all its ranks has its own. Otherwise the rank is taken to
@@ -101,7 +123,11 @@ std::vector<SliceId> work_within(const Profile& profile, Range step) {
 std::vector<KernelTotal> by_short_name(const Timeline& timeline, const std::vector<SliceId>& kernels) {
   std::map<std::string, KernelTotal> by_name;
   for (const SliceId id : kernels) {
-    const std::string name = printable(short_name(timeline.names[timeline[id].name]));
+    std::string name = short_name(timeline.names[timeline[id].name]);
+    // PyTorch runs many ops under one kernel's name.
+    if (const auto op = op_of_launch(timeline, id))
+      name = fmt::format("{} in {}", name, timeline.names[timeline[*op].name]);
+    name = printable(name);
     KernelTotal& total = by_name.try_emplace(name, KernelTotal{name}).first->second;
     ++total.calls;
     total.total_ns += timeline[id].duration_ns();
@@ -129,7 +155,9 @@ ProfiledParts profiled_parts(const Profile& profile, Range step) {
   std::map<std::string, int64_t> all_reduces;
   for (const SliceId id : work) {
     const Slice& slice = timeline[id];
-    PartSlice own{slice.time(), slice.kind == SliceKind::compute ? sorter.part_of(id) : copies};
+    PartSlice own{slice.time(), other_communication};
+    if (slice.kind == SliceKind::compute) own.part = sorter.part_of(id);
+    if (slice.kind == SliceKind::memory) own.part = sorter.part_of_copy(id);
     if (const TracedCollective* call = transfers.call_of(id)) {
       own.part = step_part_named(call->op).value_or(other_communication);
       // Ranks end a collective together, so the waiting comes first.
@@ -140,7 +168,7 @@ ProfiledParts profiled_parts(const Profile& profile, Range step) {
     }
     if (own.part == other) unsorted.push_back(id);
     slices.push_back(own);
-    kernels.push_back(own.part);
+    if (slice.kind != SliceKind::memory || !is_communication(own.part)) kernels.push_back(own.part);
   }
 
   result.times = share_out(slices, step);

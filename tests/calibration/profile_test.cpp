@@ -256,6 +256,23 @@ TEST(SystemFromAProfile, GivesItsPartsBackAndPredictsOtherLayouts) {
   EXPECT_THAT(anchored.warnings, Contains(HasSubstr("scales the kernels of prefill steps to a profile")));
 }
 
+TEST(SystemFromAProfile, AlsoFitsStepsThatOverlapOrDispatch) {
+  for (const std::string flags : {"llama-3.1-8b --phase train --dp 8 --engine torchtitan --schedule serial",
+                                  "mixtral-8x7b --ep 8 --routing balanced --schedule serial"}) {
+    const std::string line = "model --batch 1 --seq 4096 --config " + flags;
+    const Query truth = prepared(query_of(line + changed), worker());
+    Query query = prepared(query_of(line + stock), worker());
+    const ProfileComparison comparison{.schedule = query.schedule,
+                                       .predicted = predicted_parts(query, *query.schedule, worker()),
+                                       .profiled = {predicted_parts(truth, *truth.schedule, worker())}};
+    const PartFit fit = fit_parts(query, comparison, "mine", worker());
+    EXPECT_THAT(fit.warnings, IsEmpty()) << flags;
+    query.system = std::make_shared<const System>(fit.system);
+    const PartTimes again = predicted_parts(query, *query.schedule, worker());
+    EXPECT_NEAR(total_of(again) / total_of(comparison.profiled.times), 1, 0.02) << flags;
+  }
+}
+
 TEST(SystemFromAProfile, NeverBeatsItsWires) {
   const std::string line = llama + std::string("--tp 8 --seq 8192") + stock;
   const PartFit fit = fitted(line, profile_of({simulated_profile(line + " --set link.bandwidth=8x")}));
@@ -302,9 +319,9 @@ TEST(PredictBesideAProfile, FindsTheLayersOfARealStep) {
   EXPECT_THAT(comparison.conflicts, IsEmpty());
   for (const StepPart part : {attention, gemm, experts, norm, all_reduce})
     EXPECT_EQ(comparison.predicted[part].calls, comparison.profiled.times[part].calls) << name_of(part);
-  // The file's 72 kernels bmm_* last 5215 us, and its 73 all-reduces 2120 us.
+  // The file's 72 kernels bmm_* last 5215 us, its 73 all-reduces 2120 us, and the copies within those 782 us.
   EXPECT_NEAR(us(comparison.profiled.times, experts), 5215, 100);
-  EXPECT_NEAR(us(comparison.profiled.times, all_reduce) + us(comparison.profiled.times, waiting), 2120, 5);
+  EXPECT_NEAR(us(comparison.profiled.times, all_reduce) + us(comparison.profiled.times, waiting), 2120 + 782, 5);
 }
 
 }  // namespace profiles

@@ -104,7 +104,6 @@ def test_a_sweep_of_steps_gives_throughput_and_memory():
     assert row["memory_bytes"] == fusesim.predict("model", **flags).memory_bytes["total"]
 
 
-@pytest.mark.filterwarnings("ignore::fusesim.ResultWarning")
 def test_a_profile_gives_a_row_for_each_part_and_a_system():
     flags = {"config": "llama-3.1-8b", "tp": 2, "phase": "decode", "batch": 32, "seq": 2048, "engine": "sglang"}
     result = fusesim.predict("model", **flags, profile="examples/profile.json", write_system="mine.json")
