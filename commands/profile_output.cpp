@@ -92,7 +92,7 @@ void print_profile(const ProfileResult& result) {
   fmt::print("\n{}{}", wrap(heading_of_profile(comparison)), format_table(table_of_parts(result), "<>>>>>>", "  "));
   Rows others;
   for (const KernelTotal& kernel : largest_other_kernels(comparison, other_kernels_printed)) {
-    constexpr size_t longest_name = 70;
+    constexpr size_t longest_name = 80;
     others.push_back({kernel.name.substr(0, longest_name), format_nanoseconds(kernel.total_ns),
                       fmt::format("{} call{}", kernel.calls, kernel.calls == 1 ? "" : "s")});
   }

@@ -142,7 +142,7 @@ TEST(ProfiledParts, FollowTheHostsOpsWhereANameSaysTooLittle) {
       (std::array{us(parts.times, gemm), us(parts.times, experts), us(parts.times, attention), us(parts.times, other)}),
       ElementsAre(1, 2, 4, 8));
   ASSERT_EQ(parts.other_kernels.size(), 1);
-  EXPECT_EQ(parts.other_kernels.front().name, "mystery_c");
+  EXPECT_EQ(parts.other_kernels.front().name, "mystery_c in aten::mul");
 }
 
 TEST(ProfiledSteps, AreReadFromEnginesAnnotations) {
