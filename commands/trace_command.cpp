@@ -10,7 +10,6 @@
 #include "fusesim/commands/common/trace_options.hpp"
 #include "fusesim/commands/verdict_output.hpp"
 #include "fusesim/models/system/catalog.hpp"
-#include "fusesim/traces/analysis/critical_path.hpp"
 #include "fusesim/traces/read/read_trace.hpp"
 
 namespace fusesim::commands {
@@ -26,7 +25,7 @@ struct TraceResult {
   std::vector<KernelTotal> kernels;
   std::vector<const TracedCollective*> collectives;
   std::vector<Straggler> stragglers;
-  std::optional<CriticalPath> path;
+  std::optional<replay::CriticalPath> path;
   replay::Diagnosis diagnosis;
   std::vector<std::string> warnings;
 
@@ -166,8 +165,8 @@ Json to_json(const TraceResult& result) {
                                       {"times_last", straggler.times_last},
                                       {"others_waited_us", microseconds(straggler.caused_ns)}});
   }
-  for (size_t part = 0; result.path && part < path_part_names.size(); ++part) {
-    document["critical_path_us"][path_part_names.at(part)] = microseconds(result.path->part_ns.at(part));
+  for (size_t part = 0; result.path && part < replay::path_part_names.size(); ++part) {
+    document["critical_path_us"][replay::path_part_names.at(part)] = microseconds(result.path->part_ns.at(part));
   }
   add_diagnosis(document, result.diagnosis);
   document["warnings"] = result.warnings;
@@ -195,13 +194,13 @@ TraceResult run_trace(const Arguments& arguments) {
   result.collectives = collectives_in(trace, result.windows);
   result.stragglers = stragglers_in(trace, result.windows);
   const bool is_whole = !arguments.has("step") && !arguments.has("window");
-  if (is_whole) result.path = critical_path(trace);
   engine::Worker worker;
   Catalog catalog;
   replay::Costs costs(catalog, worker);
   const Range window{std::ranges::min(result.windows, {}, &Range::begin).begin,
                      std::ranges::max(result.windows, {}, &Range::end).end};
   result.diagnosis = replay::diagnose(trace, &costs, is_whole ? std::nullopt : std::optional(window));
+  if (is_whole) result.path = result.diagnosis.verdict.value_or(replay::Verdict{}).path;
   std::ranges::copy(result.diagnosis.warnings, std::back_inserter(result.warnings));
   if (std::ranges::any_of(result.collectives, [](const auto* call) {
         return call->op != "send-recv" && std::ssize(call->members) < call->ranks;

@@ -9,8 +9,9 @@
 namespace fusesim::replay {
 namespace {
 
-/// A trace with more slices takes seconds to replay, so only `replay` does that.
-constexpr size_t most_slices_for_a_verdict = 500'000;
+/// A trace with more kernels takes seconds to replay, so only `replay` does that.
+constexpr size_t most_items_for_changes = 500'000;
+constexpr size_t most_items_for_quick_contention = 50'000;
 
 /// Each shape is simulated, and one that communicates takes up to some tens of milliseconds.
 constexpr int64_t most_shapes_for_changes = 400;
@@ -119,24 +120,28 @@ std::string Diagnosis::advice() const {
   return by_bound.at(static_cast<size_t>(verdict.value_or(Verdict{}).bound()));
 }
 
+CriticalPath critical_path(const Trace& trace) { return diagnose(trace, nullptr).verdict.value_or(Verdict{}).path; }
+
 Verdict verdict_of(const Workload& workload, const Replayed& replayed) {
   return verdict_of(replayed.simulated ? *replayed.simulated : workload.recorded, replayed.graph, replayed.timing,
                     {.rank = replayed.counted_rank});
 }
 
 Diagnosis diagnose(const Trace& trace, Costs* costs, std::optional<Range> window) {
-  size_t slices = 0;
-  for (const RankTimeline& rank : trace.timeline.ranks) {
-    for (const Track& track : rank.tracks) slices += track.on_device ? track.slices.size() : 0;
-  }
   if (std::ranges::all_of(trace.phases, &std::vector<Phase>::empty)) return {};
-  if (slices > most_slices_for_a_verdict)
-    return {.warnings = {"it is too long for a quick verdict; `fusesim replay` gives one"}};
   Workload workload = workload_of(trace);
   const Verdict verdict = verdict_of(workload.recorded, workload.graph, time_moments(workload.graph), {window});
   if (verdict.span_ns() <= 0) return {};
   Diagnosis diagnosis{verdict};
   if (costs == nullptr || window || trace.timeline.is_own) return diagnosis;
+  const size_t items = workload.graph.items.size();
+  if (items > most_items_for_changes) {
+    diagnosis.warnings.emplace_back("it is too long to try changes quickly; `fusesim replay` lists them");
+    return diagnosis;
+  }
+  workload.keeps_its_contention = items > most_items_for_quick_contention;
+  if (workload.keeps_its_contention && has_overlap(trace))
+    diagnosis.warnings.emplace_back("it is long, so its changes keep the recorded contention; `fusesim replay` simulates that");
   const auto on_ranks =
       std::ranges::count_if(workload.shapes, [](const Shape& shape) { return shape.second.contains("ranks"); });
   if (std::ssize(workload.shapes) + cost_of_a_shape_on_ranks * on_ranks > most_shapes_for_changes) {

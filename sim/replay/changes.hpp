@@ -30,13 +30,16 @@ std::vector<Change> best_changes(const Workload& workload, const Flags& what_if,
                                  Costs& costs);
 
 struct Diagnosis {
-  std::optional<Verdict> verdict;  ///< None if the trace has no work, or too much.
+  std::optional<Verdict> verdict;  ///< None if the trace has no work.
   std::vector<Change> changes;
   std::vector<std::string> warnings{};
 
   /// One sentence on what to do. It needs a verdict.
   std::string advice() const;
 };
+
+/// The verdict's path through a whole trace. It is empty if no device works.
+CriticalPath critical_path(const Trace& trace);
 
 Verdict verdict_of(const Workload& workload, const Replayed& replayed);
 

@@ -9,7 +9,7 @@ namespace fusesim::replay {
 namespace {
 
 /// Whether a transfer ever runs beside other work of its rank. If none does, contention never begins.
-bool has_overlap(const Graph& graph, const Timing& timing, const std::vector<Demand>& demands) {
+bool contends(const Graph& graph, const Timing& timing, const std::vector<Demand>& demands) {
   // Kernels on one stream may overlap by a few microseconds, as one starts up while the other ends.
   std::vector<std::tuple<int, double, double, int, bool>> work;
   for (const Item& item : graph.items) {
@@ -68,7 +68,7 @@ std::vector<double> slowdowns_of(const Graph& graph, const Contenders& contender
   std::vector<double> slowdowns(graph.pieces.size(), 1);
   if (std::ranges::none_of(contenders.demands, &Demand::is_transfer)) return slowdowns;
   const Timing alone = time_moments(graph);
-  if (!has_overlap(graph, alone, contenders.demands)) return slowdowns;
+  if (!contends(graph, alone, contenders.demands)) return slowdowns;
   const GraphPlan lowered = plan_of(graph, alone, contenders);
   const std::vector<engine::Span> spans = worker.run(lowered.plan);
   for (const auto& [activity, piece] : lowered.flows) {

@@ -305,6 +305,11 @@ Workload workload_of(Trace trace) {
   TraceConverter(trace, workload).convert();
   describe_pieces(trace, workload);
   take_turns_on_the_device(workload.graph);
+  workload.keeps_its_contention = workload.graph.items.size() > most_contending_items;
+  if (workload.keeps_its_contention && has_overlap(trace)) {
+    workload.assumptions.insert(fmt::format(
+        "past {} kernels, contention stays as it was recorded; profile fewer steps to have it simulated", most_contending_items));
+  }
   workload.measured = std::chrono::nanoseconds(trace.work.size());
   workload.recorded = std::move(trace.timeline);
   // Drop the inferred links: analysing the timeline again finds them anew.

@@ -48,6 +48,7 @@ class WhatIf {
 
   /// The factor on each piece's time that takes the recorded contention out, and puts that of the changed graph in.
   std::vector<double> stretches(bool is_free_of_contention) {
+    if (workload_.keeps_its_contention) return {};
     Contenders now = change_.target().contenders(workload_, costs_);
     // A Chakra trace's transfers have their times alone.
     if (!workload_.measured)

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-
 #include <queue>
 #include <span>
+
 #include "fusesim/base/text.hpp"
 #include "fusesim/base/units.hpp"
 
@@ -15,6 +15,7 @@ namespace fusesim::replay {
 namespace {
 
 using Cause = Verdict::Cause;
+using Part = PathStep::Part;
 
 /// A gap up to this is a kernel's own latency. A longer one is a wait for something that was not recorded.
 constexpr double longest_latency_ns = 20'000;
@@ -25,9 +26,9 @@ constexpr double usual_imbalance = 1.1;
 class PathSplitter {
  public:
   PathSplitter(const Timeline& timeline, const Graph& graph, const Timing& timing, VerdictScope scope)
-      : timeline_(timeline), graph_(graph), ns_(timing.ns), last_edges_(ns_.size()), ranks_(ns_.size(), none) {
+      : timeline_(timeline), graph_(graph), ns_(timing.ns), last_edges_(ns_.size()), items_(ns_.size()) {
     for (const Item& item : graph.items) {
-      ranks_[item.start] = ranks_[item.end] = item.slice.rank;
+      items_[item.start] = items_[item.end] = &item;
       if (scope.rank.value_or(item.slice.rank) != item.slice.rank) continue;
       begin_ = std::min(begin_, ns_[item.start]);
       if (ns_[item.end] >= ns_[last_]) last_ = item.end;
@@ -54,6 +55,7 @@ class PathSplitter {
       moment = last_edges_[moment]->from;
     }
     spend_gap(begin_);
+    std::ranges::reverse(verdict_.path.steps);
     if (!late_ns_.empty()) {
       const auto latest = std::ranges::max_element(late_ns_, {}, &std::pair<const int, double>::second);
       if (latest->first != none) verdict_.late_rank = timeline_.ranks[latest->first].rank;
@@ -98,14 +100,17 @@ class PathSplitter {
   }
 
   void pass(const Edge& edge) {
-    if (ranks_[edge.to] != none) rank_ = ranks_[edge.to];
+    if (items_[edge.to] != nullptr) slice_ = items_[edge.to]->slice;
+    part_ = Part::communication;
     if (edge.cause == Edge::Cause::arrival) return spend(ns_[edge.from], Cause::communication);
     if (edge.piece != none) {
       following_ = graph_.pieces[edge.piece].resource == Piece::Resource::wire ? Cause::communication : Cause::compute;
+      if (following_ == Cause::compute) part_ = timeline_[slice_].kind == SliceKind::memory ? Part::memory : Part::compute;
       spend(now_ - std::min(piece_ns(edge), now_ - ns_[edge.from]), following_);
     }
-    if (edge.cause == Edge::Cause::host) return spend(ns_[edge.from], Cause::host);
     if (edge.cause == Edge::Cause::waiting) return spend_on_straggler(ns_[edge.from], none);
+    part_ = Part::host;
+    if (edge.cause == Edge::Cause::host) return spend(ns_[edge.from], Cause::host);
     spend_gap(ns_[edge.from]);
   }
 
@@ -113,7 +118,7 @@ class PathSplitter {
   void find_late_times() {
     std::map<int, std::vector<std::pair<double, int>>> meetings;
     for (const Edge& edge : graph_.edges) {
-      if (edge.cause == Edge::Cause::arrival) meetings[edge.to].emplace_back(met_at(edge), ranks_[edge.from]);
+      if (edge.cause == Edge::Cause::arrival) meetings[edge.to].emplace_back(met_at(edge), items_[edge.from]->slice.rank);
     }
     for (auto& [moment, arrivals] : meetings) {
       if (arrivals.size() < 2) continue;
@@ -124,24 +129,26 @@ class PathSplitter {
   }
 
   void spend_gap(double since) {
-    if (timeline_.is_own || now_ - since <= longest_latency_ns) return spend(since, following_);
-    if (has_host_ || excess_.empty()) return spend(since, Cause::host);
+    const bool is_short = timeline_.is_own || now_ - since <= longest_latency_ns;
+    part_ = is_short || (!has_host_ && !excess_.empty()) ? Part::latency : Part::host;
+    if (is_short) return spend(since, following_);
+    if (part_ == Part::host) return spend(since, Cause::host);
     // With no record of a host, a rank that idles waits for the heaviest one, as a pipeline's stages do.
     spend_on_straggler(since, std::ranges::max_element(excess_, {}, &std::pair<const int, double>::second)->first);
   }
 
   void spend(double since, Cause cause) {
-    if (const auto late = late_times_.find(rank_); late != late_times_.end() && cause != Cause::communication) {
+    if (const auto late = late_times_.find(slice_.rank); late != late_times_.end() && cause != Cause::communication) {
       // The walk never returns to a later time, so what it has passed is dropped.
       for (auto& times = late->second; !times.empty() && times.top().first > since; times.pop()) {
         take(times.top().first, cause);
-        spend_on_straggler(std::max(since, times.top().second), rank_);
+        spend_on_straggler(std::max(since, times.top().second), slice_.rank);
         if (times.top().second < since) break;
       }
     }
     // Where no collective shows who waits, a rank's further computation does.
-    if (cause == Cause::compute && late_times_.empty() && excess_.contains(rank_))
-      spend_on_straggler(now_ - excess_.at(rank_) * (now_ - std::max(since, begin_)), rank_);
+    if (cause == Cause::compute && late_times_.empty() && excess_.contains(slice_.rank))
+      spend_on_straggler(now_ - excess_.at(slice_.rank) * (now_ - std::max(since, begin_)), slice_.rank);
     take(since, cause);
   }
 
@@ -152,15 +159,27 @@ class PathSplitter {
   double take(double since, Cause cause) {
     const double time = std::max(now_ - std::max(since, begin_), 0.0);
     verdict_.ns.at(static_cast<size_t>(cause)) += time;
+    note_step({std::llround(now_ - time), std::llround(now_)});
     now_ -= time;
     return time;
+  }
+
+  void note_step(Range time) {
+    if (time.empty()) return;
+    CriticalPath& path = verdict_.path;
+    path.part_ns.at(static_cast<size_t>(part_)) += time.size();
+    if (!path.steps.empty() && path.steps.back().part == part_ && path.steps.back().slice == slice_) {
+      path.steps.back().time.begin = time.begin;
+    } else {
+      path.steps.push_back({time, part_, slice_});
+    }
   }
 
   const Timeline& timeline_;
   const Graph& graph_;
   const std::vector<double>& ns_;
   std::vector<const Edge*> last_edges_;
-  std::vector<int> ranks_;  ///< The rank of each moment that starts or ends an item.
+  std::vector<const Item*> items_;  ///< The item of each moment that starts or ends one.
   /// For each rank, the end and the beginning of each time in which it is late, the latest first.
   std::map<int, std::priority_queue<std::pair<double, double>>> late_times_;
   std::map<int, double> excess_;
@@ -169,7 +188,8 @@ class PathSplitter {
   int last_ = Graph::origin;
   double begin_ = unlimited;
   double now_ = 0;
-  int rank_ = none;
+  SliceId slice_{none};  ///< The slice that the walk is in, or else the one that it last left.
+  Part part_ = Part::latency;
   Cause following_ = Cause::compute;  ///< The work that comes next on the path.
   Verdict verdict_;
 };

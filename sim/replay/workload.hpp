@@ -16,6 +16,9 @@ struct Neighbours {
   int shape = none;  ///< The fused op's shape, if the trace has the sizes.
 };
 
+/// The engine takes some microseconds for each item of a graph, and a replay's ranked list runs it a dozen times.
+inline constexpr size_t most_contending_items = 500'000;
+
 struct Workload {
   Timeline recorded;
   Graph graph;
@@ -29,6 +32,7 @@ struct Workload {
   std::optional<Shape> query;                ///< The query that reproduces a simulated run.
   std::optional<Seconds> measured;           ///< The recorded span. A Chakra trace has none.
   std::set<std::string> assumptions;
+  bool keeps_its_contention = false;  ///< It is too long for the engine, so what-ifs leave its contention as it is.
   /// The first what-if that needs it finds this, since it takes several simulations.
   mutable std::shared_ptr<const RecordedContention> contention;
 

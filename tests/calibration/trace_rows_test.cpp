@@ -6,7 +6,7 @@
 #include "fusesim/tests/support/random_queries.hpp"
 #include "fusesim/tests/support/support.hpp"
 #include "fusesim/tests/support/worker.hpp"
-#include "fusesim/traces/analysis/critical_path.hpp"
+#include "fusesim/sim/replay/changes.hpp"
 #include "fusesim/traces/analysis/figures.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
 
@@ -42,7 +42,7 @@ TEST(SimulatedTraces, ShowTheCriticalPathAndHowBusyTheLinkIs) {
   const Prediction prediction =
       predict(query_of("ag-gemm --ranks 4 --m 10000 --n 2000 --k 5000 --schedule tile-signal"), worker());
   const Trace trace = analyse(predicted_timeline(prediction, worker()));
-  EXPECT_THAT(critical_path(trace).part_ns, ElementsAre(125'000, 1'500'000, 0, 0, 0));
+  EXPECT_THAT(replay::critical_path(trace).part_ns, ElementsAre(125'000, 1'500'000, 0, 0, 0));
   EXPECT_THAT(trace.timeline.ranks[2].counters.at(0).samples, ElementsAre(Pair(0, 100), Pair(1'500'000, 0)));
 }
 

@@ -18,7 +18,6 @@
 #include "fusesim/sim/predict/predict.hpp"
 #include "fusesim/sim/replay/changes.hpp"
 #include "fusesim/sim/study/point.hpp"
-#include "fusesim/traces/analysis/critical_path.hpp"
 #include "fusesim/traces/analysis/figures.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
 #include "fusesim/traces/read/kernel_table.hpp"
@@ -59,7 +58,6 @@ void fuzz_trace(const std::string& path) {
   for (int rank = 0; rank < std::ssize(windows); ++rank) figures_of(trace, rank, windows[rank]);
   kernel_totals(trace, windows);
   stragglers_in(trace, windows);
-  critical_path(trace);
   to_chrome_trace(trace.timeline);
   const replay::Workload workload = replay::workload_of(std::move(trace));
   verdict_of(workload.recorded, workload.graph, time_moments(workload.graph)).sentence();

@@ -118,8 +118,34 @@ TEST_F(Verdicts, OfThePublicTracesAddUpToTheirSpans) {
     const Trace trace = analyse(read_trace({entry.path()}, {}, warnings));
     const replay::Verdict verdict = replay::diagnose(trace, nullptr).verdict.value();
     EXPECT_NEAR(verdict.span_ns() / real(trace.work.size()), 1, 1e-3) << name;
+    int64_t reached = trace.work.begin;
+    for (const replay::PathStep& step : verdict.path.steps) ASSERT_EQ(std::exchange(reached, step.time.end), step.time.begin) << name;
+    EXPECT_EQ(reached, trace.work.end) << name;
     EXPECT_TRUE(!known.contains(name) || verdict.bound() == known.at(name)) << name << ": " << verdict.sentence();
   }
+}
+
+TEST(TheCriticalPath, CrossesToTheRankThatCameLate) {
+  std::vector<std::string> files = late_rank_files();
+  // Now the early rank ends last.
+  files[0].replace(files[0].find(R"("ts":260,"dur":40)"), 17, R"("ts":260,"dur":90)");
+  const Trace trace = read_texts(files).trace;
+  const replay::CriticalPath path = replay::critical_path(trace);
+  EXPECT_THAT(path.part_ns, ElementsAre(200'000 + 90'000, 50'000, 0, 0, 0));
+  EXPECT_EQ(path.steps.front().slice.rank, 1);
+  EXPECT_EQ(path.steps.back().slice.rank, 0);
+}
+
+TEST(TheCriticalPath, FollowsRecordedWaitsAndTheHostsSynchronisation) {
+  const std::string wait = R"({"ph":"X","cat":"cuda_sync","name":"Stream Wait Event","pid":0,"tid":8,"ts":3,"dur":1,
+                               "args":{"stream":8,"wait_on_stream":7,"wait_on_cuda_event_record_corr_id":2,"correlation":3}})";
+  const Trace trace =
+      read_texts({trace_of_rank(0, {launch_event(0, 1), kernel_event("a", 7, 2, 100, 1), wait, launch_event(5, 4),
+                                    kernel_event("b", 8, 150, 200, 4), host_event("cudaDeviceSynchronize", 7, 205),
+                                    launch_event(299, 5), kernel_event("c", 7, 303, 400, 5)})})
+          .trace;
+  // The host wakes 5 us after b, and c starts 98 us later. The 50 us before b are too long for a latency.
+  EXPECT_THAT(replay::critical_path(trace).part_ns, ElementsAre(98'000 + 50'000 + 97'000, 0, 0, 148'000, 5'000));
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "fusesim/tests/support/made_traces.hpp"
 #include "fusesim/tests/support/random_queries.hpp"
 #include "fusesim/tests/support/support.hpp"
-#include "fusesim/traces/analysis/critical_path.hpp"
 #include "fusesim/traces/analysis/figures.hpp"
 
 namespace fusesim::test {
@@ -71,29 +70,6 @@ TEST(Windows, CutSlicesAndFollowWhatAStepLaunched) {
   EXPECT_THAT(steps_of(trace), ElementsAre(3, 4));
   EXPECT_THAT(step_windows(trace, 4), ElementsAre(Range{260'000, 300'000}, Range{260'000, 310'000}));
   EXPECT_THAT(error_of([&] { step_windows(trace, 5); }), HasSubstr("steps 3 to 4"));
-}
-
-TEST(TheCriticalPath, CrossesToTheRankThatCameLate) {
-  std::vector<std::string> files = late_rank_files();
-  // Now the early rank ends last.
-  files[0].replace(files[0].find(R"("ts":260,"dur":40)"), 17, R"("ts":260,"dur":90)");
-  const Trace trace = read_texts(files).trace;
-  const CriticalPath path = critical_path(trace);
-  EXPECT_THAT(path.part_ns, ElementsAre(200'000 + 90'000, 50'000, 0, 0, 0));
-  EXPECT_EQ(path.steps.front().slice.rank, 1);
-  EXPECT_EQ(path.steps.back().slice.rank, 0);
-}
-
-TEST(TheCriticalPath, FollowsRecordedWaitsAndTheHostsSynchronisation) {
-  const std::string wait = R"({"ph":"X","cat":"cuda_sync","name":"Stream Wait Event","pid":0,"tid":8,"ts":3,"dur":1,
-                               "args":{"stream":8,"wait_on_stream":7,"wait_on_cuda_event_record_corr_id":2,"correlation":3}})";
-  const Trace trace =
-      read_texts({trace_of_rank(0, {launch_event(0, 1), kernel_event("a", 7, 2, 100, 1), wait, launch_event(5, 4),
-                                    kernel_event("b", 8, 150, 200, 4), host_event("cudaDeviceSynchronize", 7, 205),
-                                    launch_event(299, 5), kernel_event("c", 7, 303, 400, 5)})})
-          .trace;
-  // Between the kernels: 50 us to b, 5 until the host wakes, and 3 from its launch to c.
-  EXPECT_THAT(critical_path(trace).part_ns, ElementsAre(98'000 + 50'000 + 97'000, 0, 0, 95'000, 58'000));
 }
 
 TEST(TimelineProperty, DepthsNeverOverlapAndPhasesMatchACountByTheNanosecond) {

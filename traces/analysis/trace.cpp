@@ -93,6 +93,12 @@ int64_t Trace::waiting_ns(SliceId id) const {
   return found == collective_of.end() ? 0 : timeline[id].duration_ns() - collectives[found->second].transfer_ns;
 }
 
+bool has_overlap(const Trace& trace) {
+  return std::ranges::any_of(trace.phases, [](const std::vector<Phase>& phases) {
+    return std::ranges::count(phases, State::overlapped, &Phase::state) > 0;
+  });
+}
+
 Trace analyse(Timeline recorded) {
   Trace trace{std::move(recorded)};
   Timeline& timeline = trace.timeline;

@@ -22,4 +22,7 @@ struct Trace {
 
 Trace analyse(Timeline recorded);
 
+/// Whether any rank ever computes and communicates at once.
+bool has_overlap(const Trace& trace);
+
 }  // namespace fusesim
