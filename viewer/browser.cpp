@@ -9,7 +9,8 @@ void Browser::open(Runs runs) {
   clear_marks();
   scene.set_runs(std::move(runs));
   camera.set_bounds(scene.time());
-  camera.show(scene.work());
+  show_time(scene.work());
+  if (const auto& usual = scene.runs().front()->usual_step; usual && scene.runs().size() == 1) show_step(*usual);
   scroll_by(0);
   search(std::string(query_));
 }
@@ -21,7 +22,25 @@ Range Browser::time_of(const Selection& selection) const {
 void Browser::fit() {
   const Range before = camera.time();
   if (measure_ || selection_) camera.show(measure_ ? measure_->time : time_of(*selection_));
-  if (camera.time() == before) camera.show(scene.work());
+  if (camera.time() == before) show_time(scene.work());
+}
+
+void Browser::show_time(Range time) {
+  step_.reset();
+  camera.show(time);
+}
+
+void Browser::show_step(const Step& step) {
+  step_ = step.number;
+  camera.show(step.time.shifted(-scene.offset_ns(0)));
+}
+
+void Browser::show_next_step(bool forward) {
+  if (scene.runs().empty() || scene.runs().front()->steps.empty()) return;
+  const Run& run = *scene.runs().front();
+  const auto last = std::ssize(run.steps) - 1;
+  const auto at = step_ ? std::ranges::find(run.steps, *step_) - run.steps.begin() : forward ? -1 : last + 1;
+  show_step(step_numbered(run.trace, run.steps[std::clamp<ptrdiff_t>(at + (forward ? 1 : -1), 0, last)]));
 }
 
 void Browser::scroll_by(double lines) {
@@ -45,9 +64,10 @@ void Browser::select(std::optional<Selection> selection) {
 void Browser::go_to(Selection selection) {
   select(selection);
   const Row row = scene.reveal(selection.run, selection.slice);
-  const double line = row.top + scene.runs()[selection.run]->timeline()[selection.slice].depth;
+  const double line = row.top + row.top_of(std::min<int>(scene.runs()[selection.run]->timeline()[selection.slice].depth,
+                                                         row.strips - 1));
   const double room = viewport.height / viewport.line - height_of(scene.pinned_rows());
-  if (!row.is_pinned && (line < viewport.scroll || line + 2 > viewport.scroll + room))
+  if (!row.is_pinned && (line < viewport.scroll || line + 1 > viewport.scroll + room))
     scroll_by(line - room / 2 - viewport.scroll);
   const Range time = time_of(selection);
   const double middle = camera.place_of(time.begin + time.size() / 2);
@@ -81,6 +101,8 @@ void Browser::click(const PlacedRow& row, const ItemRect& rect) {
     camera.zoom(closer, camera.place_of(time.begin));
   } else if (key.kind == RowKey::Kind::track) {
     select(Selection{key.run, {key.rank, key.index, static_cast<int32_t>(rect.item.first)}});
+  } else if (key.kind == RowKey::Kind::host) {
+    select(Selection{key.run, scene.runs()[key.run]->ranks[key.rank].host_line[rect.item.first].frame});
   } else if (key.kind == RowKey::Kind::path) {
     go_to({key.run, scene.runs()[key.run]->path.steps[rect.item.first].slice});
   } else {
@@ -111,13 +133,31 @@ void Browser::clear_marks() {
 
 void Browser::search(const std::string& text) {
   query_ = text;
+  kernel_.reset();
   is_match_.clear();
   matches_.clear();
-  for (int run = 0; !trim(text).empty() && run < std::ssize(scene.runs()); ++run) {
+  if (trim(text).empty()) return;
+  find([&](const Run& run, uint32_t name) { return fusesim::matches(lower_case(run.timeline().names[name]), text); });
+}
+
+void Browser::go_to_kernel(const KernelRow& kernel) {
+  if (!has_found(kernel)) {
+    search("");
+    kernel_ = {kernel.name, kernel.activity};
+    find([&](const Run& run, uint32_t name) { return run.labels[name] == kernel.name; });
+    std::erase_if(matches_, [&](const Selection& match) {
+      return match.run != 0 || scene.runs().front()->activity_of(match.slice) != kernel.activity;
+    });
+  }
+  go_to_match(true);
+}
+
+void Browser::find(const std::function<bool(const Run&, uint32_t name)>& is_wanted) {
+  for (int run = 0; run < std::ssize(scene.runs()); ++run) {
     const Timeline& timeline = scene.runs()[run]->timeline();
     std::vector<bool>& by_name = is_match_.emplace_back();
     for (uint32_t name = 0; name < timeline.names.size(); ++name)
-      by_name.push_back(fusesim::matches(lower_case(timeline.names[name]), text));
+      by_name.push_back(is_wanted(*scene.runs()[run], name));
     for (int rank = 0; rank < std::ssize(timeline.ranks); ++rank) {
       timeline.for_each_slice(rank, [&](SliceId id, const Slice& slice) {
         if (by_name[slice.name]) matches_.push_back({run, id});
@@ -130,13 +170,12 @@ void Browser::search(const std::string& text) {
 void Browser::go_to_match(bool forward) {
   if (matches_.empty()) return;
   const auto count = std::ssize(matches_);
-  const auto at = selection_ ? std::ranges::find(matches_, *selection_) - matches_.begin() : count;
-  go_to(matches_[at == count ? (forward ? 0 : count - 1) : (at + (forward ? 1 : count - 1)) % count]);
-}
-
-void Browser::show_path(bool shown) {
-  shows_path_ = shown;
-  scene.show_path(shown);
+  auto at = selection_ ? std::ranges::find(matches_, *selection_) - matches_.begin() : count;
+  if (at == count) {
+    const auto start_of = [&](const Selection& match) { return time_of(match).begin; };
+    at = std::ranges::lower_bound(matches_, camera.time().begin, {}, start_of) - matches_.begin() - (forward ? 1 : 0);
+  }
+  go_to(matches_[(at + count + (forward ? 1 : -1)) % count]);
 }
 
 }  // namespace fusesim::viewer

@@ -25,7 +25,7 @@ struct Measure {
 /// The state of the view, and every action that keys and the mouse can take on it. Needs no window.
 class Browser {
  public:
-  /// Shows these runs, fits the view to them, and drops the selection.
+  /// Shows these runs, on a typical step or else on all device work, and drops the selection.
   void open(Runs runs);
 
   Scene scene;
@@ -35,6 +35,12 @@ class Browser {
   /// Fits the view to the measured range or the selection. If it already fits, or there is none, shows all device work.
   void fit();
   void scroll_by(double lines);
+
+  /// The first run's step that the view was last fitted to, unless all work was shown since.
+  std::optional<int64_t> step() const { return step_; }
+  void show_step(const Step& step);
+  void show_next_step(bool forward);
+  void show_time(Range time);
 
   const std::optional<Selection>& selection() const { return selection_; }
   /// The links into and out of the selection.
@@ -58,21 +64,26 @@ class Browser {
   bool is_match(int run, const Slice& slice) const { return is_match_[run][slice.name]; }
   /// The matches in order of time.
   const std::vector<Selection>& matches() const { return matches_; }
+  /// With no match selected, this goes to the first from the start of the view on.
   void go_to_match(bool forward);
 
-  bool shows_path() const { return shows_path_; }
-  void show_path(bool shown);
+  /// Makes the calls of one of the first run's kernels the matches, and goes to the next of them.
+  void go_to_kernel(const KernelRow& kernel);
+  bool has_found(const KernelRow& kernel) const { return kernel_ == std::pair(kernel.name, kernel.activity); }
 
   Range time_of(const Selection& selection) const;
 
  private:
+  void find(const std::function<bool(const Run&, uint32_t name)>& is_wanted);
+
   std::optional<Selection> selection_;
   std::vector<Link> arrows_;
   std::optional<Measure> measure_;
   std::string query_;
   std::vector<std::vector<bool>> is_match_;
   std::vector<Selection> matches_;
-  bool shows_path_ = false;
+  std::optional<std::pair<std::string, Activity>> kernel_;
+  std::optional<int64_t> step_;
 };
 
 }  // namespace fusesim::viewer

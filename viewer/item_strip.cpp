@@ -24,6 +24,19 @@ auto first_reaching(const std::vector<Item>& items, Range whole, int64_t time) {
 
 }  // namespace
 
+void Item::add(Activity activity, float time_ns) {
+  auto place = static_cast<size_t>(std::ranges::find(activities, activity) - activities.begin());
+  if (place == ns.size()) {
+    place = std::ranges::min_element(ns) - ns.begin();
+    if (time_ns > ns[place]) activities[place] = activity;
+  }
+  ns[place] += time_ns;
+}
+
+Item item_of(Range time, size_t index, Activity activity, double strength) {
+  return {time, static_cast<uint32_t>(index), 1, {activity}, {static_cast<float>(strength * real(time.size()))}};
+}
+
 void fold(std::span<const Item> items, int64_t cell_ns, std::vector<Item>& result) {
   constexpr int64_t closed = std::numeric_limits<int64_t>::min();
   int64_t cell_end = closed;
@@ -33,7 +46,9 @@ void fold(std::span<const Item> items, int64_t cell_ns, std::vector<Item>& resul
       Item& run = result.back();
       run.time.end = item.time.end;
       run.count += item.count;
-      for (size_t shade = 0; shade < run.shades.size(); ++shade) run.shades[shade] += item.shades[shade];
+      for (size_t place = 0; place < item.ns.size(); ++place) {
+        if (item.ns[place] > 0) run.add(item.activities[place], item.ns[place]);
+      }
     } else {
       result.push_back(item);
       // Cells lie on a fixed grid of time, so that the folding does not change as the view pans.

@@ -19,9 +19,19 @@ float top_of(const Scene& scene, const Viewport& viewport, const Row& row) {
                             (row.top + (row.is_pinned ? 0 : pinned_lines(scene, viewport) - viewport.scroll)));
 }
 
-/// The room above a row's first strip.
-float padding_of(const Row& row, const Viewport& viewport) {
-  return static_cast<float>(row.height() - row.strips) / 2 * viewport.line;
+Band band_in(const Scene& scene, const Viewport& viewport, const Row& row, int depth) {
+  const float top = top_of(scene, viewport, row) + static_cast<float>(row.top_of(depth)) * viewport.line;
+  return {top, top + static_cast<float>(row.height_of(depth)) * viewport.line};
+}
+
+/// The strip of the times that stay bright in a row; null if nothing does.
+const ItemStrip* lit_strip(const Scene& scene, const RowKey& key) {
+  if (scene.light() == Light::all || key.kind < Kind::rank || key.kind == Kind::counter) return nullptr;
+  const Run& run = *scene.runs()[key.run];
+  const LitStrips& lit = scene.light() == Light::exposed ? run.ranks[key.rank].exposed : run.ranks[key.rank].on_path;
+  if (key.kind == Kind::rank) return &lit.rank;
+  const bool is_stream = key.kind == Kind::track && run.timeline().ranks[key.rank].tracks[key.index].on_device;
+  return is_stream ? &lit.tracks[key.index] : &lit.host;
 }
 
 class Placer {
@@ -38,27 +48,24 @@ class Placer {
     const Run& run = *scene_.runs()[key.run];
     const float top = top_of(scene_, viewport_, row);
     PlacedRow placed{row, top, top + static_cast<float>(row.height()) * viewport_.line, {std::ssize(frame_.rects), 0}};
-    const float first = top + padding_of(row, viewport_);
+    const Band first = band_in(scene_, viewport_, row, 0);
     if (key.kind == Kind::path) add(run.path_strip, key.run, first);
     if (key.kind == Kind::rank) add(run.ranks[key.rank].phases, key.run, first);
-    if (key.kind == Kind::counter) add(run.ranks[key.rank].counters[key.index], key.run, first);
-    for (int depth = 0; key.kind == Kind::track && depth < row.strips; ++depth) {
-      add(run.ranks[key.rank].tracks[key.index][depth], key.run, first + static_cast<float>(depth) * viewport_.line);
-    }
+    if (key.kind == Kind::host) add(run.ranks[key.rank].host, key.run, first);
+    if (key.kind == Kind::counter) add(run.ranks[key.rank].counters[key.index].values, key.run, first);
+    for (int depth = 0; key.kind == Kind::track && depth < row.strips; ++depth)
+      add(run.ranks[key.rank].tracks[key.index][depth], key.run, band_in(scene_, viewport_, row, depth));
     placed.rects.end = std::ssize(frame_.rects);
-    if (key.kind == Kind::track && communicates(frame_.rects_in(placed.rects)))
-      add_marks(run, key, first, placed.rects);
+    if (key.kind == Kind::track) add(run.ranks[key.rank].exposed.tracks[key.index], key.run, first);
     placed.marks = {placed.rects.end, std::ssize(frame_.rects)};
+    if (const ItemStrip* lit = lit_strip(scene_, key)) add(*lit, key.run, {placed.top, placed.bottom});
+    placed.lit = {placed.marks.end, std::ssize(frame_.rects)};
     frame_.rows.push_back(placed);
   }
 
  private:
-  static bool communicates(std::span<const ItemRect> rects) {
-    return std::ranges::any_of(rects, [](const ItemRect& rect) { return rect.item.shades[1] > 0; });
-  }
-
-  void add(const ItemStrip& strip, int run, float top) {
-    if (top + viewport_.line < 0 || top > viewport_.height) return;
+  void add(const ItemStrip& strip, int run, Band band) {
+    if (band.bottom < 0 || band.top > viewport_.height) return;
     const int64_t offset = scene_.offset_ns(run);
     // Clamp to just outside the view, since a float loses pixel precision far from it.
     const auto x_of = [&](int64_t time) {
@@ -69,26 +76,7 @@ class Placer {
     strip.collect(camera_.time().shifted(offset), cell_ns_, items_);
     for (const Item& item : items_) {
       const float left = x_of(item.time.begin);
-      frame_.rects.push_back({left, std::max(x_of(item.time.end), left + 1), top, item});
-    }
-  }
-
-  /// Adds a mark wherever the rank's exposed phases overlap communication on the track's first line.
-  void add_marks(const Run& run, const RowKey& key, float top, Range slices) {
-    const auto phases_from = std::ssize(frame_.rects);
-    add(run.ranks[key.rank].phases, key.run, top);
-    const std::vector<ItemRect> phases(frame_.rects.begin() + phases_from, frame_.rects.end());
-    frame_.rects.resize(phases_from);
-    auto phase = phases.begin();
-    for (int64_t index = slices.begin; index < slices.end && frame_.rects[index].top == top; ++index) {
-      const ItemRect slice = frame_.rects[index];
-      while (phase != phases.end() && phase->item.time.end <= slice.item.time.begin) ++phase;
-      for (auto each = phase;
-           slice.item.shades[1] > 0 && each != phases.end() && each->item.time.begin < slice.item.time.end; ++each) {
-        if (each->item.shades[2] + each->item.shades[3] > 0)
-          frame_.rects.push_back(
-              {std::max(slice.left, each->left), std::min(slice.right, each->right), top, each->item});
-      }
+      frame_.rects.push_back({left, std::max(x_of(item.time.end), left + 1), band.top, band.bottom, item});
     }
   }
 
@@ -148,24 +136,16 @@ const ItemRect* Frame::rect_at(float x, float y, const Viewport& viewport) const
   float least = viewport.narrowest();
   for (const ItemRect& rect : rects_in(row == nullptr ? Range{} : row->rects)) {
     const float distance = std::max({rect.left - x, x - rect.right, 0.0F});
-    if (y < rect.top || y >= rect.top + viewport.line || distance >= least) continue;
+    if (y < rect.top || y >= rect.bottom || distance >= least) continue;
     nearest = &rect;
     least = distance;
   }
   return nearest;
 }
 
-float height_of(const Scene& scene, const Viewport& viewport, int run, SliceId id) {
-  for (const RowKey key : {RowKey{Kind::track, run, id.rank, id.track}, RowKey{Kind::rank, run, id.rank}}) {
-    for (const std::vector<Row>* rows : {&scene.pinned_rows(), &scene.rows()}) {
-      const auto row = std::ranges::find(*rows, key, &Row::key);
-      if (row == rows->end()) continue;
-      const int depth = std::min<int>(scene.runs()[run]->timeline()[id].depth, row->strips - 1);
-      return top_of(scene, viewport, *row) + padding_of(*row, viewport) +
-             (static_cast<float>(depth) + 0.5F) * viewport.line;
-    }
-  }
-  return 0;
+Band band_of(const Scene& scene, const Viewport& viewport, int run, SliceId id) {
+  const Row& row = scene.row_of(run, id);
+  return band_in(scene, viewport, row, std::min<int>(scene.runs()[run]->timeline()[id].depth, row.strips - 1));
 }
 
 }  // namespace fusesim::viewer

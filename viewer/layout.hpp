@@ -19,11 +19,12 @@ struct Viewport {
   float narrowest() const { return line * 0.15F; }
 };
 
-/// Where an item is drawn. It is one line tall.
+/// Where an item is drawn.
 struct ItemRect {
   float left = 0;
   float right = 0;
   float top = 0;
+  float bottom = 0;
   Item item;
 };
 
@@ -31,8 +32,9 @@ struct PlacedRow {
   Row row;
   float top = 0;
   float bottom = 0;
-  Range rects;  ///< The row's items, as indices into the frame's `rects`.
-  Range marks;  ///< The marks of exposed phases over a device's track, also in `rects`.
+  Range rects;  ///< The row's items. This and the other two are indices into the frame's `rects`.
+  Range marks;  ///< The parts of a stream's communication that are exposed.
+  Range lit;    ///< The times that stay bright, if the scene has a light.
 };
 
 struct Tick {
@@ -55,7 +57,12 @@ struct Frame {
 /// Fills `frame`, and reuses its memory.
 void lay_out(const Scene& scene, const Camera& camera, const Viewport& viewport, Frame& frame);
 
-/// The y of the middle of a slice's line, or of the closed row that stands for it. This may be out of view.
-float height_of(const Scene& scene, const Viewport& viewport, int run, SliceId id);
+struct Band {
+  float top = 0;
+  float bottom = 0;
+};
+
+/// Where a slice's strip lies, or that of the folded row that stands for it. This may be out of view.
+Band band_of(const Scene& scene, const Viewport& viewport, int run, SliceId id);
 
 }  // namespace fusesim::viewer

@@ -4,64 +4,40 @@
 #include <cmath>
 #include <utility>
 
-#include "fusesim/base/text.hpp"
 #include "fusesim/models/system/catalog.hpp"
-#include "fusesim/sim/replay/changes.hpp"
-#include "fusesim/traces/read/kernel_names.hpp"
 
 namespace fusesim::viewer {
 namespace {
 
-Item item_of(Range time, size_t number, size_t shade, double strength = 1) {
-  Item item{time, static_cast<uint32_t>(number)};
-  item.shades.at(shade) = static_cast<float>(strength * static_cast<double>(time.size()));
-  return item;
-}
-
-std::vector<ItemStrip> strips_of(const Track& track) {
-  std::vector<std::vector<Item>> by_depth(1);
-  for (size_t index = 0; index < track.slices.size(); ++index) {
-    const Slice& slice = track.slices[index];
-    by_depth.resize(std::max<size_t>(by_depth.size(), slice.depth + 1));
-    by_depth[slice.depth].push_back(item_of(slice.time(), index,
-                                            slice.kind == SliceKind::communication ? 1
-                                            : slice.kind == SliceKind::memory      ? 2
-                                                                                   : 0));
-  }
-  std::vector<ItemStrip> strips;
-  strips.reserve(by_depth.size());
-  for (std::vector<Item>& items : by_depth) strips.emplace_back(std::move(items));
-  return strips;
-}
-
-ItemStrip strip_of(const std::vector<Phase>& phases) {
+/// Makes the strip of the critical path, and the strips that light it on each rank.
+void add_path(Run& run) {
+  struct OnRank {
+    std::vector<Item> all;
+    std::vector<Item> host;
+    std::map<int, std::vector<Item>> tracks;
+  };
   std::vector<Item> items;
-  items.reserve(phases.size());
-  for (const Phase& phase : phases) {
-    constexpr std::array<size_t, state_names.size()> shade_of_state{0, 1, 0, 2, 3, 2, 2};
-    items.push_back(item_of(phase.time, items.size(), shade_of_state.at(static_cast<size_t>(phase.state))));
+  std::vector<OnRank> ranks(run.ranks.size());
+  for (const PathStep& step : run.path.steps) {
+    const bool is_host = step.part == PathStep::Part::host;
+    const bool is_gap = step.part == PathStep::Part::latency;
+    const Item item = item_of(step.time, items.size(),
+                              is_host  ? Activity::host_op
+                              : is_gap ? Activity::idle
+                                       : run.activity_of(step.slice));
+    OnRank& rank = ranks[step.slice.rank];
+    items.push_back(item);
+    rank.all.push_back(item);
+    if (!is_gap) (is_host ? rank.host : rank.tracks[step.slice.track]).push_back(item);
+    run.on_path.insert(step.slice);
   }
-  return ItemStrip(std::move(items));
-}
-
-ItemStrip strip_of(const CriticalPath& path) {
-  std::vector<Item> items;
-  items.reserve(path.steps.size());
-  for (const PathStep& step : path.steps)
-    items.push_back(item_of(step.time, items.size(), std::min<size_t>(static_cast<size_t>(step.part), 2)));
-  return ItemStrip(std::move(items));
-}
-
-ItemStrip strip_of(const Counter& counter, int64_t end_ns) {
-  double most = counter.name.ends_with("% busy") ? 100 : 0;
-  for (const auto& [time, value] : counter.samples) most = std::max(most, value);
-  std::vector<Item> items;
-  for (size_t index = 0; index < counter.samples.size(); ++index) {
-    const auto& [time, value] = counter.samples[index];
-    const int64_t until = index + 1 < counter.samples.size() ? counter.samples[index + 1].first : end_ns;
-    if (value > 0 && until > time) items.push_back(item_of({time, until}, index, 0, value / most));
+  run.path_strip = ItemStrip(std::move(items));
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    LitStrips& lit = run.ranks[rank].on_path;
+    lit = {ItemStrip(std::move(ranks[rank].all)), ItemStrip(std::move(ranks[rank].host))};
+    lit.tracks.resize(run.ranks[rank].tracks.size());
+    for (auto& [track, on_track] : ranks[rank].tracks) lit.tracks[track] = ItemStrip(std::move(on_track));
   }
-  return ItemStrip(std::move(items));
 }
 
 }  // namespace
@@ -69,40 +45,35 @@ ItemStrip strip_of(const Counter& counter, int64_t end_ns) {
 Run::Run(Timeline timeline, std::vector<std::string> notes, const Diagnose& diagnose)
     : trace(analyse(std::move(timeline))),
       warnings(std::move(notes)),
+      diagnosis(diagnose ? diagnose(trace) : replay::Diagnosis{}),
+      activities(trace),
+      kernels(kernel_totals(trace, same_window(trace, trace.time))),
+      labels(labels_of(trace.timeline, kernels)),
+      kernel_table(kernel_rows(trace, labels, activities)),
+      steps(steps_of(trace)),
+      usual_step(typical_step(trace, steps)),
       path(critical_path(trace)),
-      path_strip(strip_of(path)) {
-  if (diagnose) verdict = diagnose(trace);
+      stragglers(stragglers_in(trace, same_window(trace, trace.time))) {
   const Timeline& all = trace.timeline;
-  for (uint32_t name = 0; name < all.names.size(); ++name) labels.push_back(printable(short_name(all.names[name])));
-  for (int position = 0; position < std::ssize(all.ranks); ++position) {
-    const RankTimeline& rank = all.ranks[position];
-    RankStrips& strips = ranks.emplace_back(
-        RankStrips{strip_of(trace.phases[position]), {}, {}, figures_of(trace, position, trace.time)});
-    for (const Track& track : rank.tracks) strips.tracks.push_back(strips_of(track));
-    for (const Counter& counter : rank.counters) strips.counters.push_back(strip_of(counter, trace.time.end));
-    if (all.is_own)
-      all.for_each_slice(position,
-                         [&](SliceId /*unused*/, const Slice& slice) { add_traffic(all, rank.rank, slice, traffic); });
+  for (int rank = 0; rank < std::ssize(all.ranks); ++rank) {
+    const RankStrips& strips = ranks.emplace_back(strips_of(trace, activities, rank));
+    all.for_each_slice(rank, [&](SliceId id, const Slice& slice) {
+      shown.set(static_cast<size_t>(activity_of(id)));
+      if (all.is_own) add_traffic(all, all.ranks[rank].rank, slice, traffic);
+    });
+    for (const Phase& phase : trace.phases[rank]) shown.set(static_cast<size_t>(viewer::activity_of(phase.state)));
+    if (strips.figures.overlap.busy_ns() < trace.work.size()) shown.set(static_cast<size_t>(Activity::idle));
   }
   unfold_traffic(all, traffic);
-  for (const PathStep& step : path.steps) on_path.insert(step.slice);
-  kernels = kernel_totals(trace, same_window(trace, trace.time));
-  stragglers = stragglers_in(trace, same_window(trace, trace.time));
+  add_path(*this);
 }
 
-std::vector<std::string> diagnosis_lines(const Trace& trace) {
+replay::Diagnosis diagnosis_of(const Trace& trace) {
+  if (trace.timeline.is_own) return replay::diagnose(trace, nullptr);
   engine::Worker worker;
   Catalog catalog;
   replay::Costs costs(catalog, worker);
-  const replay::Diagnosis diagnosis = replay::diagnose(trace, &costs);
-  if (!diagnosis.verdict) return diagnosis.warnings;
-  std::vector<std::string> lines{diagnosis.verdict->sentence()};
-  for (const replay::Change& change : diagnosis.changes) {
-    lines.push_back(fmt::format("{:.2f}x ({:.2f} - {:.2f}): {}. To see it: view replay FILE {}", change.speedup,
-                                change.low, change.high, change.name, change.flags));
-  }
-  lines.insert(lines.end(), diagnosis.warnings.begin(), diagnosis.warnings.end());
-  return lines;
+  return replay::diagnose(trace, &costs);
 }
 
 std::vector<Difference> differences(const Run& first, const Run& second) {

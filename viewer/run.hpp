@@ -1,47 +1,48 @@
 #pragma once
 
+#include <bitset>
+#include <functional>
 #include <memory>
 #include <set>
 
-#include <functional>
+#include "fusesim/sim/replay/changes.hpp"
 #include "fusesim/traces/analysis/critical_path.hpp"
-#include "fusesim/traces/analysis/figures.hpp"
-#include "fusesim/viewer/item_strip.hpp"
+#include "fusesim/viewer/kernel_rows.hpp"
+#include "fusesim/viewer/rank_strips.hpp"
+#include "fusesim/viewer/steps.hpp"
 #include "fusesim/viewer/traffic.hpp"
 
 namespace fusesim::viewer {
 
-struct RankStrips {
-  ItemStrip phases;                            ///< Shades: compute, overlapped, exposed, exposed by a late peer.
-  std::vector<std::vector<ItemStrip>> tracks;  ///< One strip for each depth. Shades: all else, communication, copies.
-  std::vector<ItemStrip> counters;             ///< The only shade is the value relative to the highest.
-  RankFigures figures;
-};
-
 /// A trace, made ready to be drawn. It never changes, so it can be prepared on another thread.
 struct Run {
-  /// `diagnose` gives the lines of the verdict.
-  using Diagnose = std::function<std::vector<std::string>(const Trace&)>;
+  using Diagnose = std::function<replay::Diagnosis(const Trace&)>;
 
   explicit Run(Timeline timeline, std::vector<std::string> notes = {}, const Diagnose& diagnose = {});
 
   const Timeline& timeline() const { return trace.timeline; }
+  Activity activity_of(SliceId id) const { return activities.of(trace, id); }
 
   Trace trace;
   std::vector<std::string> warnings;
-  std::vector<std::string> verdict;
-  std::vector<std::string> labels;  ///< The short form of each name.
-  std::vector<RankStrips> ranks;
-  CriticalPath path;
-  ItemStrip path_strip;  ///< Shades: compute, communication, all else.
-  std::set<SliceId> on_path;
+  replay::Diagnosis diagnosis;
+  Activities activities;
+  std::bitset<activity_count> shown;  ///< The activities that occur, for the legend.
   std::vector<KernelTotal> kernels;
+  std::vector<std::string> labels;  ///< The short form of each name.
+  std::vector<KernelRow> kernel_table;
+  std::vector<RankStrips> ranks;
+  std::vector<int64_t> steps;
+  std::optional<Step> usual_step;
+  CriticalPath path;
+  ItemStrip path_strip;
+  std::set<SliceId> on_path;
   std::vector<Straggler> stragglers;
   Traffic traffic;
 };
 
 /// What limits a trace, and for a profile, what to try.
-std::vector<std::string> diagnosis_lines(const Trace& trace);
+replay::Diagnosis diagnosis_of(const Trace& trace);
 
 using Runs = std::vector<std::shared_ptr<const Run>>;
 

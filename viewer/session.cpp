@@ -9,7 +9,7 @@ namespace fusesim::viewer {
 std::shared_ptr<const Run> load_run(const std::vector<std::string>& paths, const NamePatterns& patterns) {
   std::vector<std::string> warnings;
   Timeline timeline = read_trace(paths, patterns, warnings);
-  return std::make_shared<const Run>(std::move(timeline), std::move(warnings), diagnosis_lines);
+  return std::make_shared<const Run>(std::move(timeline), std::move(warnings), diagnosis_of);
 }
 
 void Session::set_wake(std::function<void()> wake) {
@@ -22,12 +22,18 @@ void Session::wake() {
   if (wake_) wake_();
 }
 
-void Session::show(std::shared_ptr<const Run> run, std::shared_ptr<const Run> other) {
-  question.reset();
+void Session::show(const std::vector<std::string>& paths, const std::shared_ptr<const Run>& run,
+                   std::shared_ptr<const Run> other) {
+  what_if_.cancel();
+  question = Question::of_replay(std::make_shared<Recording>(paths, patterns_, run, Flags{}), {});
+  outcome = {.runs = {run}, .schedule = "the replay"};
   other_ = std::move(other);
+  const Light light = browser.scene.light();
   browser.scene = {};
-  browser.show_path(browser.shows_path());
-  browser.open(other_ ? Runs{std::move(run), other_} : Runs{std::move(run)});
+  browser.scene.set_light(light);
+  show_outcome();
+  // The curve takes a dozen replays, which are known to be quick only if the verdict could try its changes.
+  if (!run->diagnosis.changes.empty()) ask();
 }
 
 void Session::ask(std::shared_ptr<const Run> other) {
@@ -38,6 +44,7 @@ void Session::ask(std::shared_ptr<const Run> other) {
 void Session::open(const std::vector<std::string>& paths, bool to_compare) {
   if (loading_.valid()) return;
   loads_second_ = to_compare && !browser.scene.runs().empty();
+  loading_paths_ = paths;
   std::packaged_task<std::shared_ptr<const Run>()> task([this, paths] { return load_run(paths, patterns_); });
   loading_ = task.get_future();
   loader_ = std::jthread([this, task = std::move(task)](std::stop_token end) mutable {
@@ -49,6 +56,7 @@ void Session::open(const std::vector<std::string>& paths, bool to_compare) {
 
 void Session::wait() {
   if (loading_.valid()) loading_.wait();
+  update();
   what_if_.wait();
   update();
 }
@@ -67,7 +75,7 @@ void Session::update() {
   try {
     std::shared_ptr<const Run> run = loading_.get();
     error.clear();
-    if (!loads_second_) return show(std::move(run), nullptr);
+    if (!loads_second_) return show(loading_paths_, run, nullptr);
     other_ = std::move(run);
     browser.open({browser.scene.runs().front(), other_});
   } catch (const std::exception& failure) {

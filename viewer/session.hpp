@@ -17,22 +17,24 @@ class Session {
   explicit Session(NamePatterns patterns) : patterns_(std::move(patterns)) {}
 
   Browser browser;
-  std::optional<Question> question;  ///< Set while the first run is a simulated one.
+  std::optional<Question> question;  ///< Set once there is something to show.
   Outcome outcome;
   std::string error;  ///< The error from the last file that was dropped on the window.
 
   /// Sets the callback that other threads call when `update` has something to do.
   void set_wake(std::function<void()> wake);
 
-  /// Shows `run`, and `other` as the second run unless it is null.
-  void show(std::shared_ptr<const Run> run, std::shared_ptr<const Run> other);
-  /// Simulates `question`. The second run is then `other`, or else serial.
+  /// Shows the `run` that was read from `paths`, ready for what-ifs, and `other` as the second run unless it is null.
+  void show(const std::vector<std::string>& paths, const std::shared_ptr<const Run>& run,
+            std::shared_ptr<const Run> other);
+  /// Simulates `question`. The second run is then `other`, or else serial or the recorded run.
   void ask(std::shared_ptr<const Run> other);
   void ask() { ask(other_); }
   /// Loads files in the background, to replace what is shown or, with `to_compare`, as the second run.
   void open(const std::vector<std::string>& paths, bool to_compare);
 
-  bool is_busy() const { return loading_.valid() || what_if_.is_busy(); }
+  bool is_loading() const { return loading_.valid(); }
+  bool is_busy() const { return is_loading() || what_if_.is_busy(); }
   void wait();
   /// Applies the results of finished background work.
   void update();
@@ -46,6 +48,7 @@ class Session {
   std::mutex wake_mutex_;
   std::function<void()> wake_;
   bool loads_second_ = false;
+  std::vector<std::string> loading_paths_;
   std::future<std::shared_ptr<const Run>> loading_;
   std::jthread loader_;
   WhatIf what_if_{[this] { wake(); }};

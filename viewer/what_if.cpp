@@ -5,9 +5,9 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/interrupt.hpp"
+#include "fusesim/base/text.hpp"
 #include "fusesim/commands/predict_command.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
-#include "fusesim/sim/replay/changes.hpp"
 
 namespace fusesim::viewer {
 namespace {
@@ -16,23 +16,42 @@ constexpr int doublings_each_way = 3;
 /// The value that a knob is scaled from when the query leaves it to the schedule.
 constexpr double usual_chunks = 4;
 
+/// A change's flag and value, as in "--launch graph". A switch has the value "yes".
+std::pair<std::string, std::string> flag_of(const replay::Change& change) {
+  const std::vector<std::string> words = split(change.flags, " ");
+  return {words.at(0).substr(2), words.size() > 1 ? words[1] : "yes"};
+}
+
+/// The key and the factor of a setting, as in "link.bandwidth=2x".
+std::pair<std::string, double> factor_of(const std::string& setting) {
+  const size_t equals = setting.find('=');
+  return {setting.substr(0, equals), std::strtod(setting.substr(equals + 1).c_str(), nullptr)};
+}
+
 Outcome replay_trace(const Question& question, replay::Costs costs) {
-  const replay::Workload& workload = *question.workload;
+  const Flags flags = question.all_flags();
+  const replay::Workload& workload = question.recording->workload(flags, costs);
+  Outcome outcome{.runs = {question.recording->original()}, .schedule = "the replay"};
+  if (!question.changes_anything()) return outcome;
   const Seconds before = replay::replay(workload, {}, costs).span;
-  const replay::Replayed after = replay::replay(workload, question.all_flags(), costs);
+  const replay::Replayed after = replay::replay(workload, flags, costs);
+  const auto [shortest, longest] = span_range(workload, flags, after, costs);
   // The replayed timeline has no host, so the verdict comes from its graph.
-  const auto diagnose = [&](const Trace& /*unused*/) { return std::vector{verdict_of(workload, after).sentence()}; };
-  return {.runs = {std::make_shared<const Run>(replayed_timeline(workload, after),
-                                               std::vector(workload.assumptions.begin(), workload.assumptions.end()),
-                                               diagnose),
-                   question.original},
-          .schedule = "the replay",
-          .verdict = fmt::format("The replay takes {}, and without any what-if {}.", format_time(after.span),
-                                 format_time(before))};
+  const auto diagnose = [&](const Trace& /*unused*/) { return replay::Diagnosis{verdict_of(workload, after)}; };
+  outcome.runs.insert(
+      outcome.runs.begin(),
+      std::make_shared<const Run>(replayed_timeline(workload, after),
+                                  std::vector(workload.assumptions.begin(), workload.assumptions.end()), diagnose));
+  outcome.verdict =
+      fmt::format("The replay takes {}{}, and without any what-if {}.", format_time(after.span),
+                  shortest < longest ? fmt::format(" ({} to {})", format_time(shortest), format_time(longest)) : "",
+                  format_time(before));
+  if (after.span > Seconds{}) outcome.verdict += fmt::format(" That is a speed-up of {:.2f}x.", before / after.span);
+  return outcome;
 }
 
 Outcome simulate(const Question& question, Catalog& catalog, engine::Worker& worker) {
-  if (question.workload) return replay_trace(question, {catalog, worker});
+  if (question.recording) return replay_trace(question, {catalog, worker});
   const commands::PredictResult result =
       commands::run_predict({.operands = {question.op}, .query = question.all_flags()}, catalog, worker);
   if (result.serving) fail("serve has no timeline; to see one of its steps, take model with --engine");
@@ -41,12 +60,14 @@ Outcome simulate(const Question& question, Catalog& catalog, engine::Worker& wor
   const ScheduleResult& shown =
       prediction.schedules[prediction.losses ? prediction.losses->schedule : prediction.chosen];
   Outcome outcome{.schedule = shown.kind->name, .verdict = prediction.advice};
-  outcome.runs.push_back(
-      std::make_shared<const Run>(predicted_timeline(prediction.query, *shown.kind, worker), prediction.warnings));
-  if (&shown != &prediction.schedules.front()) {
+  const auto add_run = [&](const ScheduleResult& timed, const std::vector<std::string>& warnings) {
     outcome.runs.push_back(
-        std::make_shared<const Run>(predicted_timeline(prediction.query, *prediction.schedules.front().kind, worker)));
-  }
+        std::make_shared<const Run>(predicted_timeline(prediction.query, *timed.kind, worker), warnings, diagnosis_of));
+  };
+  add_run(shown, prediction.warnings);
+  // A model with nothing to fuse is the same step twice.
+  const ScheduleResult& serial = prediction.schedules.front();
+  if (&shown != &serial && !(prediction.query.op->job && shown.time == serial.time)) add_run(serial, {});
   return outcome;
 }
 
@@ -54,11 +75,12 @@ Outcome simulate(const Question& question, Catalog& catalog, engine::Worker& wor
 std::optional<CurvePoint> point_at(const Question& question, const Question& moved, const std::string& schedule,
                                    Catalog& catalog, engine::Worker& worker) {
   try {
-    if (question.workload) {
+    if (question.recording) {
       replay::Costs costs(catalog, worker);
-      const Seconds span = replay::replay(*question.workload, moved.all_flags(), costs).span;
+      const replay::Workload& workload = question.recording->workload(question.all_flags(), costs);
+      const Seconds span = replay::replay(workload, moved.all_flags(), costs).span;
       if (span <= Seconds{}) return std::nullopt;
-      return CurvePoint{moved.value_of(moved.knob), replay::replay(*question.workload, {}, costs).span / span};
+      return CurvePoint{moved.value_of(moved.knob), replay::replay(workload, {}, costs).span / span};
     }
     const Query query = parse_op_or_schedule(moved.op, moved.all_flags(), catalog);
     const Query baseline =
@@ -100,21 +122,15 @@ Question Question::of(const std::string& op, const Flags& flags) {
   return question;
 }
 
-Question Question::of_replay(const std::vector<std::string>& paths, const NamePatterns& patterns,
-                             const Flags& what_if) {
-  Catalog catalog;
-  engine::Worker worker;
-  replay::Costs costs(catalog, worker);
-  auto workload = std::make_shared<const replay::Workload>(replay::read_workload(paths, patterns, what_if, costs));
-  auto original = std::make_shared<const Run>(
-      workload->measured ? workload->recorded : replayed_timeline(*workload, replay::replay(*workload, {}, costs)));
+Question Question::of_replay(std::shared_ptr<Recording> recording, const Flags& what_if) {
+  const bool communicates = std::ranges::any_of(
+      recording->original()->ranks, [](const RankStrips& rank) { return rank.figures.overlap.communication_ns() > 0; });
   Question question{
       "replay",
       what_if,
       {{"link.bandwidth", 1}, {"network.bandwidth", 1}, {"device.memory_bandwidth", 1}, {"device.flops", 1}},
-      "link.bandwidth",
-      std::move(workload),
-      std::move(original)};
+      communicates ? "link.bandwidth" : "device.memory_bandwidth",
+      std::move(recording)};
   // `all_flags` drops empty flags, so a switch needs a value.
   for (auto& [name, value] : question.flags) {
     if (value.empty()) value.append("yes");
@@ -123,7 +139,14 @@ Question Question::of_replay(const std::vector<std::string>& paths, const NamePa
 }
 
 std::vector<std::string> Question::knobs() const {
-  if (workload) return {"link.bandwidth", "network.bandwidth", "device.memory_bandwidth", "device.flops"};
+  if (recording) {
+    std::vector<std::string> rates{"link.bandwidth", "network.bandwidth", "device.memory_bandwidth", "device.flops"};
+    // A change of the verdict's may have added one.
+    for (const auto& [key, factor] : factors) {
+      if (std::ranges::count(rates, key) == 0) rates.push_back(key);
+    }
+    return rates;
+  }
   if (has_one_shape) return {"link.bandwidth", "network.bandwidth", "device.memory_bandwidth"};
   const Op& described = find_op(op);
   std::vector<std::string> names = described.sizes;
@@ -162,6 +185,37 @@ Flags Question::all_flags() const {
   return all;
 }
 
+bool Question::applies(const replay::Change& change) const {
+  const auto [flag, value] = flag_of(change);
+  if (flag != "set") return flags.contains(flag) && flags.at(flag) == value;
+  const auto [key, factor] = factor_of(value);
+  return factors.contains(key) && factors.at(key) == factor;
+}
+
+void Question::toggle(const replay::Change& change) {
+  const bool was_applied = applies(change);
+  const auto [flag, value] = flag_of(change);
+  if (flag == "set") {
+    const auto [key, factor] = factor_of(value);
+    factors[key] = was_applied ? 1 : factor;
+  } else {
+    flags[flag] = was_applied ? "" : value;
+  }
+}
+
+void Question::reset() {
+  std::erase_if(flags, [](const auto& flag) {
+    return flag.first != "from" && flag.first != "wire" && flag.first != "ranks-per-node";
+  });
+  for (auto& [key, factor] : factors) factor = 1;
+}
+
+bool Question::changes_anything() const {
+  Question plain = *this;
+  plain.reset();
+  return plain.all_flags() != all_flags();
+}
+
 WhatIf::WhatIf(std::function<void()> wake)
     : wake_(std::move(wake)), thread_([this](std::stop_token end) {
         interruption = std::move(end);
@@ -182,6 +236,13 @@ void WhatIf::ask(Question question) {
   changed_.notify_all();
 }
 
+void WhatIf::cancel() {
+  const std::scoped_lock lock(mutex_);
+  question_.reset();
+  news_.reset();
+  is_cancelled_ = true;
+}
+
 bool WhatIf::is_busy() const {
   const std::scoped_lock lock(mutex_);
   return is_working_ || question_;
@@ -199,13 +260,13 @@ std::optional<Outcome> WhatIf::take_news() {
 
 bool WhatIf::is_outdated() const {
   const std::scoped_lock lock(mutex_);
-  return is_closing_ || question_;
+  return is_closing_ || is_cancelled_ || question_;
 }
 
 void WhatIf::publish(const Outcome& outcome) {
   {
     const std::scoped_lock lock(mutex_);
-    news_ = outcome;
+    if (!is_cancelled_) news_ = outcome;
   }
   wake_();
 }
@@ -219,6 +280,7 @@ void WhatIf::serve() {
     if (is_closing_) return;
     const Question question = *std::exchange(question_, std::nullopt);
     is_working_ = true;
+    is_cancelled_ = false;
     lock.unlock();
     try {
       if (!worker) worker.emplace();

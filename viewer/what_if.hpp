@@ -5,12 +5,7 @@
 #include <thread>
 
 #include "fusesim/models/ops/query.hpp"
-#include "fusesim/traces/read/kernel_names.hpp"
-#include "fusesim/viewer/run.hpp"
-
-namespace fusesim::replay {
-struct Workload;
-}
+#include "fusesim/viewer/recording.hpp"
 
 namespace fusesim::viewer {
 
@@ -21,14 +16,13 @@ struct Question {
   std::map<std::string, double> factors;  ///< The factors on bandwidths and FLOP/s, by --set key.
   std::string knob;                       ///< The flag or bandwidth that the speed-up is plotted against.
 
-  std::shared_ptr<const replay::Workload> workload;  ///< A trace to replay in place of an op; `flags` is its what-if.
-  std::shared_ptr<const Run> original;
+  std::shared_ptr<Recording> recording;  ///< A trace to replay in place of an op; `flags` is its what-if.
 
   std::vector<std::string> schedules;
   std::vector<std::string> rank_knobs;
   bool has_one_shape = false;  ///< `op` is a schedule file.
 
-  static Question of_replay(const std::vector<std::string>& paths, const NamePatterns& patterns, const Flags& what_if);
+  static Question of_replay(std::shared_ptr<Recording> recording, const Flags& what_if);
 
   /// Fills in the knobs' values. Fails if the query is not valid.
   static Question of(const std::string& op, const Flags& flags);
@@ -39,6 +33,14 @@ struct Question {
   Question scaled(const std::string& name, double factor) const;
   double value_of(const std::string& name) const;
   Flags all_flags() const;
+
+  bool applies(const replay::Change& change) const;
+  /// Applies one of a verdict's changes, or takes it back.
+  void toggle(const replay::Change& change);
+  /// Takes back all of a replay's what-ifs, and keeps what the user said of the recorded job.
+  void reset();
+  /// Whether a replay has any what-if.
+  bool changes_anything() const;
 };
 
 struct CurvePoint {
@@ -47,7 +49,8 @@ struct CurvePoint {
 };
 
 struct Outcome {
-  Runs runs;  ///< The shown schedule's run, then `serial`'s unless that is the shown one.
+  Runs runs;  ///< The shown schedule's run, then `serial`'s unless that is the shown one; or a replay, then its
+              ///< original.
   std::string schedule;
   std::string verdict;
   std::string error;
@@ -64,6 +67,8 @@ class WhatIf {
   ~WhatIf();
 
   void ask(Question question);
+  /// Drops the question at hand, and any answer to it.
+  void cancel();
   bool is_busy() const;
   void wait() const;
 
@@ -81,6 +86,7 @@ class WhatIf {
   std::optional<Question> question_;
   std::optional<Outcome> news_;
   bool is_working_ = false;
+  bool is_cancelled_ = false;
   bool is_closing_ = false;
   std::jthread thread_;
 };

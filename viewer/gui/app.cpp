@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "fusesim/base/json.hpp"
+#include "fusesim/viewer/gui/header.hpp"
 #include "fusesim/viewer/gui/panels.hpp"
-#include "fusesim/viewer/gui/theme.hpp"
 
 namespace fusesim::viewer {
 namespace {
@@ -16,15 +16,13 @@ namespace {
 constexpr double zoom_a_key = 1.4;
 constexpr double pan_a_key = 0.12;
 constexpr double lines_a_key = 3;
+constexpr size_t most_kernels_in_the_state = 20;
 
 bool is_pressed(ImGuiKey key) { return ImGui::IsKeyPressed(ImGui::GetKeyIndex(key)); }
 
-void show_verdict(const std::vector<std::string>& lines, const std::string& label) {
-  for (size_t index = 0; index < lines.size(); ++index)
-    wrapped_text((index == 0 ? label : "    ") + lines[index], index == 0 ? colours::accent : colours::ink);
-}
-
 }  // namespace
+
+void App::toggle_light(Light light) { browser_.scene.set_light(browser_.scene.light() == light ? Light::all : light); }
 
 void App::handle_letter(char letter) {
   switch (letter) {
@@ -37,7 +35,12 @@ void App::handle_letter(char letter) {
     case 'f':
       return browser_.fit();
     case 'c':
-      return browser_.show_path(!browser_.shows_path());
+      return toggle_light(Light::critical_path);
+    case 'x':
+      return toggle_light(Light::exposed);
+    case ',':
+    case '.':
+      return browser_.show_next_step(letter == '.');
     case 'e':
       return browser_.scene.toggle_ranks();
     case 'n':
@@ -54,6 +57,8 @@ void App::handle_letter(char letter) {
     default:
       focuses_search_ |= letter == '/';
       if (letter == '?') shows_help_ = !shows_help_;
+      if (letter == 'l') timeline_.shows_arrows = !timeline_.shows_arrows;
+      if (letter == 'i') shows_side_panel_ = !shows_side_panel_;
       wants_to_quit_ |= letter == 'q';
   }
 }
@@ -87,61 +92,81 @@ void App::toolbar() {
     ImGui::SameLine();
     text(fmt::format("{} found", browser_.matches().size()), colours::accent);
   }
-  ImGui::SameLine();
-  if (bool shows_path = browser_.shows_path(); ImGui::Checkbox("critical path", &shows_path))
-    browser_.show_path(shows_path);
-  ImGui::SameLine();
-  if (ImGui::Button(" ? ")) shows_help_ = !shows_help_;
-  for (const auto& [colour, name] : {std::pair{colours::compute, "compute"},
-                                     {colours::communication, "communication"},
-                                     {colours::overlapped, "overlapped"},
-                                     {colours::exposed, "exposed"},
-                                     {colours::late_peer, "exposed by a late peer"},
-                                     {colours::memory, "copy"},
-                                     {colours::host, "host"}}) {
-    ImGui::SameLine(0, unit);
-    swatch(colour, name);
+  for (const auto& [light, name] :
+       {std::pair{Light::critical_path, "critical path"}, {Light::exposed, "exposed communication"}}) {
+    continue_line(width_of(name) + unit, unit / 2);
+    if (switch_button(name, browser_.scene.light() == light)) toggle_light(light);
+    note_control(name);
   }
+  for (const auto& [is_on, name] :
+       {std::pair{&timeline_.shows_arrows, "arrows"}, {&shows_side_panel_, "side panel"}, {&shows_help_, "keys"}}) {
+    continue_line(width_of(name) + 2 * unit, unit / 2);
+    ImGui::Checkbox(name, is_on);
+    note_control(name);
+  }
+  step_buttons();
+}
 
-  const Runs& runs = browser_.scene.runs();
-  for (const auto& run : runs) {
-    if (run != runs.front()) ImGui::SameLine(0, 2 * unit);
-    text(fmt::format("{}{}: {}",
-                     runs.size() == 1      ? ""
-                     : run == runs.front() ? "A  "
-                                           : "B  ",
-                     run->timeline().shareable_title(), duration_text(run->trace.work.size())));
+void App::step_buttons() {
+  const std::vector<int64_t>& steps = browser_.scene.runs().front()->steps;
+  if (steps.empty()) return;
+  const float unit = ImGui::GetFontSize();
+  const std::optional<int64_t> step = browser_.step();
+  const std::string label = steps.size() == 1 ? fmt::format("step {}", steps.front())
+                            : step            ? fmt::format("step {} (of {} to {})", *step, steps.front(), steps.back())
+                                              : fmt::format("steps {} to {}", steps.front(), steps.back());
+  continue_line(width_of(label) + 4 * unit, 1.5F * unit);
+  for (const bool forward : {false, true}) {
+    const char* name = forward ? "next step" : "previous step";
+    if (ImGui::ArrowButton(name, forward ? ImGuiDir_Right : ImGuiDir_Left)) browser_.show_next_step(forward);
+    note_control(name);
+    ImGui::SameLine(0, unit / 4);
   }
-  if (!runs.empty()) show_verdict(runs.front()->verdict, runs.size() > 1 ? "A  " : "");
-  if (session_.is_busy() && !session_.question) text("Reading...", colours::accent);
-  if (!session_.error.empty()) wrapped_text(session_.error, colours::exposed);
+  text(label);
 }
 
 void App::runs() {
   const float unit = ImGui::GetFontSize();
+  verdicts(session_);
+  ImGui::Separator();
+  toolbar();
+  legend(browser_.scene);
   const ImVec2 room = ImGui::GetContentRegionAvail();
   const float panel =
       std::clamp(panel_lines_ * ImGui::GetTextLineHeightWithSpacing(), 0.0F, std::max(0.6F * room.y, 0.0F));
   timeline_.draw(browser_, {room.x, room.y - panel - unit});
   if (std::exchange(is_starting_, false)) {
     browser_.search(search_);
-    const auto& matches = browser_.matches();
-    const auto in_view = std::ranges::find_if(
-        matches, [&](const Selection& match) { return browser_.time_of(match).begin >= browser_.camera.time().begin; });
-    if (in_view != matches.end()) browser_.go_to(*in_view);
+    browser_.go_to_match(true);
   }
   ImGui::Button("##divider", {-1, unit / 3});
   if (ImGui::IsItemHovered()) ImGui::SetMouseCursor(ImGuiMouseCursor_ResizeNS);
-  if (ImGui::IsItemActive())
-    panel_lines_ = std::max(panel - ImGui::GetIO().MouseDelta.y, unit) / ImGui::GetTextLineHeightWithSpacing();
+  if (ImGui::IsItemActive()) {
+    panel_lines_ = std::max(ImGui::GetContentRegionAvail().y - ImGui::GetIO().MouseDelta.y, unit) /
+                   ImGui::GetTextLineHeightWithSpacing();
+  }
 
-  ImGui::BeginChild("figures", {0.6F * room.x, 0});
-  figures_panel(browser_, browser_.shows_path() && !showed_path_);
-  showed_path_ = browser_.shows_path();
+  const Runs& shown = browser_.scene.runs();
+  const bool has_figures = shown.size() > 1 || shown.front()->ranks.size() > 1;
+  ImGui::BeginChild("kernels", {has_figures ? 0.58F * room.x : 0, 0});
+  kernels_.draw(browser_);
   ImGui::EndChild();
+  if (!has_figures) return;
   ImGui::SameLine(0, unit);
-  ImGui::BeginChild("details");
-  details_panel(browser_);
+  ImGui::BeginChild("figures");
+  figures_panel(browser_.scene);
+  ImGui::EndChild();
+}
+
+void App::side_panel() {
+  constexpr float least_lines_of_details = 12;
+  what_if_panel(session_);
+  ImGui::Spacing();
+  // In a low window, the whole panel scrolls.
+  ImGui::BeginChild(
+      "details", {0, std::max(ImGui::GetContentRegionAvail().y, least_lines_of_details * ImGui::GetTextLineHeight())});
+  const std::pair marks{browser_.selection(), browser_.measure() ? browser_.measure()->time : Range{}};
+  details_panel(browser_, std::exchange(detailed_, marks) != marks);
   ImGui::EndChild();
 }
 
@@ -157,7 +182,9 @@ void App::help() {
                                      {"drag", "measure a range"},
                                      {"click", "details, and arrows for what it waited on"},
                                      {"left, right", "step to its cause, or to its effect"},
-                                     {"C", "the critical path"},
+                                     {"comma, full stop", "the step before; the next"},
+                                     {"C, X", "light the critical path; exposed communication"},
+                                     {"L, I", "show or hide the arrows; the side panel"},
                                      {"/, then N, B", "search; the next match, the one before"},
                                      {"click on a name, E", "fold or open it; all ranks"},
                                      {"right click on a name, P", "pin it to the top"},
@@ -173,6 +200,8 @@ void App::help() {
 }
 
 void App::draw() {
+  controls_.clear();
+  ImGui::GetIO().UserData = &controls_;
   session_.update();
   handle_keys();
   ImGui::SetNextWindowPos({0, 0});
@@ -180,15 +209,17 @@ void App::draw() {
   ImGui::Begin("fusesim", nullptr,
                ImGuiWindowFlags_NoDecoration | ImGuiWindowFlags_NoMove | ImGuiWindowFlags_NoBringToFrontOnFocus |
                    ImGuiWindowFlags_NoScrollWithMouse);
-  ImGui::BeginChild("runs", {session_.question ? -23 * ImGui::GetFontSize() : 0, 0}, {},
+  const bool has_side_panel = session_.question && shows_side_panel_ && !browser_.scene.runs().empty();
+  ImGui::BeginChild("runs", {has_side_panel ? -20 * ImGui::GetFontSize() : 0, 0}, {},
                     ImGuiWindowFlags_NoScrollbar | ImGuiWindowFlags_NoScrollWithMouse);
-  toolbar();
+  if (session_.is_loading()) text("Reading...", colours::accent);
+  if (!session_.error.empty()) wrapped_text(session_.error, colours::warning);
   browser_.scene.runs().empty() ? text("Drop a trace, or a folder of ranks, here.", colours::faint_ink) : runs();
   ImGui::EndChild();
-  if (session_.question) {
+  if (has_side_panel) {
     ImGui::SameLine(0, ImGui::GetFontSize());
     ImGui::BeginChild("what if");
-    what_if_panel(session_);
+    side_panel();
     ImGui::EndChild();
   }
   ImGui::End();
@@ -210,18 +241,27 @@ std::string App::state() const {
              {"selection", nullptr},
              {"measure_us", browser_.measure() ? microseconds(browser_.measure()->time) : Json()},
              {"matches", browser_.matches().size()},
+             {"step", browser_.step() ? Json(*browser_.step()) : Json()},
+             {"light", std::array{"all", "critical-path", "exposed"}.at(static_cast<size_t>(scene.light()))},
+             {"arrows", timeline_.arrows().size()},
+             {"kernels", Json::array()},
+             {"controls", Json::object()},
              {"help", shows_help_},
              {"busy", session_.is_busy()},
              {"error", session_.error + session_.outcome.error}};
   for (const auto& run : scene.runs())
     state["runs"].push_back({{"title", run->timeline().shareable_title()},
                              {"time_us", microseconds({0, run->trace.work.size()})[1]},
-                             {"verdict", run->verdict}});
+                             {"verdict", verdict_lines(run->diagnosis)}});
   for (const PlacedRow& placed : timeline_.frame().rows) {
     state["rows"].push_back({{"name", scene.name_of(placed.row.key)},
                              {"y", std::round(origin.y + (placed.top + placed.bottom) / 2)},
                              {"pinned", placed.row.is_pinned}});
   }
+  for (const KernelRow& kernel :
+       std::span(kernels_.rows()).first(std::min(kernels_.rows().size(), most_kernels_in_the_state)))
+    state["kernels"].push_back(kernel.name);
+  for (const auto& [name, middle] : controls_) state["controls"][name] = {std::round(middle.x), std::round(middle.y)};
   if (const auto& selection = browser_.selection()) {
     const Run& run = *scene.runs()[selection->run];
     state["selection"] = {{"name", run.labels[run.timeline()[selection->slice].name]},

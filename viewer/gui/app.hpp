@@ -1,5 +1,7 @@
 #pragma once
 
+#include "fusesim/viewer/gui/kernel_panel.hpp"
+#include "fusesim/viewer/gui/theme.hpp"
 #include "fusesim/viewer/gui/timeline_widget.hpp"
 #include "fusesim/viewer/session.hpp"
 
@@ -21,19 +23,25 @@ class App {
  private:
   void handle_keys();
   void handle_letter(char letter);
+  void toggle_light(Light light);
   void toolbar();
+  void step_buttons();
   void runs();
+  void side_panel();
   void help();
 
   Session& session_;
   Browser& browser_;
   TimelineWidget timeline_;
+  KernelPanel kernels_;
+  Controls controls_;
   std::string search_;
-  bool is_starting_;  ///< The first match is yet to be selected, once the timeline has its size.
-  float panel_lines_ = 13;
+  bool is_starting_;        ///< The first match is yet to be selected, once the timeline has its size.
+  float panel_lines_ = 10;  ///< The least height of the tables, which also take what the timeline leaves.
   bool focuses_search_ = false;
   bool shows_help_ = false;
-  bool showed_path_ = false;
+  bool shows_side_panel_ = true;
+  std::pair<std::optional<Selection>, Range> detailed_;  ///< The selection and measure whose details were last opened.
   bool wants_to_quit_ = false;
 };
 

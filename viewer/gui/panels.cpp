@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "fusesim/viewer/gui/plots.hpp"
 #include "fusesim/viewer/gui/theme.hpp"
 
 namespace fusesim::viewer {
@@ -20,16 +21,14 @@ void table(const char* id, const Cells& header, int rows, const std::function<Ce
     ImGui::TableNextRow();
     for (size_t column = 0; column < cells.size(); ++column) {
       ImGui::TableNextColumn();
-      if (column > 0)
-        ImGui::SetCursorPosX(ImGui::GetCursorPosX() +
-                             std::max(ImGui::GetContentRegionAvail().x - width_of(cells[column]), 0.0F));
-      text(cells[column], colour);
+      column > 0 ? right_text(cells[column], colour)
+                 : text(elided(cells[column], ImGui::GetContentRegionAvail().x), colour);
     }
   };
   ImGui::TableSetupScrollFreeze(0, 1);
   for (size_t column = 0; column < header.size(); ++column) {
     ImGui::TableSetupColumn(nullptr, ImGuiTableColumnFlags_WidthStretch,
-                            header.size() < 6 && column == 0 ? 3.0F : 1.0F);
+                            header.size() < 6 && column == 0 ? 2.0F : 1.0F);
   }
   put(header, colours::faint_ink);
   ImGuiListClipper clipper;
@@ -39,11 +38,7 @@ void table(const char* id, const Cells& header, int rows, const std::function<Ce
   ImGui::EndTable();
 }
 
-std::string percent(int64_t part, int64_t whole) {
-  return fmt::format("{:.0f}%", whole > 0 ? 100 * static_cast<double>(part) / static_cast<double>(whole) : 0);
-}
-
-std::string letter_of(const Scene& scene, int run) { return scene.runs().size() == 1 ? "" : run == 0 ? "A  " : "B  "; }
+std::string percent(int64_t part, int64_t whole) { return percent_text(real(part), real(whole)); }
 
 /// Says in one sentence how much communication is exposed, and why.
 std::string finding_of(const Run& run) {
@@ -65,55 +60,57 @@ std::string finding_of(const Run& run) {
 void ranks_tab(const Scene& scene) {
   std::vector<RowKey> ranks;
   for (int run = 0; run < std::ssize(scene.runs()); ++run) {
-    wrapped_text(letter_of(scene, run) + finding_of(*scene.runs()[run]));
     for (int rank = 0; rank < std::ssize(scene.runs()[run]->ranks); ++rank)
       ranks.push_back({RowKey::Kind::rank, run, rank});
   }
-  table("ranks", {"", "span", "compute", "comm", "overlapped", "exposed", "by a late peer", "idle"},
-        static_cast<int>(ranks.size()), [&](int row) {
+  table("ranks", {"", "span", "compute", "hidden", "exposed", "by peers", "idle"}, static_cast<int>(ranks.size()),
+        [&](int row) {
           const RankFigures& figures = scene.runs()[ranks[row].run]->ranks[ranks[row].rank].figures;
           const Overlap& overlap = figures.overlap;
           Cells cells{scene.name_of(ranks[row])};
-          for (const int64_t time :
-               {figures.span.size(), overlap.compute_ns(), overlap.communication_ns(), overlap.in(State::overlapped),
-                overlap.exposed_ns(), overlap.in(State::exposed_by_a_peer), figures.idle_ns()}) {
+          for (const int64_t time : {figures.span.size(), overlap.compute_ns(), overlap.in(State::overlapped),
+                                     overlap.exposed_ns(), overlap.in(State::exposed_by_a_peer), figures.idle_ns()}) {
             cells.push_back(duration_text(time));
           }
           return cells;
         });
 }
 
-void kernels_tab(const Run& run) {
-  table("kernels", {"over all ranks", "kind", "calls", "total", "each"}, static_cast<int>(run.kernels.size()),
-        [&](int row) {
-          const KernelTotal& total = run.kernels[row];
-          return Cells{total.name, total.is_fused ? "both" : slice_kind_names.at(static_cast<size_t>(total.kind)),
-                       std::to_string(total.calls), duration_text(total.total_ns),
-                       duration_text(total.total_ns / total.calls)};
-        });
-}
-
-void path_tab(const Scene& scene) {
-  for (int run = 0; run < std::ssize(scene.runs()); ++run) {
-    const Run& shown = *scene.runs()[run];
-    const int64_t length = std::max<int64_t>(shown.trace.work.size(), 1);
-    text(fmt::format("{}What the last work waited for, in turn, over {}:", letter_of(scene, run),
-                     duration_text(length)));
-    const ImVec2 corner = ImGui::GetCursorScreenPos();
-    const ImVec2 size{ImGui::GetContentRegionAvail().x, ImGui::GetFontSize()};
-    ImGui::Dummy(size);
-    float left = corner.x;
-    for (size_t part = 0; part < path_part_names.size(); ++part) {
-      const int64_t time = shown.path.part_ns.at(part);
-      if (time == 0) continue;
-      const ImU32 colour = colour_of(static_cast<PathStep::Part>(part));
-      const float right = left + size.x * static_cast<float>(time) / static_cast<float>(length);
-      ImGui::GetWindowDrawList()->AddRectFilled({left, corner.y}, {right, corner.y + size.y}, colour);
-      if (left > corner.x) ImGui::SameLine(0, ImGui::GetFontSize());
-      swatch(colour, fmt::format("{} {} ({})", path_part_names.at(part), duration_text(time), percent(time, length)));
-      left = right;
-    }
-    ImGui::Spacing();
+/// Draws a bar for each activity's time on the mean rank. Streams overlap, so the bars can add up to more than the run.
+void time_tab(const Scene& scene) {
+  struct Part {
+    const char* name = "";
+    ImU32 colour = colours::rule;
+    int64_t ns = 0;
+  };
+  const Run& run = *scene.runs().front();
+  std::vector<Part> parts{{"idle"}, {"not begun, or done"}};
+  for (const RankStrips& rank : run.ranks) {
+    parts[0].ns += rank.figures.idle_ns();
+    parts[1].ns += run.trace.work.size() - rank.figures.span.size();
+  }
+  const int64_t all_ns = std::max<int64_t>(run.trace.work.size() * std::ssize(run.ranks), 1);
+  wrapped_text(scene.letter_of(0) + (run.timeline().simulation.contains("pipeline_ranks")
+                                         ? fmt::format("The bubble is {} of the mean stage's time.",
+                                                       percent(parts[0].ns + parts[1].ns, all_ns))
+                                         : finding_of(run)));
+  std::map<Activity, int64_t> sums;
+  for (const KernelRow& kernel : run.kernel_table) sums[kernel.activity] += kernel.total_ns;
+  for (const auto& [activity, ns] : sums) parts.push_back({paint_of(activity).name, colour_of(activity), ns});
+  std::erase_if(parts, [](const Part& part) { return part.ns <= 0; });
+  std::ranges::stable_sort(parts, std::greater<>(), &Part::ns);
+  const float unit = ImGui::GetFontSize();
+  const float width = ImGui::GetContentRegionAvail().x;
+  for (const Part& part : parts) {
+    text(part.name);
+    ImGui::SameLine();
+    right_text(fmt::format("{}  ({})", duration_text(part.ns / std::ssize(run.ranks)), percent(part.ns, all_ns)));
+    const ImVec2 corner{ImGui::GetCursorScreenPos().x, ImGui::GetItemRectMax().y + unit / 10};
+    const auto share = static_cast<float>(real(part.ns) / real(std::max(all_ns, parts.front().ns)));
+    ImDrawList& list = *ImGui::GetWindowDrawList();
+    list.AddRectFilled(corner, {corner.x + width, corner.y + unit / 2}, colours::band);
+    list.AddRectFilled(corner, {corner.x + std::max(share * width, 1.0F), corner.y + unit / 2}, part.colour);
+    ImGui::Dummy({0, unit / 4});
   }
 }
 
@@ -131,24 +128,19 @@ void differences_tab(const Runs& runs) {
       });
 }
 
-void show(const Description& description, bool wraps) {
-  wraps ? wrapped_text(description.title) : text(description.title.substr(0, 100));
-  if (!ImGui::BeginTable("facts", 2, ImGuiTableFlags_SizingFixedFit)) return;
-  ImGui::TableSetupColumn(nullptr, ImGuiTableColumnFlags_WidthFixed);
-  ImGui::TableSetupColumn(nullptr, wraps ? ImGuiTableColumnFlags_WidthStretch : ImGuiTableColumnFlags_WidthFixed);
+void show(const Description& description) {
+  wrapped_text(description.title);
   for (const auto& [name, value] : description.facts) {
-    ImGui::TableNextColumn();
-    text(name, name == "exposed" ? colours::exposed : colours::faint_ink);
-    ImGui::TableNextColumn();
-    wraps ? wrapped_text(value) : text(value.substr(0, 100));
+    text(name, name == "exposed" ? colours::warning : colours::faint_ink);
+    continue_line(width_of(value), ImGui::GetFontSize() / 2);
+    wrapped_text(value);
   }
-  ImGui::EndTable();
 }
 
 Description describe(const Measure& measure, int run, const Scene& scene) {
   const Measure::RunFigures& figures = measure.runs[run];
   const int64_t length = measure.time.size();
-  Description result{fmt::format("{}{} from {}, as the mean of the ranks", letter_of(scene, run), duration_text(length),
+  Description result{fmt::format("{}{} from {}, as the mean of the ranks", scene.letter_of(run), duration_text(length),
                                  duration_text(measure.time.begin))};
   const auto share = [&](int64_t time) { return fmt::format("{} ({})", duration_text(time), percent(time, length)); };
   for (size_t index = 0; index < state_names.size(); ++index) {
@@ -167,47 +159,63 @@ Description describe(const Measure& measure, int run, const Scene& scene) {
   return result;
 }
 
-void tab(const char* name, bool opens, const std::function<void()>& contents) {
-  if (!ImGui::BeginTabItem(name, nullptr, opens ? ImGuiTabItemFlags_SetSelected : 0)) return;
+void details_tab(const Browser& browser) {
+  if (const auto& selection = browser.selection())
+    show(describe(*browser.scene.runs()[selection->run], selection->slice, true));
+  if (const auto& measure = browser.measure()) {
+    for (int run = 0; run < std::ssize(measure->runs); ++run) show(describe(*measure, run, browser.scene));
+  }
+}
+
+void tab(const char* name, const std::function<void()>& contents, ImGuiTabItemFlags flags = 0) {
+  if (!ImGui::BeginTabItem(name, nullptr, flags)) return;
+  ImGui::BeginChild("contents");
   contents();
+  ImGui::EndChild();
   ImGui::EndTabItem();
 }
 
 }  // namespace
 
 void tooltip(const Description& description) {
+  constexpr size_t longest = 100;
   ImGui::BeginTooltip();
-  show(description, false);
+  text(description.title.substr(0, longest));
+  if (ImGui::BeginTable("facts", 2, ImGuiTableFlags_SizingFixedFit)) {
+    for (const auto& [name, value] : description.facts) {
+      ImGui::TableNextColumn();
+      text(name, name == "exposed" ? colours::warning : colours::faint_ink);
+      ImGui::TableNextColumn();
+      text(value.substr(0, longest));
+    }
+    ImGui::EndTable();
+  }
   ImGui::EndTooltip();
 }
 
-void figures_panel(Browser& browser, bool open_path) {
-  const Scene& scene = browser.scene;
+void figures_panel(const Scene& scene) {
   if (!ImGui::BeginTabBar(scene.runs().size() > 1 ? "two runs" : "one run")) return;
-  if (scene.runs().size() > 1) tab("Differences", false, [&] { differences_tab(scene.runs()); });
-  tab("Ranks", false, [&] { ranks_tab(scene); });
-  tab("Kernels", false, [&] { kernels_tab(*scene.runs().front()); });
-  tab("Critical path", open_path, [&] { path_tab(scene); });
-  std::vector<std::string> warnings;
-  for (const auto& run : scene.runs()) warnings.insert(warnings.end(), run->warnings.begin(), run->warnings.end());
-  if (!warnings.empty()) {
-    tab(fmt::format("Warnings ({})###warnings", warnings.size()).c_str(), false, [&] {
-      for (const std::string& warning : warnings) wrapped_text(warning);
-    });
-  }
+  if (scene.runs().size() > 1) tab("Differences", [&] { differences_tab(scene.runs()); });
+  tab("Ranks", [&] { ranks_tab(scene); });
   ImGui::EndTabBar();
 }
 
-void details_panel(const Browser& browser) {
-  if (const auto& selection = browser.selection())
-    return show(describe(*browser.scene.runs()[selection->run], selection->slice, true), true);
-  if (const auto& measure = browser.measure()) {
-    for (int run = 0; run < std::ssize(measure->runs); ++run) show(describe(*measure, run, browser.scene), true);
-    return;
+void details_panel(const Browser& browser, bool opens_details) {
+  const Scene& scene = browser.scene;
+  if (!ImGui::BeginTabBar("details")) return;
+  tab("Time", [&] { time_tab(scene); });
+  if (!scene.runs().front()->traffic.empty()) tab("Traffic", [&] { plot_traffic(*scene.runs().front()); });
+  std::vector<std::string> warnings;
+  for (const auto& run : scene.runs()) warnings.insert(warnings.end(), run->warnings.begin(), run->warnings.end());
+  if (!warnings.empty()) {
+    tab(fmt::format("Warnings ({})###warnings", warnings.size()).c_str(), [&] {
+      for (const std::string& warning : warnings) wrapped_text(warning);
+    });
   }
-  wrapped_text(
-      "Click a slice for its details and for what it waited on. Drag to measure a range. Press ? for the keys.",
-      colours::faint_ink);
+  if (browser.selection() || browser.measure())
+    tab(
+        "Details", [&] { details_tab(browser); }, opens_details ? ImGuiTabItemFlags_SetSelected : 0);
+  ImGui::EndTabBar();
 }
 
 }  // namespace fusesim::viewer

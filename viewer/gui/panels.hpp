@@ -7,11 +7,11 @@ namespace fusesim::viewer {
 
 void tooltip(const Description& description);
 
-/// Draws the ranks' figures, the critical path, the differences of two runs, and the warnings, as tabs.
-void figures_panel(Browser& browser, bool open_path);
+/// Draws the ranks' figures and the differences of two runs, as tabs.
+void figures_panel(const Scene& scene);
 
-/// Draws the details of the selected slice or the measured range.
-void details_panel(const Browser& browser);
+/// Draws where the time goes, the traffic, the warnings, and the selected slice or the measured range, as tabs.
+void details_panel(const Browser& browser, bool opens_details);
 
 void what_if_panel(Session& session);
 

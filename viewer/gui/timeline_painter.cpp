@@ -3,16 +3,23 @@
 #include <fmt/core.h>
 
 #include "fusesim/viewer/descriptions.hpp"
-#include "fusesim/viewer/gui/theme.hpp"
+#include "fusesim/viewer/gui/row_painter.hpp"
 
 namespace fusesim::viewer {
 namespace {
 
 using Kind = RowKey::Kind;
 
-constexpr float dimmed = 0.25F;
-constexpr ptrdiff_t most_path_arrows = 300;
 constexpr ptrdiff_t most_match_ticks = 4000;
+
+/// Where a row's name begins, in lines.
+float indent_of(const RowKey& key) { return key.kind <= Kind::rank ? 0.9F : 1.5F; }
+
+/// A rank's name, without the remark that may follow it.
+std::string label_of(const Scene& scene, const RowKey& key) {
+  const std::string name = scene.name_of(key);
+  return key.kind == Kind::rank ? name.substr(0, name.find(" (")) : name;
+}
 
 class Painter {
  public:
@@ -20,82 +27,109 @@ class Painter {
       : browser_(browser),
         scene_(browser.scene),
         frame_(frame),
-        canvas_(canvas),
-        list_(*ImGui::GetWindowDrawList()),
-        line_(browser.viewport.line),
+        brush_{*ImGui::GetWindowDrawList(), canvas.origin, browser.viewport.line},
+        names_left_(canvas.corner.x - canvas.origin.x),
+        line_(brush_.line),
         width_(browser.viewport.width),
         height_(browser.viewport.height),
-        inset_(std::round(line_ / 16)) {}
+        inset_(brush_.inset) {}
 
-  void paint(std::optional<Range> dragged) {
+  void paint(std::span<const Arrow> arrows, std::optional<Range> dragged) {
     ruler();
+    brush_.fill(-inset_, -line_, 0, height_, colours::rule);
     for (const PlacedRow& placed : frame_.rows) {
       const float top = placed.row.is_pinned ? 0 : frame_.pinned_bottom;
       const float bottom = placed.row.is_pinned ? frame_.pinned_bottom : height_;
-      clipped(names_left(), top, width_, bottom, [&] { label(placed); });
-      clipped(0, top, width_, bottom, [&] { contents(placed); });
+      if (!is_thin(placed)) brush_.clipped(names_left_, top, width_, bottom, [&] { label(placed); });
+      brush_.clipped(0, top, width_, bottom, [&] { paint_row(browser_, frame_, placed, brush_); });
     }
+    brush_.clipped(names_left_, frame_.pinned_bottom, 0, height_, [&] { thin_labels(); });
     if (frame_.pinned_bottom > 0)
-      fill(names_left(), frame_.pinned_bottom - inset_, width_, frame_.pinned_bottom, colours::faint_ink);
-    fill(-inset_, -line_, 0, height_, colours::host);
-    clipped(0, -line_, width_, height_, [&] { overlays(dragged); });
+      brush_.fill(names_left_, frame_.pinned_bottom - inset_, width_, frame_.pinned_bottom, colours::faint_ink);
+    brush_.clipped(0, 0, width_, height_, [&] { dependencies(arrows); });
+    brush_.clipped(0, -line_, width_, height_, [&] {
+      match_ticks();
+      if (dragged || browser_.measure()) range(dragged ? *dragged : browser_.measure()->time);
+    });
     scroll_bar();
   }
 
  private:
-  ImVec2 at(float x, float y) const { return {canvas_.origin.x + x, canvas_.origin.y + y}; }
-  float names_left() const { return canvas_.corner.x - canvas_.origin.x; }
-  float text_top(float top) const { return top + (line_ - ImGui::GetFontSize()) / 2; }
   float x_of(int64_t scene_ns) const {
     return static_cast<float>(std::clamp(browser_.camera.place_of(scene_ns), -1.0, 2.0)) * width_;
   }
 
-  void fill(float left, float top, float right, float bottom, ImU32 colour) {
-    list_.AddRectFilled(at(std::round(left), std::round(top)),
-                        at(std::max(std::round(right), std::round(left) + 1), std::round(bottom)), colour);
-  }
-
-  template <typename Paint>
-  void clipped(float left, float top, float right, float bottom, const Paint& paint) {
-    list_.PushClipRect(at(left, top), at(right, bottom), true);
-    paint();
-    list_.PopClipRect();
-  }
+  static bool is_thin(const PlacedRow& placed) { return placed.bottom - placed.top < ImGui::GetFontSize(); }
 
   void ruler() {
-    clipped(0, -line_, width_, height_, [&] {
+    brush_.clipped(0, -line_, width_, height_, [&] {
       for (const Tick& tick : frame_.ticks) {
-        fill(tick.x, -line_, tick.x + 1, height_, colours::band);
-        fill(tick.x, -line_, tick.x + 1, 0, colours::host);
-        if (tick.x >= 0)
-          draw_text(list_, at(tick.x + 4 * inset_, text_top(-line_)), colours::faint_ink, tick.label, at(width_, 0).x);
+        brush_.fill(tick.x, -line_, tick.x + 1, height_, colours::band);
+        brush_.fill(tick.x, -line_, tick.x + 1, 0, colours::rule);
+        const float left = tick.x + 4 * inset_;
+        if (tick.x >= 0 && left + width_of(tick.label) < width_)
+          brush_.write(left, width_, -line_ / 2, colours::faint_ink, tick.label);
       }
     });
-    fill(names_left(), -inset_, width_, 0, colours::host);
+    brush_.fill(names_left_, -inset_, width_, 0, colours::rule);
+    constexpr std::string_view heading = "over the whole run";
+    brush_.write(std::max(-4 * inset_ - width_of(heading), names_left_), 0, -line_ / 2, colours::faint_ink, heading);
+  }
+
+  void title(const PlacedRow& placed) {
+    brush_.fill(names_left_, placed.top + inset_, width_, placed.bottom - inset_, colours::chart_area);
+    brush_.write(names_left_ + line_ / 4, width_, (placed.top + placed.bottom) / 2, colours::ink,
+                 scene_.name_of(placed.row.key));
   }
 
   void label(const PlacedRow& placed) {
     const RowKey& key = placed.row.key;
-    const bool is_head = key.kind == Kind::rank || key.kind == Kind::path;
-    if (is_head) fill(names_left(), placed.top + inset_, width_, placed.bottom - inset_, colours::band);
-    float top =
-        placed.top + (static_cast<float>(placed.row.height()) - static_cast<float>(placed.row.strips)) * line_ / 2;
+    if (key.kind == Kind::title) return title(placed);
+    const bool is_head = key.kind <= Kind::rank;
+    if (is_head) brush_.fill(names_left_, placed.top + inset_, -inset_, placed.bottom - inset_, colours::band);
+    float middle = placed.top + static_cast<float>(placed.row.padding() + placed.row.first / 2) * line_;
     // A tall track keeps its name in view.
-    if (!placed.row.is_pinned) top = std::max(top, std::min(frame_.pinned_bottom, placed.bottom - 1.3F * line_));
-    const float left = names_left() + line_ * (is_head ? 0.9F : 1.5F);
+    if (placed.row.strips > 1 && !placed.row.is_pinned)
+      middle = std::max(middle, std::min(frame_.pinned_bottom + line_ / 2, placed.bottom - line_));
+    const float left = names_left_ + line_ * indent_of(key);
     const bool folds =
-        key.kind == Kind::rank || key.kind == Kind::more ||
+        key.kind == Kind::rank || key.kind == Kind::host ||
         (key.kind == Kind::track && scene_.runs()[key.run]->ranks[key.rank].tracks[key.index].size() > 1);
-    if (folds) triangle(at(left - line_ * 0.45F, top + line_ / 2), placed.row.is_open);
-    float right = -4 * inset_;
-    if (key.kind == Kind::rank) {
-      const int64_t exposed = scene_.runs()[key.run]->ranks[key.rank].figures.overlap.exposed_ns();
-      const std::string figure = exposed > 0 ? duration_text(exposed) : "";
-      draw_text(list_, at(right - width_of(figure), text_top(top)), colours::exposed, figure, at(0, 0).x);
-      right -= width_of(figure) + line_ / 4;
+    if (folds) triangle(brush_.at(left - line_ * 0.45F, middle), placed.row.is_open);
+    const std::string name = label_of(scene_, key);
+    const std::string figure = figure_of(scene_, key);
+    const float right = -4 * inset_;
+    const float figure_left = right - width_of(figure);
+    if (left + width_of(name) + line_ / 4 < figure_left) {
+      brush_.write(figure_left, 0, middle, figure.starts_with("exposed") ? colours::warning : colours::faint_ink,
+                   figure);
     }
-    draw_text(list_, at(left, text_top(top)), is_head ? colours::ink : colours::faint_ink, scene_.name_of(key),
-              at(right, 0).x);
+    brush_.write(left, right, middle, is_head ? colours::ink : colours::faint_ink, name);
+  }
+
+  /// Ranks that are too thin for a name each share one, in groups of a few lines.
+  void thin_labels() {
+    constexpr float lines_of_a_group = 3;
+    const std::vector<PlacedRow>& rows = frame_.rows;
+    for (auto first = std::ranges::find_if(rows, is_thin); first != rows.end();) {
+      const auto end = std::find_if_not(first, rows.end(), is_thin);
+      const auto groups = std::max<int64_t>(std::lround((end[-1].bottom - first->top) / line_ / lines_of_a_group), 1);
+      for (int64_t group = 0; group < groups; ++group) {
+        const Range part = Range{0, end - first}.part(group, groups);
+        thin_label(first[part.begin], first[part.end - 1]);
+      }
+      first = std::find_if(end, rows.end(), is_thin);
+    }
+  }
+
+  void thin_label(const PlacedRow& first, const PlacedRow& last) {
+    const RowKey& key = first.row.key;
+    const std::vector<RankTimeline>& ranks = scene_.runs()[key.run]->timeline().ranks;
+    brush_.fill(names_left_, first.top + inset_, -inset_, last.bottom - inset_, colours::band);
+    if (last.bottom - first.top < 0.8F * ImGui::GetFontSize()) return;
+    brush_.write(names_left_ + line_ * indent_of(key), 0, (first.top + last.bottom) / 2, colours::ink,
+                 fmt::format("{}ranks {} to {}", scene_.letter_of(key.run), ranks[key.rank].rank,
+                             ranks[last.row.key.rank].rank));
   }
 
   void triangle(ImVec2 centre, bool points_down) {
@@ -104,145 +138,39 @@ class Painter {
       return points_down ? ImVec2{centre.x - across * size, centre.y + along * size}
                          : ImVec2{centre.x + along * size, centre.y + across * size};
     };
-    list_.AddTriangleFilled(corner(-0.7F, -1), corner(0.9F, 0), corner(-0.7F, 1), colours::faint_ink);
+    brush_.list.AddTriangleFilled(corner(-0.7F, -1), corner(0.9F, 0), corner(-0.7F, 1), colours::faint_ink);
   }
 
-  void contents(const PlacedRow& placed) {
-    const RowKey& key = placed.row.key;
-    const Run& run = *scene_.runs()[key.run];
-    for (const ItemRect& rect : frame_.rects_in(placed.rects)) {
-      if (key.kind == Kind::counter) {
-        stack(rect, {with_alpha(colours::accent, 0.55F)}, 1, false);
-      } else if (key.kind == Kind::track) {
-        slice(run, key, rect);
-      } else {
-        summary(run, key, rect);
-      }
+  /// A straight arrow, with a rim of paper that keeps it visible on dark slices.
+  void arrow(const Arrow& arrow, float weight) {
+    const ImVec2 from = brush_.at(arrow.from_x, arrow.from_y);
+    const ImVec2 to = brush_.at(arrow.to_x, arrow.to_y);
+    const ImU32 colour = arrow.kind == Link::Kind::inferred ? colours::faint_ink : colours::ink;
+    const float length = std::max(std::hypot(to.x - from.x, to.y - from.y), 1.0F);
+    const float head = (3 + 3 * weight) * inset_;
+    const ImVec2 back{(from.x - to.x) / length * head, (from.y - to.y) / length * head};
+    const ImVec2 base{to.x + back.x, to.y + back.y};
+    brush_.list.AddLine(from, base, with_alpha(colours::paper, 0.5F), (weight + 2) * inset_);
+    brush_.list.AddLine(from, base, colour, weight * inset_);
+    brush_.list.AddCircleFilled(from, (1 + weight) * inset_, colour);
+    brush_.list.AddTriangleFilled(to, {base.x - back.y / 2, base.y + back.x / 2},
+                                  {base.x + back.y / 2, base.y - back.x / 2}, colour);
+  }
+
+  void dependencies(std::span<const Arrow> in_view) {
+    const Camera& camera = browser_.camera;
+    const Viewport& viewport = browser_.viewport;
+    for (const Arrow& each : in_view) arrow(each, 1);
+    for (int run = 0; scene_.light() == Light::critical_path && run < std::ssize(scene_.runs()); ++run) {
+      for (const Arrow& each : path_arrows(scene_, camera, viewport, run)) arrow(each, 1);
     }
-    for (const ItemRect& rect : frame_.rects_in(placed.marks)) {
-      fill(rect.left, rect.top - inset_, rect.right, rect.top + 3 * inset_,
-           rect.item.shades[3] > rect.item.shades[2] ? colours::late_peer : colours::exposed);
-    }
-  }
-
-  /// Draws folded items as a stack of bars, one for each shade, each as tall as its share.
-  void stack(const ItemRect& rect, const std::array<ImU32, 4>& shades, float alpha, bool fills_the_line) {
-    const auto& parts = rect.item.shades;
-    const float sum = parts[0] + parts[1] + parts[2] + parts[3];
-    const auto length = static_cast<float>(rect.item.time.size());
-    if (sum <= 0)
-      return fill(rect.left, rect.top + inset_, rect.right, rect.top + line_ - inset_,
-                  with_alpha(shades[0], alpha / 2));
-    // The more of the folded range is gaps, the paler it is drawn.
-    if (fills_the_line) alpha *= 0.45F + 0.55F * sum / length;
-    float bottom = rect.top + line_ - inset_;
-    for (size_t shade = parts.size(); shade-- > 0;) {
-      if (parts.at(shade) <= 0) continue;
-      const float top =
-          bottom - std::max((line_ - 2 * inset_) * parts.at(shade) / (fills_the_line ? sum : length), 1.0F);
-      fill(rect.left, top, rect.right, bottom, fills_the_line ? with_alpha(shades.at(shade), alpha) : shades.at(shade));
-      bottom = top;
-    }
-  }
-
-  void caption(const ItemRect& rect, std::string_view words, ImU32 colour) {
-    const float left = std::max(rect.left, 0.0F) + 3 * inset_;
-    if (rect.right - left > 1.2F * line_)
-      draw_text(list_, at(left, text_top(rect.top)), colour, words, at(rect.right - 2 * inset_, 0).x);
-  }
-
-  void summary(const Run& run, const RowKey& key, const ItemRect& rect) {
-    const bool is_path = key.kind == Kind::path;
-    if (rect.item.count > 1) {
-      return stack(rect,
-                   {colours::compute, is_path ? colours::communication : colours::overlapped,
-                    is_path ? colours::host : colours::exposed, colours::late_peer},
-                   1, true);
-    }
-    const State state = is_path ? State::compute : run.trace.phases[key.rank][rect.item.first].state;
-    const ImU32 colour = is_path ? colour_of(run.path.steps[rect.item.first].part) : colour_of(state);
-    fill(rect.left, rect.top + inset_, rect.right, rect.top + line_ - inset_, colour);
-    const std::string_view words = is_path
-                                       ? path_part_names.at(static_cast<size_t>(run.path.steps[rect.item.first].part))
-                                   : state == State::compute ? ""
-                                                             : name_of(state).text;
-    const bool is_dark = colour == colours::exposed || colour == colours::overlapped || colour == colours::faint_ink;
-    if (width_of(words) < rect.right - rect.left - 6 * inset_)
-      caption(rect, words, is_dark ? colours::paper : colours::ink);
-  }
-
-  void slice(const Run& run, const RowKey& key, const ItemRect& rect) {
-    const SliceId id{key.rank, key.index, static_cast<int32_t>(rect.item.first)};
-    const Slice& slice = run.timeline()[id];
-    if (rect.item.count > 1) {
-      const ImU32 other = run.timeline().track_of(id).on_device ? colours::compute : colours::host;
-      return stack(rect, {other, colours::communication, colours::memory},
-                   browser_.is_searching() || browser_.shows_path() ? 2 * dimmed : 1, true);
-    }
-    const bool is_on_path = browser_.shows_path() && run.on_path.contains(id);
-    const bool stands_out =
-        browser_.is_searching() ? browser_.is_match(key.run, slice) : is_on_path || !browser_.shows_path();
-    const float alpha = stands_out ? 1 : 1.6F * dimmed;
-    const float right = rect.right - rect.left > 3 * inset_ ? rect.right - 1 : rect.right;
-    // A wait for a peer is paler than a transfer, and host ops differ a little by name, so that nesting shows.
-    const bool waits =
-        run.timeline().is_own && slice.kind == SliceKind::communication && run.labels[slice.name].starts_with("wait");
-    const float strength = waits                           ? 0.5F
-                           : slice.kind == SliceKind::host ? 0.55F + 0.15F * static_cast<float>(slice.name % 4)
-                                                           : 1;
-    fill(rect.left, rect.top + inset_, right, rect.top + line_ - inset_,
-         with_alpha(slice.is_fused ? colours::compute : colour_of(slice.kind), alpha * strength));
-    if (slice.is_fused)
-      fill(rect.left, rect.top + line_ / 2, right, rect.top + line_ - inset_,
-           with_alpha(colours::communication, alpha));
-    if (is_on_path)
-      list_.AddRect(at(rect.left, rect.top + inset_), at(rect.right, rect.top + line_ - inset_), colours::ink, 0, 0,
-                    inset_);
-    caption(rect, run.labels[slice.name], stands_out ? colours::ink : colours::faint_ink);
-  }
-
-  ImVec2 point_on(int run, SliceId id, int64_t time_ns) const {
-    return at(x_of(time_ns - scene_.offset_ns(run)),
-              std::clamp(height_of(scene_, browser_.viewport, run, id), -line_, height_ + line_));
-  }
-
-  void arrow(ImVec2 from, ImVec2 to, ImU32 colour) {
-    const float bend = std::clamp(std::abs(to.x - from.x) / 2, line_, 3 * line_);
-    const float head = line_ / 4;
-    list_.AddCircleFilled(from, head / 2, colour);
-    list_.AddBezierCubic(from, {from.x + bend, from.y}, {to.x - bend, to.y}, {to.x - head, to.y}, colour,
-                         1.5F * inset_);
-    list_.AddTriangleFilled(to, {to.x - 1.5F * head, to.y + head * 0.8F}, {to.x - 1.5F * head, to.y - head * 0.8F},
-                            colour);
-  }
-
-  void arrow(int run, const Link& link) {
-    const Trace& trace = scene_.runs()[run]->trace;
-    const Slice& from = trace.timeline[link.from];
-    const Slice& to = trace.timeline[link.to];
-    const int64_t arrives = link.kind == Link::Kind::release
-                                ? to.end_ns
-                                : to.start_ns + (link.kind == Link::Kind::peer ? trace.waiting_ns(link.to) : 0);
-    const int64_t leaves = link.kind == Link::Kind::peer ? from.start_ns : std::min(from.end_ns, arrives);
-    arrow(point_on(run, link.from, leaves), point_on(run, link.to, arrives),
-          link.kind == Link::Kind::inferred ? colours::faint_ink : colours::ink);
-  }
-
-  /// Draws a line wherever the critical path changes track, unless too many steps are in view.
-  void path_arrows(int run) {
-    const std::vector<PathStep>& steps = scene_.runs()[run]->path.steps;
-    const Range time = browser_.camera.time().shifted(scene_.offset_ns(run));
-    const auto first =
-        std::ranges::lower_bound(steps, time.begin, {}, [](const PathStep& step) { return step.time.end; });
-    const auto last =
-        std::ranges::upper_bound(steps, time.end, {}, [](const PathStep& step) { return step.time.begin; });
-    for (auto step = first; last - first <= most_path_arrows && step + 1 < last; ++step) {
-      const SliceId next = step[1].slice;
-      if (step->slice.rank == next.rank && step->slice.track == next.track) continue;
-      const int64_t arrives = step[1].part == PathStep::Part::latency ? step[1].time.end : step[1].time.begin;
-      list_.AddLine(point_on(run, step->slice, step->time.end), point_on(run, next, arrives), colours::ink,
-                    1.5F * inset_);
-    }
+    if (!browser_.selection()) return;
+    const Selection& selection = *browser_.selection();
+    const Range time = browser_.time_of(selection);
+    const Band band = band_of(scene_, viewport, selection.run, selection.slice);
+    brush_.list.AddRect(brush_.at(x_of(time.begin) - inset_, band.top), brush_.at(x_of(time.end) + inset_, band.bottom),
+                        colours::ink, 0, 0, 2 * inset_);
+    for (const Link& link : browser_.arrows()) arrow(arrow_of(scene_, camera, viewport, selection.run, link), 2);
   }
 
   void match_ticks() {
@@ -251,64 +179,63 @@ class Painter {
     const auto first = std::ranges::lower_bound(matches, browser_.camera.time().begin, {}, start_of);
     const auto count = std::ranges::upper_bound(matches, browser_.camera.time().end, {}, start_of) - first;
     for (ptrdiff_t index = 0; index < count; index += count / most_match_ticks + 1) {
-      fill(x_of(start_of(first[index])), -line_ / 4, x_of(start_of(first[index])) + 2 * inset_, 0, colours::accent);
+      const float x = x_of(start_of(first[index]));
+      brush_.fill(x, -line_ / 4, x + 2 * inset_, 0, colours::accent);
     }
   }
 
   void range(Range time) {
     const float left = x_of(time.begin);
     const float right = x_of(time.end);
-    fill(left, 0, right, height_, with_alpha(colours::accent, 0.12F));
-    for (const float edge : {left, right}) fill(edge, -line_, edge + inset_, height_, colours::accent);
+    brush_.fill(left, 0, right, height_, with_alpha(colours::accent, 0.06F));
+    for (const float edge : {left, right}) brush_.fill(edge, -line_, edge + inset_, height_, colours::accent);
     const std::string length = duration_text(time.size());
     const float start = (std::max(left, 0.0F) + std::min(right, width_) - width_of(length)) / 2;
-    fill(std::min(left, start - 4), -line_, std::max(right, start + width_of(length) + 4), 0, colours::accent);
-    draw_text(list_, at(start, text_top(-line_)), colours::paper, length, at(width_, 0).x);
-  }
-
-  void overlays(std::optional<Range> dragged) {
-    for (int run = 0; browser_.shows_path() && run < std::ssize(scene_.runs()); ++run)
-      clipped(0, 0, width_, height_, [&] { path_arrows(run); });
-    match_ticks();
-    if (dragged || browser_.measure()) range(dragged ? *dragged : browser_.measure()->time);
-    if (!browser_.selection()) return;
-    const Selection& selection = *browser_.selection();
-    const Range time = browser_.time_of(selection);
-    const float middle = height_of(scene_, browser_.viewport, selection.run, selection.slice);
-    clipped(0, 0, width_, height_, [&] {
-      list_.AddRect(at(x_of(time.begin) - inset_, middle - line_ / 2), at(x_of(time.end) + inset_, middle + line_ / 2),
-                    colours::ink, 0, 0, 2 * inset_);
-      for (const Link& link : browser_.arrows()) arrow(selection.run, link);
-    });
+    brush_.fill(std::min(left, start - 4), -line_, std::max(right, start + width_of(length) + 4), 0, colours::accent);
+    brush_.write(start, start + width_, -line_ / 2, colours::paper, length);
   }
 
   void scroll_bar() {
     const double room = (height_ - frame_.pinned_bottom) / line_;
     const double all = height_of(scene_.rows());
-    if (all <= room) return;
+    if (all <= room + 0.1) return;
     const auto y_of = [&](double lines) {
       return frame_.pinned_bottom + static_cast<float>(lines / all * room) * line_;
     };
     const float top = y_of(browser_.viewport.scroll);
-    fill(width_ + 2 * inset_, top, width_ + line_ / 2, std::max(y_of(browser_.viewport.scroll + room), top + line_ / 2),
-         colours::host);
+    brush_.fill(width_ + 2 * inset_, top, width_ + line_ / 2,
+                std::max(y_of(browser_.viewport.scroll + room), top + line_ / 2), colours::rule);
   }
 
   const Browser& browser_;
   const Scene& scene_;
   const Frame& frame_;
-  const Canvas& canvas_;
-  ImDrawList& list_;
+  Brush brush_;
+  float names_left_;
   float line_;
   float width_;
   float height_;
-  float inset_;  ///< About a pixel at the usual size.
+  float inset_;
 };
 
 }  // namespace
 
-void paint_timeline(const Browser& browser, const Frame& frame, const Canvas& canvas, std::optional<Range> dragged) {
-  Painter(browser, frame, canvas).paint(dragged);
+float names_width(const Scene& scene, float line) {
+  constexpr size_t most_measured = 100;
+  float widest = 0;
+  for (const std::vector<Row>* rows : {&scene.pinned_rows(), &scene.rows()}) {
+    for (const Row& row : std::span(*rows).first(std::min(rows->size(), most_measured))) {
+      if (row.key.kind == Kind::title) continue;
+      widest = std::max(widest, (indent_of(row.key) + 0.7F) * line + width_of(label_of(scene, row.key)) +
+                                    width_of(figure_of(scene, row.key)));
+    }
+  }
+  return std::clamp(widest, 9 * line, 13.5F * line);
+}
+
+void paint_timeline(const Browser& browser, const Frame& frame, const Canvas& canvas, std::span<const Arrow> arrows,
+                    std::optional<Range> dragged) {
+  Painter(browser, frame, canvas).paint(arrows, dragged);
 }
 
 }  // namespace fusesim::viewer

@@ -2,6 +2,7 @@
 
 #include <imgui.h>
 
+#include "fusesim/viewer/arrows.hpp"
 #include "fusesim/viewer/browser.hpp"
 
 namespace fusesim::viewer {
@@ -12,7 +13,11 @@ struct Canvas {
   ImVec2 origin;  ///< The top left corner of the area where slices are drawn.
 };
 
+/// The width that the rows' names need.
+float names_width(const Scene& scene, float line);
+
 /// `dragged` is a range that is being measured.
-void paint_timeline(const Browser& browser, const Frame& frame, const Canvas& canvas, std::optional<Range> dragged);
+void paint_timeline(const Browser& browser, const Frame& frame, const Canvas& canvas, std::span<const Arrow> arrows,
+                    std::optional<Range> dragged);
 
 }  // namespace fusesim::viewer

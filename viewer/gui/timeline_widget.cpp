@@ -5,10 +5,15 @@
 
 namespace fusesim::viewer {
 
-void TimelineWidget::draw(Browser& browser, ImVec2 size) {
+void TimelineWidget::draw(Browser& browser, ImVec2 room) {
   Viewport& viewport = browser.viewport;
   viewport.line = std::round(ImGui::GetFontSize() * 1.35F);
-  const float names = std::round(std::min(11 * viewport.line, size.x / 3));
+  Scene& scene = browser.scene;
+  // One line is the ruler's.
+  scene.set_room(std::floor(room.y / viewport.line * 4) / 4 - 1);
+  const auto lines = static_cast<float>(1 + height_of(scene.rows()) + height_of(scene.pinned_rows()));
+  const ImVec2 size{room.x, std::min(room.y, std::ceil(lines * viewport.line))};
+  const float names = std::round(std::min(names_width(scene, viewport.line), size.x / 3));
   const ImVec2 corner = ImGui::GetCursorScreenPos();
   canvas_ = {corner, {corner.x + names, corner.y + viewport.line}};
   viewport.width = std::max(size.x - names - viewport.line / 2, 1.0F);
@@ -28,7 +33,9 @@ void TimelineWidget::draw(Browser& browser, ImVec2 size) {
   if (is_hovered && !has_moved_) point(browser, mouse);
   if (!ImGui::IsItemActive()) has_moved_ = false;
   lay_out(browser.scene, browser.camera, viewport, frame_);
-  paint_timeline(browser, frame_, canvas_, dragged_);
+  arrows_.clear();
+  if (shows_arrows && scene.light() == Light::all) arrows_ = arrows_in_view(scene, browser.camera, viewport, frame_);
+  paint_timeline(browser, frame_, canvas_, arrows_, dragged_);
 }
 
 void TimelineWidget::wheel(Browser& browser, ImVec2 mouse) const {
@@ -71,6 +78,7 @@ void TimelineWidget::drag(Browser& browser, ImVec2 mouse) {
 void TimelineWidget::point(Browser& browser, ImVec2 mouse) {
   const PlacedRow* row = mouse.y < 0 ? nullptr : frame_.row_at(mouse.y);
   const bool is_clicked = ImGui::IsItemDeactivated() && ImGui::IsMouseReleased(ImGuiMouseButton_Left);
+  if (row != nullptr && row->row.key.kind == RowKey::Kind::title) return;
   if (row != nullptr) hovered_row_ = row->row.key;
   if (row != nullptr && mouse.x < 0) {
     const RowKey key = row->row.key;

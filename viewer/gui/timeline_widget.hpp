@@ -7,9 +7,13 @@ namespace fusesim::viewer {
 /// Draws the timeline, and handles the mouse on it.
 class TimelineWidget {
  public:
-  void draw(Browser& browser, ImVec2 size);
+  /// Takes less than the height of `room` if the rows need less.
+  void draw(Browser& browser, ImVec2 room);
+
+  bool shows_arrows = true;
 
   const Frame& frame() const { return frame_; }
+  const std::vector<Arrow>& arrows() const { return arrows_; }
   const Canvas& canvas() const { return canvas_; }
   /// The place that keys zoom about: under the mouse, or else the middle.
   double focus() const { return focus_; }
@@ -21,6 +25,7 @@ class TimelineWidget {
   void point(Browser& browser, ImVec2 mouse);
 
   Frame frame_;
+  std::vector<Arrow> arrows_;
   Canvas canvas_;
   double focus_ = 0.5;
   std::optional<RowKey> hovered_row_;

@@ -43,6 +43,20 @@ bool names_an_op(const Arguments& arguments) {
           std::ranges::count(all_ops(), subject, &Op::name) > 0);
 }
 
+viewer::Question replay_question(const Arguments& arguments, const NamePatterns& patterns) {
+  const std::vector<std::string> paths(arguments.operands.begin() + 1, arguments.operands.end());
+  const Flags what_if = replay_what_if(arguments);
+  return viewer::Question::of_replay(std::make_shared<viewer::Recording>(paths, patterns, nullptr, what_if), what_if);
+}
+
+viewer::Light light_of(const Arguments& arguments) {
+  const bool lights_path = arguments.has("critical-path");
+  if (lights_path && arguments.has("exposed")) fail("give --critical-path or --exposed, not both");
+  return lights_path                ? viewer::Light::critical_path
+         : arguments.has("exposed") ? viewer::Light::exposed
+                                    : viewer::Light::all;
+}
+
 void fill(viewer::Session& session, const Arguments& arguments) {
   const NamePatterns patterns = name_patterns(arguments);
   const auto against = arguments.option("against");
@@ -54,14 +68,13 @@ void fill(viewer::Session& session, const Arguments& arguments) {
   if (replays || names_an_op(arguments)) {
     if (!replays && arguments.operands.size() != 1)
       fail("predict's flags go with one op; to see a file beside it, add --against FILE");
-    session.question = replays ? viewer::Question::of_replay({arguments.operands.begin() + 1, arguments.operands.end()},
-                                                             patterns, replay_what_if(arguments))
-                               : viewer::Question::of(arguments.subject(), arguments.query);
+    session.question =
+        replays ? replay_question(arguments, patterns) : viewer::Question::of(arguments.subject(), arguments.query);
     session.ask(other);
     session.wait();
     if (!session.outcome.error.empty()) throw Error(session.outcome.error);
   } else if (!arguments.operands.empty()) {
-    session.show(viewer::load_run(arguments.operands, patterns), other);
+    session.show(arguments.operands, viewer::load_run(arguments.operands, patterns), other);
   } else if (against || arguments.has("screenshot")) {
     fail("name a trace, or an op with predict's flags");
   }
@@ -70,18 +83,23 @@ void fill(viewer::Session& session, const Arguments& arguments) {
 Answer run_view(const Arguments& arguments) {
   const viewer::DisplayOptions options = display_options(arguments);
   viewer::Session session(name_patterns(arguments));
-  fill(session, arguments);
   viewer::Browser& browser = session.browser;
-  browser.show_path(arguments.has("critical-path"));
+  browser.scene.set_light(light_of(arguments));
+  fill(session, arguments);
+  const auto screenshot = arguments.option("screenshot");
+  if (screenshot) session.wait();
   if (!browser.scene.runs().empty() && (arguments.has("step") || arguments.has("window"))) {
-    const Windows windows = chosen_windows(arguments, browser.scene.runs().front()->trace);
-    const Range time{std::ranges::min(windows, {}, &Range::begin).begin,
-                     std::ranges::max(windows, {}, &Range::end).end};
-    browser.camera.show(time.shifted(-browser.scene.offset_ns(0)));
+    const Trace& trace = browser.scene.runs().front()->trace;
+    Range time = chosen_windows(arguments, trace).front();
+    browser.show_time(time.shifted(-browser.scene.offset_ns(0)));
+    if (const auto number = arguments.option("step")) {
+      const viewer::Step step = viewer::step_numbered(trace, parse_integer(*number, 0, int64_t{1} << 50));
+      browser.show_step(step);
+      time = step.time;
+    }
     browser.measure(time.shifted(-browser.scene.offset_ns(0)));
   }
   for (const auto& run : browser.scene.runs()) print_warnings(run->warnings);
-  const auto screenshot = arguments.option("screenshot");
   const std::string state =
       screenshot ? write_screenshot(session, options, *screenshot) : show_window(session, options);
   // The window or the screenshot replaces the text output; the JSON output is the viewer's state.
@@ -106,7 +124,8 @@ Command view_command() {
           {{"against", "FILE", "a second run on the same time axis (for an op, serial by default)"},
            output_flag("screenshot", "FILE.png", "writes a picture instead of opening a window; needs no display"),
            {"find", "TEXT", "searches, and selects the first match"},
-           {"critical-path", "", "shows it from the start"},
+           {"critical-path", "", "lights it, and dims the rest"},
+           {"exposed", "", "lights the communication that no computation hides, and dims the rest"},
            {"size", "WIDTHxHEIGHT", "default 1600x900"},
            {"scale", "FACTOR", "of text and all else (default: the monitor's)"},
            output_flag("state", "FILE", "is kept up to date with what the window shows, as JSON")}))};
