@@ -40,13 +40,19 @@ std::optional<Activity> collective_named(std::string_view name) {
                             {"receive", send_receive}});
 }
 
+/// A pass has a detail for each of its parts, which names the micro-batch.
+std::optional<Activity> pass_of(const Timeline& timeline, const Slice& slice) {
+  using enum Activity;
+  for (const auto& [key, pass] :
+       ActivityRules{{"backward", backward}, {"forward", forward}, {"weights' gradients", weight_gradients}}) {
+    if (!timeline.details.value(slice.details, key).empty()) return pass;
+  }
+  return std::nullopt;
+}
+
 Activity simulated_compute(const Timeline& timeline, const Slice& slice) {
   using enum Activity;
   const std::string& name = timeline.names[slice.name];
-  if (timeline.simulation.contains("pipeline_ranks")) {
-    return first_match(name, {{"backward", backward}, {"forward", forward}, {"gradients", weight_gradients}})
-        .value_or(other_compute);
-  }
   if (matches(name, "experts up") || matches(name, "experts down") || matches(name, "grouped gemm")) return experts;
   if (!timeline.details.value(slice.details, "k").empty()) return gemm;
   // In a model, what stands before a colon is the node that the task is a part of.
@@ -62,7 +68,8 @@ Activity simulated_communication(const Timeline& timeline, const std::string& na
   if (matches(name, "barrier") || matches(name, "flags")) return other_communication;
   // A title begins with the name of its op.
   if (const auto of_op = collective_named(timeline.title.substr(0, timeline.title.find(' ')))) return *of_op;
-  return first_match(name, {{"shard", all_gather}, {"gather", all_gather}}).value_or(other_communication);
+  return first_match(name, {{"shard", all_gather}, {"gather", all_gather}, {"send", send_receive}})
+      .value_or(other_communication);
 }
 
 /// A profile's categories are not kept, so a frame is known by its name.
@@ -90,6 +97,7 @@ Activity activity_by_name(const Timeline& timeline, const Slice& slice) {
   const std::string& name = timeline.names[slice.name];
   const auto known = timeline.classes.find(slice.name);
   const bool is_known = known != timeline.classes.end();
+  if (const auto pass = timeline.is_own ? pass_of(timeline, slice) : std::nullopt) return *pass;
   switch (slice.kind) {
     case SliceKind::compute:
       if (!is_known) return timeline.is_own ? simulated_compute(timeline, slice) : other_compute;

@@ -16,9 +16,7 @@ enum class Activity : uint8_t {
   gemm,
   attention,
   experts,
-  forward,
-  backward,
-  weight_gradients,
+
   other_compute,
   all_reduce,
   all_gather,
@@ -28,6 +26,9 @@ enum class Activity : uint8_t {
   other_communication,
   copy,
   wait,
+  forward,
+  backward,
+  weight_gradients,
   annotation,
   python,
   host_op,
@@ -36,6 +37,11 @@ enum class Activity : uint8_t {
 };
 
 inline constexpr size_t activity_count = static_cast<size_t>(Activity::launch) + 1;
+
+/// Whether it is a micro-batch's pass through a stage.
+constexpr bool is_a_pass(Activity activity) {
+  return activity >= Activity::forward && activity <= Activity::weight_gradients;
+}
 
 Activity activity_of(State state);
 

@@ -89,7 +89,10 @@ std::string figure_of(const Scene& scene, const RowKey& row) {
 std::string caption_of(const Run& run, SliceId id) {
   const Slice& slice = run.timeline()[id];
   const Activity activity = run.activity_of(id);
-  if (activity < Activity::forward || activity > Activity::weight_gradients) return run.labels[slice.name];
+  // A library's kernel has a long name that may serve every collective.
+  if (activity >= Activity::all_reduce && activity <= Activity::send_receive && !run.timeline().is_own)
+    return paint_of(activity).name;
+  if (!is_a_pass(activity)) return run.labels[slice.name];
   // Each detail of a pass reads "micro-batch 3, stage 1".
   std::vector<std::string> numbers;
   for (const auto& [key, value] : run.timeline().details.all(slice.details)) {

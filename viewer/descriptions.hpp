@@ -19,7 +19,7 @@ std::string percent_text(double part, double whole);
 /// What stands beside a row's name: a rank's idle or exposed share of the run, whichever is larger, or a counter's
 /// peak.
 std::string figure_of(const Scene& scene, const RowKey& row);
-/// What is written on a slice: its name, or for a pipeline's pass, its micro-batch.
+/// What is written on a slice: its name, a profiled kernel's collective, or a pass's micro-batch.
 std::string caption_of(const Run& run, SliceId id);
 /// A run's time, and a model's throughput.
 std::string summary_of(const Run& run);

@@ -48,6 +48,25 @@ std::vector<KernelRow> kernel_rows(const Trace& trace, const std::vector<std::st
   return rows;
 }
 
+std::map<Activity, int64_t> busy_times(const Trace& trace, const Activities& activities) {
+  std::map<Activity, int64_t> sums;
+  for (int rank = 0; rank < std::ssize(trace.timeline.ranks); ++rank) {
+    std::map<Activity, std::vector<Range>> by_activity;
+    trace.timeline.for_each_slice(rank, [&](SliceId id, const Slice& slice) {
+      if (is_work(slice.kind)) by_activity[activities.of(trace, id)].push_back(slice.time());
+    });
+    for (auto& [activity, times] : by_activity) {
+      std::ranges::sort(times, {}, &Range::begin);
+      int64_t reached = times.front().begin;
+      for (const Range time : times) {
+        sums[activity] += std::max<int64_t>(time.end - std::max(time.begin, reached), 0);
+        reached = std::max(reached, time.end);
+      }
+    }
+  }
+  return sums;
+}
+
 void sort_kernels(std::vector<KernelRow>& rows, KernelColumn column, bool descending) {
   const auto sort_by = [&](const auto& key) {
     descending ? std::ranges::stable_sort(rows, std::greater<>(), key) : std::ranges::stable_sort(rows, {}, key);

@@ -3,7 +3,7 @@
 #include "fusesim/traces/analysis/figures.hpp"
 #include "fusesim/viewer/activity.hpp"
 
-// The table of kernels.
+// The table of kernels, and their time by activity.
 
 namespace fusesim::viewer {
 
@@ -28,6 +28,9 @@ std::vector<std::string> labels_of(const Timeline& timeline, const std::vector<K
 /// Returns the rows, the longest first.
 std::vector<KernelRow> kernel_rows(const Trace& trace, const std::vector<std::string>& labels,
                                    const Activities& activities);
+
+/// For each activity, the time in which any stream of a rank works at it, summed over the ranks.
+std::map<Activity, int64_t> busy_times(const Trace& trace, const Activities& activities);
 
 /// Rows that are equal in the column keep their order.
 void sort_kernels(std::vector<KernelRow>& rows, KernelColumn column, bool descending);

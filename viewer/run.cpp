@@ -50,6 +50,7 @@ Run::Run(Timeline timeline, std::vector<std::string> notes, const Diagnose& diag
       kernels(kernel_totals(trace, same_window(trace, trace.time))),
       labels(labels_of(trace.timeline, kernels)),
       kernel_table(kernel_rows(trace, labels, activities)),
+      busy_ns(busy_times(trace, activities)),
       steps(steps_of(trace)),
       usual_step(typical_step(trace, steps)),
       path(critical_path(trace)),

@@ -31,6 +31,7 @@ struct Run {
   std::vector<KernelTotal> kernels;
   std::vector<std::string> labels;  ///< The short form of each name.
   std::vector<KernelRow> kernel_table;
+  std::map<Activity, int64_t> busy_ns;
   std::vector<RankStrips> ranks;
   std::vector<int64_t> steps;
   std::optional<Step> usual_step;

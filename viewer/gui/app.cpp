@@ -146,12 +146,19 @@ void App::runs() {
                    ImGui::GetTextLineHeightWithSpacing();
   }
 
-  const Runs& shown = browser_.scene.runs();
-  const bool has_figures = shown.size() > 1 || shown.front()->ranks.size() > 1;
-  ImGui::BeginChild("kernels", {has_figures ? 0.58F * room.x : 0, 0});
+  tables();
+}
+
+void App::tables() {
+  constexpr float least_width_for_both = 78;
+  const float unit = ImGui::GetFontSize();
+  const float width = ImGui::GetContentRegionAvail().x;
+  const Runs& runs = browser_.scene.runs();
+  if (runs.size() == 1 && runs.front()->ranks.size() == 1) return kernels_.draw(browser_);
+  if (width < least_width_for_both * unit) return figures_panel(browser_.scene, [&] { kernels_.draw(browser_); });
+  ImGui::BeginChild("kernels", {0.58F * width, 0});
   kernels_.draw(browser_);
   ImGui::EndChild();
-  if (!has_figures) return;
   ImGui::SameLine(0, unit);
   ImGui::BeginChild("figures");
   figures_panel(browser_.scene);

@@ -27,6 +27,7 @@ class App {
   void toolbar();
   void step_buttons();
   void runs();
+  void tables();
   void side_panel();
   void help();
 

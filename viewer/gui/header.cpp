@@ -112,6 +112,7 @@ void legend(const Scene& scene) {
   bool is_first = true;
   for (const auto& [title, first, last] : {std::tuple{"Rank", Activity::computing, Activity::idle},
                                            {"Streams", Activity::gemm, Activity::wait},
+                                           {"Passes", Activity::forward, Activity::weight_gradients},
                                            {"Host", Activity::annotation, Activity::launch}}) {
     std::vector<Activity> group;
     float width = width_of(title);
@@ -120,7 +121,8 @@ void legend(const Scene& scene) {
       group.push_back(static_cast<Activity>(index));
       width += swatch_width(paints.at(index).name) + 0.6F * unit;
     }
-    if (group.empty()) continue;
+    // A simulated run's annotations say what they are, and are no host's.
+    if (group.empty() || group == std::vector{Activity::annotation}) continue;
     if (!std::exchange(is_first, false)) continue_line(width, 1.5F * unit);
     text(title, colours::faint_ink);
     for (const Activity activity : group) {

@@ -94,9 +94,7 @@ void time_tab(const Scene& scene) {
                                          ? fmt::format("The bubble is {} of the mean stage's time.",
                                                        percent(parts[0].ns + parts[1].ns, all_ns))
                                          : finding_of(run)));
-  std::map<Activity, int64_t> sums;
-  for (const KernelRow& kernel : run.kernel_table) sums[kernel.activity] += kernel.total_ns;
-  for (const auto& [activity, ns] : sums) parts.push_back({paint_of(activity).name, colour_of(activity), ns});
+  for (const auto& [activity, ns] : run.busy_ns) parts.push_back({paint_of(activity).name, colour_of(activity), ns});
   std::erase_if(parts, [](const Part& part) { return part.ns <= 0; });
   std::ranges::stable_sort(parts, std::greater<>(), &Part::ns);
   const float unit = ImGui::GetFontSize();
@@ -106,12 +104,14 @@ void time_tab(const Scene& scene) {
     ImGui::SameLine();
     right_text(fmt::format("{}  ({})", duration_text(part.ns / std::ssize(run.ranks)), percent(part.ns, all_ns)));
     const ImVec2 corner{ImGui::GetCursorScreenPos().x, ImGui::GetItemRectMax().y + unit / 10};
-    const auto share = static_cast<float>(real(part.ns) / real(std::max(all_ns, parts.front().ns)));
+    const auto share = static_cast<float>(real(part.ns) / real(all_ns));
     ImDrawList& list = *ImGui::GetWindowDrawList();
     list.AddRectFilled(corner, {corner.x + width, corner.y + unit / 2}, colours::band);
     list.AddRectFilled(corner, {corner.x + std::max(share * width, 1.0F), corner.y + unit / 2}, part.colour);
     ImGui::Dummy({0, unit / 4});
   }
+  constexpr float least_lines_of_a_map = 8;
+  if (!run.traffic.empty() && ImGui::GetContentRegionAvail().y > least_lines_of_a_map * unit) plot_traffic(run);
 }
 
 void differences_tab(const Runs& runs) {
@@ -193,8 +193,9 @@ void tooltip(const Description& description) {
   ImGui::EndTooltip();
 }
 
-void figures_panel(const Scene& scene) {
+void figures_panel(const Scene& scene, const std::function<void()>& kernels) {
   if (!ImGui::BeginTabBar(scene.runs().size() > 1 ? "two runs" : "one run")) return;
+  if (kernels) tab("Kernels", kernels);
   if (scene.runs().size() > 1) tab("Differences", [&] { differences_tab(scene.runs()); });
   tab("Ranks", [&] { ranks_tab(scene); });
   ImGui::EndTabBar();

@@ -61,7 +61,7 @@ void plot_traffic(const Run& run) {
   double most = 0;
   for (const auto& [pair, bytes] : run.traffic)
     most = std::max(most, binned[{pair.first / bin, pair.second / bin}] += static_cast<double>(bytes));
-  text(fmt::format("From row to column, up to {}", format_bytes(most)));
+  wrapped_text(fmt::format("Sent by row to column, up to {}", format_bytes(most)), colours::faint_ink);
 
   const ImVec2 room = ImGui::GetContentRegionAvail();
   const float side = std::max(

@@ -7,6 +7,7 @@ namespace {
 
 /// How much of its colour a dimmed item keeps.
 constexpr float dimmed = 0.22F;
+constexpr float least_lines_of_a_cut_label = 3.5F;
 
 class RowPainter {
  public:
@@ -24,6 +25,7 @@ class RowPainter {
       chart();
     } else {
       for (const ItemRect& rect : frame_.rects_in(placed_.rects)) item(rect);
+      if (key_.kind == RowKey::Kind::track && !browser_.is_searching()) label_series();
     }
     for (const ItemRect& mark : frame_.rects_in(placed_.marks)) {
       const size_t longest = std::ranges::max_element(mark.item.ns) - mark.item.ns.begin();
@@ -69,7 +71,6 @@ class RowPainter {
 
   /// Writes the words if enough of them fits to be worth reading, and beneath them the length if there is room.
   void caption(const ItemRect& rect, std::string_view words, ImU32 colour, bool may_be_cut) const {
-    constexpr float least_lines_of_a_cut_label = 3.5F;
     const float left = std::max(rect.left, 0.0F) + 3 * brush_.inset;
     const float right = std::min(rect.right, browser_.viewport.width) - 2 * brush_.inset;
     const float height = rect.bottom - rect.top;
@@ -109,6 +110,39 @@ class RowPainter {
       caption(rect, caption_of(run_, id), stands_out ? ink_on(activity) : colours::faint_ink, true);
   }
 
+  /// Writes one label across slices of one name that follow each other closely, and are too narrow for their own.
+  void label_series() const {
+    const std::span<const ItemRect> rects = frame_.rects_in(placed_.rects);
+    const std::vector<Slice>& slices = run_.timeline().ranks[key_.rank].tracks[key_.index].slices;
+    const auto breaks = [&](const ItemRect& first, const ItemRect& next) {
+      return first.item.count > 1 || next.item.count > 1 || first.top != next.top ||
+             next.left - first.right > brush_.line / 4 ||
+             slices[first.item.first].name != slices[next.item.first].name ||
+             std::max(first.right - first.left, next.right - next.left) > least_lines_of_a_cut_label * brush_.line;
+    };
+    for (auto first = rects.begin(); first != rects.end();) {
+      const auto last = std::min(std::adjacent_find(first, rects.end(), breaks), rects.end() - 1);
+      if (last != first && !is_a_pass(first->item.activities[0])) series({first, last + 1});
+      first = last + 1;
+    }
+  }
+
+  void series(std::span<const ItemRect> rects) const {
+    const ItemRect& first = rects.front();
+    const std::string name = caption_of(run_, {key_.rank, key_.index, static_cast<int32_t>(first.item.first)});
+    const float left = std::max(first.left, 0.0F) + 3 * inset_;
+    const float right = left + width_of(name);
+    const float middle = (first.top + first.bottom) / 2;
+    const auto has_its_own = [&](const ItemRect& rect) {
+      return width_of(name) + 5 * inset_ <= rect.right - rect.left;
+    };
+    if (right > std::min(rects.back().right, browser_.viewport.width) || std::ranges::any_of(rects, has_its_own))
+      return;
+    const Activity activity = first.item.activities[0];
+    brush_.fill(left, middle - ImGui::GetFontSize() / 2, right, middle + ImGui::GetFontSize() / 2, colour_of(activity));
+    brush_.write(left, right, middle, ink_on(activity), name);
+  }
+
   /// Draws a counter as an area under a line, and its limit as a rule.
   void chart() const {
     const CounterStrip& counter = run_.ranks[key_.rank].counters[key_.index];
@@ -138,6 +172,9 @@ class RowPainter {
       const float share = lit.item.busy_ns() / static_cast<float>(std::max<int64_t>(lit.item.time.size(), 1));
       cover(std::max(reached, lit.left), lit.right, (1 - share) / 2);
       reached = std::max(reached, lit.right);
+      // The path is also underlined, since it runs through idle time too.
+      if (browser_.scene.light() == Light::critical_path)
+        brush_.fill(lit.left, placed_.bottom - 2 * brush_.inset, lit.right, placed_.bottom, colours::ink);
     }
     cover(reached, browser_.viewport.width, 1);
   }
