@@ -97,7 +97,8 @@ Activity activity_by_name(const Timeline& timeline, const Slice& slice) {
   const std::string& name = timeline.names[slice.name];
   const auto known = timeline.classes.find(slice.name);
   const bool is_known = known != timeline.classes.end();
-  if (const auto pass = timeline.is_own ? pass_of(timeline, slice) : std::nullopt) return *pass;
+  const bool may_be_a_pass = timeline.is_own && slice.kind != SliceKind::communication;
+  if (const auto pass = may_be_a_pass ? pass_of(timeline, slice) : std::nullopt) return *pass;
   switch (slice.kind) {
     case SliceKind::compute:
       if (!is_known) return timeline.is_own ? simulated_compute(timeline, slice) : other_compute;

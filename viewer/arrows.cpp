@@ -13,11 +13,15 @@ Arrow arrow_between(const Scene& scene, const Camera& camera, const Viewport& vi
   const auto x_of = [&](int64_t ns) {
     return static_cast<float>(std::clamp(camera.place_of(ns - scene.offset_ns(run)), -1.0, 2.0)) * viewport.width;
   };
-  const auto y_of = [&](SliceId id) {
-    const Band band = band_of(scene, viewport, run, id);
-    return std::clamp((band.top + band.bottom) / 2, -viewport.line, viewport.height + viewport.line);
+  const Band from = band_of(scene, viewport, run, link.from);
+  const Band to = band_of(scene, viewport, run, link.to);
+  // An arrow joins the edges that face each other, and so keeps clear of the labels.
+  const auto y_of = [&](Band band, Band other) {
+    const float inside = std::min(viewport.line / 5, (band.bottom - band.top) / 2);
+    return std::clamp(other.top < band.top ? band.top + inside : band.bottom - inside, -viewport.line,
+                      viewport.height + viewport.line);
   };
-  return {x_of(time.begin), y_of(link.from), x_of(time.end), y_of(link.to), link.kind};
+  return {x_of(time.begin), y_of(from, to), x_of(time.end), y_of(to, from), link.kind};
 }
 
 bool is_a_stream(const Scene& scene, const RowKey& key) {
@@ -69,7 +73,7 @@ std::vector<Arrow> arrows_in_view(const Scene& scene, const Camera& camera, cons
     for (const Link& link : links) {
       const Arrow arrow = arrow_of(scene, camera, viewport, key.run, link);
       const bool is_legible = scene.row_of(key.run, link.from).first >= 1 &&
-                              std::hypot(arrow.to_x - arrow.from_x, arrow.to_y - arrow.from_y) > viewport.line / 2;
+                              std::hypot(arrow.to_x - arrow.from_x, arrow.to_y - arrow.from_y) > viewport.line / 3;
       if (is_legible && is_in_view(arrow.from_x, arrow.from_y) && is_in_view(arrow.to_x, arrow.to_y))
         arrows.push_back(arrow);
     }

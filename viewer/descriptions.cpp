@@ -1,6 +1,6 @@
 #include "fusesim/viewer/descriptions.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "fusesim/base/text.hpp"
 #include "fusesim/base/units.hpp"
@@ -100,7 +100,8 @@ std::string caption_of(const Run& run, SliceId id) {
     if (words.size() > 1 && words[0] == "micro-batch" && std::ranges::count(numbers, words[1]) == 0)
       numbers.push_back(printable(words[1]));
   }
-  return numbers.empty() ? run.labels[slice.name] : join(numbers, "+");
+  return numbers.empty() || run.timeline().track_of(id).slices.size() == 1 ? run.labels[slice.name]
+                                                                           : join(numbers, "+");
 }
 
 std::string summary_of(const Run& run) {
@@ -110,7 +111,8 @@ std::string summary_of(const Run& run) {
   };
   std::string summary = duration_text(run.trace.work.size());
   if (const double rate = number("tokens_per_s"); rate > 0)
-    summary += fmt::format(", {:.{}f} tokens/s", rate, rate < 100 ? 1 : 0);
+    summary +=
+        fmt::format(", {} tokens/s", fmt::group_digits(static_cast<uint64_t>(std::llround(std::min(rate, 1e18)))));
   if (const double share = number("mfu"); share > 0) summary += fmt::format(", MFU {:.1f}%", 100 * share);
   return summary;
 }

@@ -19,6 +19,11 @@ constexpr double least_closed_rank = 0.05;
 constexpr size_t most_rows_to_fit = 300;
 constexpr double scrolling_closed_rank = 0.25;
 
+bool is_busy(const RankStrips& rank, int track) {
+  constexpr int64_t busiest_over_least = 25;
+  return busiest_over_least * rank.work_ns[track] >= std::ranges::max(rank.work_ns);
+}
+
 /// The largest value in a range for which `fits` holds, or else the least.
 double largest_that(double least, double most, const std::function<bool(double)>& fits) {
   constexpr int halvings = 12;
@@ -54,7 +59,7 @@ Range Scene::joint(Range Trace::*range) const {
 
 const Row& Scene::row_of(int run, SliceId id) const {
   RowKey key{Kind::track, run, id.rank, id.track};
-  if (!places_.contains(key) && is_under_host(key)) key = {Kind::host, run, id.rank};
+  if (!places_.contains(key) && is_folded_away(key)) key = {Kind::host, run, id.rank};
   if (!places_.contains(key)) key = {Kind::rank, run, id.rank};
   return (pinned_.contains(key) ? pinned_rows_ : rows_)[places_.at(key)];
 }
@@ -81,21 +86,27 @@ bool Scene::is_open(const RowKey& key) const {
   return opening_ == Opening::first_and_late && verdict && verdict->late_rank == run.timeline().ranks[key.rank].rank;
 }
 
-bool Scene::is_under_host(const RowKey& key) const {
+bool Scene::is_folded_away(const RowKey& key) const {
+  if (key.kind != Kind::track && key.kind != Kind::counter) return false;
   const Timeline& timeline = runs_[key.run]->timeline();
-  if (timeline.is_own) return false;
-  return key.kind == Kind::counter ||
-         (key.kind == Kind::track && !timeline.ranks[key.rank].tracks[key.index].on_device);
+  const RankStrips& rank = runs_[key.run]->ranks[key.rank];
+  const bool is_a_model = timeline.is_own && std::ranges::any_of(rank.counters, &CounterStrip::is_memory);
+  if (timeline.is_own && !is_a_model) return false;
+  if (key.kind == Kind::counter) return !is_a_model || !rank.counters[key.index].is_memory();
+  const Track& track = timeline.ranks[key.rank].tracks[key.index];
+  if (!is_a_model) return !track.on_device;
+  // A pipeline shows little of each stage, so that all of them fit.
+  if (track.name == "passes") return track.slices.size() == 1;
+  return timeline.simulation.contains("pipeline_ranks") ? !is_busy(rank, key.index) : track.name == "host";
 }
 
 /// How much of the spare room a row takes, relative to a busy stream.
 double Scene::stretchiness_of(const RowKey& key) const {
-  constexpr int64_t busy_is_one_in = 25;
-  if (key.kind == Kind::path || key.kind == Kind::title || is_under_host(key)) return 0;
+  if (key.kind == Kind::path || key.kind == Kind::title || is_folded_away(key)) return 0;
   const RankStrips& rank = runs_[key.run]->ranks[key.rank];
   if (key.kind == Kind::counter) return rank.counters[key.index].is_memory() ? 1.5 : 0.4;
-  if (key.kind == Kind::track)
-    return busy_is_one_in * rank.work_ns[key.index] >= std::ranges::max(rank.work_ns) ? 1 : 0;
+  if (key.kind == Kind::track) return is_busy(rank, key.index) ? 1 : 0;
+
   return 0.4;
 }
 
@@ -113,12 +124,12 @@ void Scene::add_rank(int run, int rank) {
   keys.reserve(strips.tracks.size() + strips.counters.size());
   for (int index = 0; index < std::ssize(strips.tracks); ++index) keys.push_back({Kind::track, run, rank, index});
   for (int index = 0; index < std::ssize(strips.counters); ++index) keys.push_back({Kind::counter, run, rank, index});
-  const auto under_host =
-      std::stable_partition(keys.begin(), keys.end(), [&](const RowKey& key) { return !is_under_host(key); });
+  const auto folded_away =
+      std::stable_partition(keys.begin(), keys.end(), [&](const RowKey& key) { return !is_folded_away(key); });
   add_row({Kind::rank, run, rank}, true);
   bool is_visible = is_open({Kind::rank, run, rank});
   for (auto key = keys.begin(); key != keys.end(); ++key) {
-    if (key == under_host) {
+    if (key == folded_away) {
       add_row({Kind::host, run, rank}, is_visible);
       is_visible = is_visible && is_open({Kind::host, run, rank});
     }
@@ -136,17 +147,21 @@ void Scene::list_rows() {
   }
 }
 
-/// Returns the height that has to fit. The host's threads do not count, so that opening them squeezes nothing.
+/// Returns the height that has to fit. What is folded away does not count, so that opening it squeezes nothing.
 double Scene::size_rows(double stretch, double closed_rank) {
   double height = 0;
   for (std::vector<Row>* rows : {&pinned_rows_, &rows_}) {
     double top = 0;
     for (Row& row : *rows) {
       const bool shrinks = row.key.kind == Kind::rank && !row.is_open && !row.is_pinned;
-      row.first = shrinks ? closed_rank : 1 + (stretch - 1) * stretchiness_of(row.key);
+      // However few they are, the closed ranks of a run have a line for their name.
+      const double least = 1 / real(std::max<int64_t>(std::ssize(runs_[row.key.run]->ranks) - 1, 1));
+      row.first = shrinks ? std::max(closed_rank, least) : 1 + (stretch - 1) * stretchiness_of(row.key);
+      // A row with only a name to click on needs no more than the height of its text.
+      if (row.key.kind == Kind::host && runs_[row.key.run]->ranks[row.key.rank].host_line.empty()) row.first = 0.7;
       row.top = top;
       top += row.height();
-      if (row.is_pinned || !is_under_host(row.key)) height += row.height();
+      if (row.is_pinned || !is_folded_away(row.key)) height += row.height();
     }
   }
   return height;
@@ -213,7 +228,7 @@ Row Scene::reveal(int run, SliceId id) {
   if (runs_[run]->timeline()[id].depth > 0) opened_[key] = true;
   if (!pinned_.contains(key)) {
     opened_[{Kind::rank, run, id.rank}] = true;
-    if (is_under_host(key) && runs_[run]->activity_of(id) < Activity::synchronisation)
+    if (is_folded_away(key) && runs_[run]->activity_of(id) < Activity::synchronisation)
       opened_[{Kind::host, run, id.rank}] = true;
   }
   arrange();

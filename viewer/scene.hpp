@@ -6,6 +6,7 @@ namespace fusesim::viewer {
 
 struct RowKey {
   /// `host` is the host's line, which opens a rank's other tracks: threads, annotations, and a profiler's counters.
+  /// A model's minor tracks lie under it too.
   enum class Kind : uint8_t { path, title, rank, track, counter, host };
 
   Kind kind = Kind::rank;
@@ -76,7 +77,7 @@ class Scene {
 
   Range joint(Range Trace::*range) const;
   bool is_open(const RowKey& key) const;
-  bool is_under_host(const RowKey& key) const;
+  bool is_folded_away(const RowKey& key) const;
   double stretchiness_of(const RowKey& key) const;
   void add_row(const RowKey& key, bool is_visible);
   void add_rank(int run, int rank);

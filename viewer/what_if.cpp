@@ -61,8 +61,11 @@ Outcome simulate(const Question& question, Catalog& catalog, engine::Worker& wor
       prediction.schedules[prediction.losses ? prediction.losses->schedule : prediction.chosen];
   Outcome outcome{.schedule = shown.kind->name, .verdict = prediction.advice};
   const auto add_run = [&](const ScheduleResult& timed, const std::vector<std::string>& warnings) {
-    outcome.runs.push_back(
-        std::make_shared<const Run>(predicted_timeline(prediction.query, *timed.kind, worker), warnings, diagnosis_of));
+    Timeline timeline = predicted_timeline(prediction.query, *timed.kind, worker);
+    // The chart of a model's memory is as tall as the device's.
+    if (const double bytes = prediction.query.system->device.memory_size; bytes < unlimited)
+      timeline.device_bytes = bytes;
+    outcome.runs.push_back(std::make_shared<const Run>(std::move(timeline), warnings, diagnosis_of));
   };
   add_run(shown, prediction.warnings);
   // A model with nothing to fuse is the same step twice.

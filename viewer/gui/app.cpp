@@ -156,7 +156,7 @@ void App::tables() {
   const Runs& runs = browser_.scene.runs();
   if (runs.size() == 1 && runs.front()->ranks.size() == 1) return kernels_.draw(browser_);
   if (width < least_width_for_both * unit) return figures_panel(browser_.scene, [&] { kernels_.draw(browser_); });
-  ImGui::BeginChild("kernels", {0.58F * width, 0});
+  ImGui::BeginChild("kernels", {0.555F * width, 0});
   kernels_.draw(browser_);
   ImGui::EndChild();
   ImGui::SameLine(0, unit);

@@ -28,7 +28,9 @@ void table(const char* id, const Cells& header, int rows, const std::function<Ce
   ImGui::TableSetupScrollFreeze(0, 1);
   for (size_t column = 0; column < header.size(); ++column) {
     ImGui::TableSetupColumn(nullptr, ImGuiTableColumnFlags_WidthStretch,
-                            header.size() < 6 && column == 0 ? 2.0F : 1.0F);
+                            column > 0          ? 1.0F
+                            : header.size() < 6 ? 2.2F
+                                                : 1.35F);
   }
   put(header, colours::faint_ink);
   ImGuiListClipper clipper;
@@ -154,7 +156,8 @@ Description describe(const Measure& measure, int run, const Scene& scene) {
   result.facts.emplace_back("idle", share(length - figures.mean.busy_ns()));
   for (const KernelTotal& total :
        std::span(figures.kernels).first(std::min(figures.kernels.size(), most_kernels_of_a_range))) {
-    result.facts.emplace_back(duration_text(total.total_ns / std::ssize(scene.runs()[run]->ranks)), total.name);
+    result.facts.emplace_back(duration_text(total.total_ns / std::ssize(scene.runs()[run]->ranks)),
+                              elided(total.name, ImGui::GetContentRegionAvail().x - 5 * ImGui::GetFontSize()));
   }
   return result;
 }

@@ -130,14 +130,14 @@ class RowPainter {
   void series(std::span<const ItemRect> rects) const {
     const ItemRect& first = rects.front();
     const std::string name = caption_of(run_, {key_.rank, key_.index, static_cast<int32_t>(first.item.first)});
-    const float left = std::max(first.left, 0.0F) + 3 * inset_;
+    const float start = std::max(first.left, 0.0F);
+    const float left = (start + std::min(rects.back().right, browser_.viewport.width) - width_of(name)) / 2;
     const float right = left + width_of(name);
     const float middle = (first.top + first.bottom) / 2;
     const auto has_its_own = [&](const ItemRect& rect) {
       return width_of(name) + 5 * inset_ <= rect.right - rect.left;
     };
-    if (right > std::min(rects.back().right, browser_.viewport.width) || std::ranges::any_of(rects, has_its_own))
-      return;
+    if (left < start + 2 * inset_ || std::ranges::any_of(rects, has_its_own)) return;
     const Activity activity = first.item.activities[0];
     brush_.fill(left, middle - ImGui::GetFontSize() / 2, right, middle + ImGui::GetFontSize() / 2, colour_of(activity));
     brush_.write(left, right, middle, ink_on(activity), name);

@@ -35,7 +35,8 @@ class Painter {
         inset_(brush_.inset) {}
 
   void paint(std::span<const Arrow> arrows, std::optional<Range> dragged) {
-    ruler();
+    const std::optional<Range> measured = dragged || !browser_.measure() ? dragged : browser_.measure()->time;
+    ruler(measured ? tag_of(*measured) : std::pair(0.0F, 0.0F));
     brush_.fill(-inset_, -line_, 0, height_, colours::rule);
     for (const PlacedRow& placed : frame_.rows) {
       const float top = placed.row.is_pinned ? 0 : frame_.pinned_bottom;
@@ -49,7 +50,7 @@ class Painter {
     brush_.clipped(0, 0, width_, height_, [&] { dependencies(arrows); });
     brush_.clipped(0, -line_, width_, height_, [&] {
       match_ticks();
-      if (dragged || browser_.measure()) range(dragged ? *dragged : browser_.measure()->time);
+      if (measured) range(*measured);
     });
     scroll_bar();
   }
@@ -61,13 +62,21 @@ class Painter {
 
   static bool is_thin(const PlacedRow& placed) { return placed.bottom - placed.top < ImGui::GetFontSize(); }
 
-  void ruler() {
+  /// The left and right of the tag on the ruler that gives a range's length.
+  std::pair<float, float> tag_of(Range time) const {
+    const float middle = (std::max(x_of(time.begin), 0.0F) + std::min(x_of(time.end), width_)) / 2;
+    const float half = (width_of(duration_text(time.size())) + line_) / 2;
+    return {middle - half, middle + half};
+  }
+
+  void ruler(std::pair<float, float> tag) {
     brush_.clipped(0, -line_, width_, height_, [&] {
       for (const Tick& tick : frame_.ticks) {
         brush_.fill(tick.x, -line_, tick.x + 1, height_, colours::band);
         brush_.fill(tick.x, -line_, tick.x + 1, 0, colours::rule);
         const float left = tick.x + 4 * inset_;
-        if (tick.x >= 0 && left + width_of(tick.label) < width_)
+        const float right = left + width_of(tick.label);
+        if (tick.x >= 0 && right < width_ && (right < tag.first || left > tag.second))
           brush_.write(left, width_, -line_ / 2, colours::faint_ink, tick.label);
       }
     });
@@ -98,11 +107,12 @@ class Painter {
     if (folds) triangle(brush_.at(left - line_ * 0.45F, middle), placed.row.is_open);
     const std::string name = label_of(scene_, key);
     const std::string figure = figure_of(scene_, key);
-    const float right = -4 * inset_;
-    const float figure_left = right - width_of(figure);
-    if (left + width_of(name) + line_ / 4 < figure_left) {
-      brush_.write(figure_left, 0, middle, figure.starts_with("exposed") ? colours::warning : colours::faint_ink,
-                   figure);
+    float right = -4 * inset_;
+    // A long name gives way to the figure, but keeps its first words.
+    if (!figure.empty() && left + std::min(width_of(name), 4 * line_) + line_ / 4 < right - width_of(figure)) {
+      brush_.write(right - width_of(figure), 0, middle,
+                   figure.starts_with("exposed") ? colours::warning : colours::faint_ink, figure);
+      right -= width_of(figure) + line_ / 4;
     }
     brush_.write(left, right, middle, is_head ? colours::ink : colours::faint_ink, name);
   }
@@ -189,10 +199,10 @@ class Painter {
     const float right = x_of(time.end);
     brush_.fill(left, 0, right, height_, with_alpha(colours::accent, 0.06F));
     for (const float edge : {left, right}) brush_.fill(edge, -line_, edge + inset_, height_, colours::accent);
-    const std::string length = duration_text(time.size());
-    const float start = (std::max(left, 0.0F) + std::min(right, width_) - width_of(length)) / 2;
-    brush_.fill(std::min(left, start - 4), -line_, std::max(right, start + width_of(length) + 4), 0, colours::accent);
-    brush_.write(start, start + width_, -line_ / 2, colours::paper, length);
+    const auto [tag_left, tag_right] = tag_of(time);
+    brush_.fill(left, -2 * inset_, right, 0, colours::accent);
+    brush_.fill(tag_left, -line_, tag_right, 0, colours::accent);
+    brush_.write(tag_left + line_ / 2, tag_right, -line_ / 2, colours::paper, duration_text(time.size()));
   }
 
   void scroll_bar() {
