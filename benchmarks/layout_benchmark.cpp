@@ -3,7 +3,7 @@
 #include <chrono>
 #include <random>
 
-#include "fusesim/viewer/layout.hpp"
+#include "fusesim/viewer/arrows.hpp"
 
 // Compares the time to lay out a frame of 5 million slices with one of 50,000, alternately and at the same zoom.
 
@@ -58,6 +58,7 @@ void compare(benchmark::State& state, const Scene& large) {
       const Viewport viewport{1600, 900, 20, place * (height_of(scene.rows()) - 45)};
       const auto start = std::chrono::steady_clock::now();
       lay_out(scene, camera, viewport, frame);
+      benchmark::DoNotOptimize(arrows_in_view(scene, camera, viewport, frame));
       seconds.at(which) += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     }
   }

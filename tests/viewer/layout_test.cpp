@@ -1,8 +1,7 @@
-#include "fusesim/tests/support/made_traces.hpp"
 #include "fusesim/tests/support/random_queries.hpp"
-#include "fusesim/tests/support/support.hpp"
-#include "fusesim/traces/read/read_trace.hpp"
-#include "fusesim/viewer/session.hpp"
+#include "fusesim/tests/viewer/browsing.hpp"
+#include "fusesim/viewer/arrows.hpp"
+#include "fusesim/viewer/descriptions.hpp"
 
 namespace fusesim::test {
 namespace {
@@ -11,42 +10,9 @@ using namespace viewer;
 using testing::ElementsAre;
 using Kind = RowKey::Kind;
 
-/// The two ranks of late_rank_files, at one microsecond a pixel.
-class Browsing : public testing::Test {
- protected:
-  void SetUp() override {
-    const std::vector<std::string> files = late_rank_files();
-    paths = {scratch.write("0.json", files[0]), scratch.write("1.json", files[1])};
-    browser.viewport = {312, 400, 20};
-    browser.open({load_run(paths, {})});
-  }
-
-  const Frame& laid_out() {
-    lay_out(browser.scene, browser.camera, browser.viewport, frame);
-    return frame;
-  }
-
-  std::vector<std::string> row_names() {
-    std::vector<std::string> names;
-    for (const PlacedRow& row : laid_out().rows) names.push_back(browser.scene.name_of(row.row.key));
-    return names;
-  }
-
-  std::string selected() const {
-    const Selection selection = browser.selection().value();
-    const viewer::Run& run = *browser.scene.runs()[selection.run];
-    return run.labels[run.timeline()[selection.slice].name] + " on " + std::to_string(selection.slice.rank);
-  }
-
-  Scratch scratch;
-  std::vector<std::string> paths;
-  Browser browser;
-  Frame frame;
-};
-
 TEST_F(Browsing, PlacesSlicesAndMarksWhatIsExposed) {
-  EXPECT_THAT(row_names(), ElementsAre("rank 0", "stream 7", "stream 20", "host and more", "rank 1", "stream 7",
-                                       "stream 20", "host and more"));
+  EXPECT_THAT(row_names(),
+              ElementsAre("rank 0", "stream 7", "stream 20", "host", "rank 1", "stream 7", "stream 20", "host"));
   // The work begins at 10 us, after a margin of 6 pixels.
   const PlacedRow& row = frame.rows[2];
   ASSERT_EQ(row.rects.size(), 1);
@@ -69,7 +35,7 @@ TEST_F(Browsing, FoldsPinsAndScrollsRows) {
   browser.scene.toggle_ranks();
   browser.viewport.height = 80;
   browser.scroll_by(1000);
-  EXPECT_THAT(row_names(), ElementsAre("rank 1", "stream 7", "host and more", "rank 1: stream 20"));
+  EXPECT_THAT(row_names(), ElementsAre("rank 1", "stream 7", "host", "rank 1: stream 20"));
 }
 
 TEST_F(Browsing, ZoomsAboutAPointAndFitsAgain) {
@@ -96,7 +62,8 @@ TEST_F(Browsing, SearchesAndStepsAlongWhatASliceWaitedFor) {
     browser.step_back();
     EXPECT_EQ(selected(), cause);
   }
-  EXPECT_THAT(row_names(), testing::Contains("thread 99"));
+  // The host's line shows a launch, so its threads stay folded.
+  EXPECT_THAT(row_names(), testing::Not(testing::Contains("thread 99")));
   browser.step_forward();
   EXPECT_EQ(selected(), "first_gemm on 1");
 }
@@ -111,40 +78,125 @@ TEST_F(Browsing, PutsTwoRunsSideBySide) {
   EXPECT_THAT(row_names(), testing::IsSupersetOf({"A  rank 0", "B  rank 1"}));
 }
 
-TEST_F(Browsing, OpensDroppedFilesBehindTheWindow) {
-  Session session({});
-  session.open({paths[0]}, false);
-  session.wait();
-  session.open({scratch.write("notes.txt", "text")}, false);
-  session.wait();
-  EXPECT_THAT(session.error, HasSubstr("no Chrome trace"));
-  session.open({paths[1]}, true);
-  session.wait();
-  EXPECT_EQ(session.browser.scene.runs().size(), 2);
+TEST_F(Browsing, LightsTheCriticalPathOrWhatIsExposed) {
+  const auto lit_in = [&](const RowKey& key) {
+    std::vector<std::pair<long, long>> spans;
+    for (const PlacedRow& placed : laid_out().rows) {
+      for (const ItemRect& rect : frame.rects_in(placed.row.key == key ? placed.lit : Range{}))
+        spans.emplace_back(std::lround(rect.left), std::lround(rect.right));
+    }
+    return spans;
+  };
+  using testing::IsEmpty;
+  using testing::Pair;
+  EXPECT_THAT(lit_in({Kind::track, 0, 0, 1}), IsEmpty());
+  // A time in microseconds lies at that pixel less 4. Rank 0 waits from 110 to 210, and both transfer until 260.
+  browser.scene.set_light(Light::exposed);
+  EXPECT_THAT(lit_in({Kind::track, 0, 0, 1}), ElementsAre(Pair(106, 206), Pair(206, 256)));
+  EXPECT_THAT(lit_in({Kind::track, 0, 1, 1}), ElementsAre(Pair(206, 256)));
+  EXPECT_THAT(lit_in({Kind::track, 0, 1, 0}), IsEmpty());
+  // Rank 1 arrives last and ends last, so the path never leaves it.
+  browser.scene.set_light(Light::critical_path);
+  EXPECT_THAT(lit_in({Kind::track, 0, 1, 0}), ElementsAre(Pair(6, 206), Pair(256, 306)));
+  EXPECT_THAT(lit_in({Kind::track, 0, 1, 1}), ElementsAre(Pair(206, 256)));
+  EXPECT_THAT(lit_in({Kind::rank, 0, 0}), IsEmpty());
+  EXPECT_EQ(row_names().back(), "critical path");
 }
 
-TEST(TheWhatIf, AnswersTheLatestQuestionWithItsCurveAndTraffic) {
-  Session session({});
-  // A shard is 25 MB, 500 us on the link, and its GEMM takes 125 us.
-  session.question = Question::of(
-      "ag-gemm",
-      {{"system", "ideal"}, {"ranks", "2"}, {"m", "5000"}, {"n", "1000"}, {"k", "5000"}, {"schedule", "ring"}});
-  session.ask();
-  session.question = session.question->scaled("link.bandwidth", 4);
-  session.question->knob = "link.bandwidth";
-  session.ask();
-  session.wait();
-  ASSERT_EQ(session.browser.scene.runs().size(), 2);
-  EXPECT_EQ(session.outcome.runs[1]->trace.work.size(), 375'000);
-  EXPECT_EQ(session.outcome.runs[0]->traffic.at({0, 1}), 25'000'000);
-  ASSERT_EQ(session.outcome.curve.size(), 7);
-  EXPECT_NEAR(session.outcome.curve[3].speedup, 375.0 / 250, 1e-6);
+TEST(Arrows, JoinLaunchesToKernelsOnceTheyCanBeToldApart) {
+  // Launch i lasts from 100 i to 100 i + 1, and its kernel starts 30 us after it began.
+  std::vector<std::string> events;
+  for (int index = 0; index < 200; ++index) {
+    events.push_back(launch_event(100 * index, index + 1));
+    events.push_back(kernel_event("gemm", 7, 100 * index + 30, 100 * index + 90, index + 1));
+  }
+  Browser browser;
+  browser.viewport = {1040, 400, 20};
+  browser.open({run_of_events(events)});
+  Frame frame;
+  const auto arrows = [&] {
+    lay_out(browser.scene, browser.camera, browser.viewport, frame);
+    return arrows_in_view(browser.scene, browser.camera, browser.viewport, frame);
+  };
+  EXPECT_THAT(arrows(), testing::IsEmpty());
+  // With its margins the view runs from 980 to 2020 us, a microsecond a pixel. Launch 20's kernel lies beyond it.
+  browser.show_time({1'000'000, 2'000'000});
+  const std::vector<Arrow> near = arrows();
+  ASSERT_EQ(near.size(), 10);
+  EXPECT_NEAR(near[0].from_x, 21, 0.01);
+  EXPECT_NEAR(near[0].to_x, 50, 0.01);
+  EXPECT_EQ(frame.row_at(near[0].from_y)->row.key.kind, Kind::host);
+  EXPECT_EQ(browser.scene.name_of(frame.row_at(near[0].to_y)->row.key), "stream 7");
+}
 
-  session.question->flags["m"] = "many";
-  session.ask();
-  session.wait();
-  EXPECT_THAT(session.outcome.error, HasSubstr("--m"));
-  EXPECT_EQ(session.browser.scene.runs().size(), 2);
+TEST(Arrows, JoinATransferToItsWait) {
+  Timeline timeline{.is_own = true};
+  const uint32_t name = timeline.names.add("shard");
+  timeline.ranks = {{0, "rank 0", {{"sender", {{0, 600, SliceKind::communication, name}}}}},
+                    {1, "rank 1", {{"receiver", {{100, 1000, SliceKind::wait, name}}}}}};
+  timeline.links = {{{0, 0, 0}, {1, 0, 0}, Link::Kind::release}};
+  Browser browser;
+  browser.viewport = {1040, 400, 20};
+  browser.scene.set_room(20);
+  browser.open({std::make_shared<const viewer::Run>(std::move(timeline))});
+  Frame frame;
+  lay_out(browser.scene, browser.camera, browser.viewport, frame);
+  // A pixel is a nanosecond, after a margin of 20. The arrow leads from the transfer's end to the wait's.
+  const std::vector<Arrow> arrows = arrows_in_view(browser.scene, browser.camera, browser.viewport, frame);
+  ASSERT_EQ(arrows.size(), 1);
+  EXPECT_NEAR(arrows[0].from_x, 620, 0.01);
+  EXPECT_NEAR(arrows[0].to_x, 1020, 0.01);
+  EXPECT_EQ(browser.scene.name_of(frame.row_at(arrows[0].from_y)->row.key), "sender");
+  EXPECT_EQ(browser.scene.name_of(frame.row_at(arrows[0].to_y)->row.key), "receiver");
+}
+
+/// Ranks that each have one kernel.
+Runs ranks_of_one_kernel(int count) {
+  Timeline timeline{.is_own = true};
+  const uint32_t name = timeline.names.add("kernel");
+  for (int rank = 0; rank < count; ++rank)
+    timeline.ranks.push_back({rank, "rank", {{"stream", {{0, 1000, SliceKind::compute, name}}}}});
+  return {std::make_shared<const viewer::Run>(std::move(timeline))};
+}
+
+TEST(SceneProperty, FillsItsRoomWithEveryRankAndLargeStreams) {
+  for_all([] {
+    const auto ranks = static_cast<int>(draw(1, 256));
+    const auto room = static_cast<double>(draw(20, 60));
+    Scene scene;
+    scene.set_runs(ranks_of_one_kernel(ranks));
+    scene.set_room(room);
+    const std::vector<Row>& rows = scene.rows();
+    expect(height_of(rows) <= room, "the rows overflow");
+    expect(std::ranges::count(rows, Kind::rank, [](const Row& row) { return row.key.kind; }) == ranks,
+           "a rank is missing");
+    expect(rows[1].key.kind == Kind::track && rows[1].first >= rows.back().first,
+           "the first stream is not the largest");
+    expect(height_of(rows) > room - 0.1 || rows[1].first == 8, "room is left, though the streams could grow");
+  });
+}
+
+TEST(Counters, AreChartsWithTheirUnitAndPeak) {
+  Timeline timeline{.is_own = true, .device_bytes = 80 * 0x1p30};
+  timeline.simulation = {{"tokens_per_s", "29581.4"}, {"mfu", "0.3612"}};
+  timeline.ranks.push_back({0,
+                            "rank 0",
+                            {{"stream", {{0, 1000, SliceKind::compute, timeline.names.add("kernel")}}}},
+                            {{"memory, GiB", {{0, 20}, {500, 60}}}, {"link out, % busy", {{0, 40}}}}});
+  Browser browser;
+  browser.viewport = {1040, 400, 20};
+  browser.open({std::make_shared<const viewer::Run>(std::move(timeline))});
+  EXPECT_EQ(browser.scene.name_of({Kind::counter}), "memory");
+  EXPECT_EQ(figure_of(browser.scene, {Kind::counter}), "peak 60 of 80 GiB");
+  EXPECT_EQ(figure_of(browser.scene, {Kind::counter, 0, 0, 1}), "peak 40% busy");
+  EXPECT_EQ(summary_of(*browser.scene.runs()[0]), "1.000 us, 29,581 tokens/s, MFU 36.1%");
+  Frame frame;
+  lay_out(browser.scene, browser.camera, browser.viewport, frame);
+  // The chart's height is the device's memory, so 20 GiB for 500 ns weigh 125 ns, and 60 GiB 375.
+  const auto samples = frame.rects_in(frame.rows.at(2).rects);
+  ASSERT_EQ(samples.size(), 2);
+  EXPECT_EQ(samples[0].item.busy_ns(), 125);
+  EXPECT_EQ(samples[1].item.busy_ns(), 375);
 }
 
 TEST(ItemStripProperty, FoldingLosesNothingAndBoundsTheItems) {
@@ -153,7 +205,11 @@ TEST(ItemStripProperty, FoldingLosesNothingAndBoundsTheItems) {
     for (int64_t count = draw(1, 400), now = 0; count > 0; --count) {
       const int64_t start = now + draw(0, 30);
       now = start + (int64_t{1} << draw(0, 9)) - 1;
-      items.push_back({{start, now}, static_cast<uint32_t>(items.size()), 1, {static_cast<float>(now - start)}});
+      items.push_back({{start, now},
+                       static_cast<uint32_t>(items.size()),
+                       1,
+                       {static_cast<Activity>(draw(0, 9))},
+                       {static_cast<float>(now - start)}});
     }
     const int64_t cell = draw(1, 2000);
     std::vector<Item> folded;
@@ -162,8 +218,12 @@ TEST(ItemStripProperty, FoldingLosesNothingAndBoundsTheItems) {
     for (const Item& run : folded) {
       expect(run.first == next && run.time == Range{items[next].time.begin, items[next + run.count - 1].time.end},
              "a run is not its items");
-      for (const Item& item : std::span(items).subspan(next, run.count))
+      float busy_ns = 0;
+      for (const Item& item : std::span(items).subspan(next, run.count)) {
         expect(run.count == 1 || item.time.size() < cell, "a wide item is folded");
+        busy_ns += item.busy_ns();
+      }
+      expect(run.busy_ns() == busy_ns, "time is lost");
       next += run.count;
     }
     expect(next == items.size() && std::ssize(folded) <= 2 * (items.back().time.end / cell + 1),

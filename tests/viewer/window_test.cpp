@@ -55,6 +55,20 @@ class Window : public testing::Test {
     return testing::AssertionFailure() << action << " left " << state.dump();
   }
 
+  /// The action that clicks a control, which the state names.
+  std::string click(const std::string& control) const {
+    const Json& place = state.at("controls").at(control);
+    return fmt::format("mousemove {} {} sleep 0.2 mousedown 1 sleep 0.1 mouseup 1", place[0].get<int>(),
+                       place[1].get<int>());
+  }
+
+  void open_late_ranks() {
+    const std::vector<std::string> files = late_rank_files();
+    scratch.write("0.json", files[0]);
+    scratch.write("1.json", files[1]);
+    open("0.json 1.json");
+  }
+
   double view(int side) const { return state["view_us"][side]; }
   double length() const { return view(1) - view(0); }
   int x_of(double microseconds) const {
@@ -72,10 +86,11 @@ class Window : public testing::Test {
 };
 
 TEST_F(Window, FollowsKeysAndTheMouse) {
-  const std::vector<std::string> files = late_rank_files();
-  scratch.write("0.json", files[0]);
-  scratch.write("1.json", files[1]);
-  ASSERT_NO_FATAL_FAILURE(open("0.json 1.json"));
+  ASSERT_NO_FATAL_FAILURE(open_late_ranks());
+  EXPECT_EQ(state["step"], 3);
+  ASSERT_TRUE(after("key period", [&] { return state["step"] == 4; }));
+  ASSERT_TRUE(after(click("previous step"), [&] { return state["step"] == 3; }));
+  ASSERT_TRUE(after("mousemove 800 300 key f", [&] { return state["step"].is_null(); }));
   const double whole = length();
   ASSERT_TRUE(after("key w", [&] { return length() < 0.8 * whole; }));
   const double start = view(0);
@@ -101,6 +116,10 @@ TEST_F(Window, FollowsKeysAndTheMouse) {
   ASSERT_TRUE(after(fmt::format("mousemove 60 {} sleep 0.2 click 3", y_of(2)),
                     [&] { return state["rows"].back()["name"] == "rank 1: stream 7"; }));
   ASSERT_TRUE(after("key c", [&] { return state["rows"].dump().find("critical path") != std::string::npos; }));
+  ASSERT_TRUE(after("key x", [&] { return state["light"] == "exposed"; }));
+  ASSERT_TRUE(after(click("critical path"), [&] { return state["light"] == "critical-path"; }));
+  ASSERT_TRUE(after(click("critical path"), [&] { return state["light"] == "all" && state["arrows"] > 0; }));
+  ASSERT_TRUE(after("key l", [&] { return state["arrows"] == 0; }));
   ASSERT_TRUE(after("key question", [&] { return state["help"] == true; }));
   on_display("xdotool key q");
   EXPECT_TRUE(
@@ -111,6 +130,44 @@ TEST_F(Window, SimulatesAgainWhenAKnobIsTurned) {
   ASSERT_NO_FATAL_FAILURE(open("ag-gemm --system ideal --ranks 2 --m 5000 --n 1000 --k 5000 --schedule ring"));
   EXPECT_EQ(state["runs"][1]["time_us"], 750);
   EXPECT_TRUE(after("key bracketright", [&] { return state["runs"][1]["time_us"] == 1500 && state["busy"] == false; }));
+}
+
+TEST_F(Window, SortsKernelsAndGoesToThem) {
+  ASSERT_NO_FATAL_FAILURE(open_late_ranks());
+  EXPECT_EQ(state["kernels"][0], "first_gemm");
+  ASSERT_TRUE(after(click("sort by kind"), [&] { return state["kernels"][0] == "ncclKernel_SendRecv_RING"; }));
+  ASSERT_TRUE(after(click("sort by mean"), [&] { return state["kernels"][0] == "first_gemm"; }));
+  ASSERT_TRUE(after(click("sort by mean"), [&] { return state["kernels"][0] == "second_gemm"; }));
+  // The second GEMMs begin at 260 us, which this leaves out of view.
+  ASSERT_TRUE(after("mousemove 400 300 key w w w", [&] { return length() < 100 && view(1) < 260; }));
+  ASSERT_TRUE(
+      after(click("kernel 1"), [&] { return has_selected("second_gemm", 0) && view(0) < 280 && view(1) > 280; }));
+  EXPECT_TRUE(after(click("kernel 1"), [&] { return has_selected("second_gemm", 1); }));
+}
+
+TEST_F(Window, ReplaysAProfileWithItsWhatIfs) {
+  // Ten kernels of 10 us are launched 100 us apart, so the work lasts 910 us, and as a graph about 100.
+  std::vector<std::string> events;
+  for (int index = 0; index < 10; ++index) {
+    events.push_back(launch_event(100 * index, index + 1));
+    events.push_back(kernel_event("elementwise_kernel", 7, 100 * index + 5, 100 * index + 15, index + 1));
+  }
+  scratch.write("0.json", trace_of_rank(0, events, 1, devices_header("NVIDIA H100 80GB HBM3")));
+  ASSERT_NO_FATAL_FAILURE(open("0.json"));
+  EXPECT_THAT(state["runs"][0]["verdict"][0].get<std::string>(), HasSubstr("bound by the host"));
+  const auto shows = [&](size_t runs, double least_us, double most_us) {
+    return [=, this] {
+      const double time = state["runs"][0]["time_us"];
+      return state["busy"] == false && state["runs"].size() == runs && time >= least_us && time <= most_us;
+    };
+  };
+  ASSERT_TRUE(after(click("change 1"), shows(2, 100, 120)));
+  EXPECT_EQ(state["runs"][1]["time_us"], 910);
+  // Such kernels are bound by memory, which is over twice as fast on a B200.
+  ASSERT_TRUE(after(click("system"), [&] { return state["controls"].contains("system b200-sxm"); }));
+  ASSERT_TRUE(after(click("system b200-sxm"), shows(2, 30, 95)));
+  ASSERT_TRUE(after(click("reset"), shows(1, 910, 910)));
+  EXPECT_TRUE(after(click("launch"), shows(2, 100, 120)));
 }
 
 TEST(Screenshots, NeedNoDisplayAndAreOfferedWhereThereIsNone) {
@@ -125,6 +182,10 @@ TEST(Screenshots, NeedNoDisplayAndAreOfferedWhereThereIsNone) {
   EXPECT_EQ(scratch.read("a.png").substr(12, 12), std::string("IHDR\0\0\5\0\0\0\3\xc0", 12));
   scratch.run(view + " --size 640x480 --scale 2 --screenshot b.png --critical-path");
   EXPECT_NE(scratch.read("a.png"), scratch.read("b.png"));
+  const Json lit = Json::parse(scratch.run(view + " --screenshot c.png --exposed --json").out);
+  EXPECT_EQ(lit["light"], "exposed");
+  EXPECT_THAT(lit["runs"][0]["verdict"][0].get<std::string>(), HasSubstr("bound by communication"));
+  EXPECT_EQ(scratch.run(view + " --screenshot c.png --exposed --critical-path").status, 2);
 }
 
 }  // namespace
