@@ -42,14 +42,14 @@ const Scene& small_scene() {
 }
 
 /// Shows 1 / `state.range(0)` of the large scene, and the same span of the small one, or all of it if it is shorter.
-void compare(benchmark::State& state, const Scene& large) {
+void compare(benchmark::State& state, const Scene& large, const Scene& small = small_scene()) {
   const int64_t length = large.work().size() / state.range(0);
   std::array<double, 2> seconds{};
   std::mt19937 random(2);
   Frame frame;
   while (state.KeepRunning()) {
     for (const size_t which : {0, 1}) {
-      const Scene& scene = which == 0 ? small_scene() : large;
+      const Scene& scene = which == 0 ? small : large;
       // Each frame is somewhere else, so that the large scene's memory is not in the cache.
       const double place = static_cast<double>(random() % 1000) / 1000;
       const int64_t shown = std::min(length, scene.work().size());
@@ -76,9 +76,23 @@ void on_12_long_ranks(benchmark::State& state) {
   compare(state, scene);
 }
 
+/// All ranks are in view at once, a few pixels each.
+void on_256_shrunken_ranks(benchmark::State& state) {
+  const auto shrunken = [](int slices) {
+    Scene scene;
+    scene.set_runs(scene_of(256, slices).runs());
+    scene.set_room(45);
+    return scene;
+  };
+  static const Scene large = shrunken(5'000'000);
+  static const Scene small = shrunken(50'000);
+  compare(state, large, small);
+}
+
 // NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): the library keeps what is registered.
 BENCHMARK(on_1024_ranks)->RangeMultiplier(4)->Range(1, 1 << 16);
 BENCHMARK(on_12_long_ranks)->RangeMultiplier(8)->Range(1, 1 << 21);
+BENCHMARK(on_256_shrunken_ranks)->RangeMultiplier(64)->Range(1, 1 << 12);
 // NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)
 
 }  // namespace

@@ -53,7 +53,8 @@ void change_buttons(Session& session, const std::vector<replay::Change>& changes
   for (size_t index = 0; index < changes.size(); ++index) {
     const replay::Change& change = changes[index];
     const std::string label =
-        fmt::format("{}: {:.2f}x ({:.2f} - {:.2f})", change.name, change.speedup, change.low, change.high);
+        fmt::format("{}: {:.2f}x ({:.2f} - {:.2f})", elided(change.name, ImGui::GetWindowWidth() * 0.6F),
+                    change.speedup, change.low, change.high);
     continue_line(width_of(label) + ImGui::GetFontSize(), ImGui::GetFontSize() / 2);
     if (switch_button(label, session.question->applies(change))) {
       session.question->toggle(change);

@@ -12,7 +12,7 @@ class KernelPanel {
   const std::vector<KernelRow>& rows() const { return rows_; }
 
  private:
-  void headings(const std::string& letter);
+  static void headings(const std::string& letter);
   void row(Browser& browser, int index);
 
   std::weak_ptr<const Run> run_;

@@ -75,7 +75,7 @@ class RowPainter {
     const float right = std::min(rect.right, browser_.viewport.width) - 2 * brush_.inset;
     const float height = rect.bottom - rect.top;
     if (height < ImGui::GetFontSize()) return;
-    if (width_of(words) > right - left && !(may_be_cut && right - left > least_lines_of_a_cut_label * brush_.line))
+    if (width_of(words) > right - left && (!may_be_cut || right - left <= least_lines_of_a_cut_label * brush_.line))
       return;
     const std::string length = duration_text(rect.item.time.size());
     const bool has_length = height > 2.3F * ImGui::GetFontSize() && width_of(length) < right - left;
