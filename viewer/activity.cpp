@@ -1,7 +1,6 @@
 #include "fusesim/viewer/activity.hpp"
 
 #include "fusesim/base/text.hpp"
-#include "fusesim/traces/read/kernel_names.hpp"
 
 namespace fusesim::viewer {
 namespace {
@@ -92,7 +91,7 @@ Activity host_frame(const std::string& name) {
   return is_op ? host_op : annotation;
 }
 
-Activity activity_by_name(const Timeline& timeline, const Slice& slice) {
+Activity activity_by_name(const Timeline& timeline, const Slice& slice, const NamePatterns& patterns) {
   using enum Activity;
   const std::string& name = timeline.names[slice.name];
   const auto known = timeline.classes.find(slice.name);
@@ -102,8 +101,9 @@ Activity activity_by_name(const Timeline& timeline, const Slice& slice) {
   switch (slice.kind) {
     case SliceKind::compute:
       if (!is_known) return timeline.is_own ? simulated_compute(timeline, slice) : other_compute;
-      return first_match(known->second.computes,
-                         {{"gemm", gemm}, {"convolution", gemm}, {"attention", attention}, {"experts", experts}})
+      if (known->second.computes == "convolution") return gemm;
+      return first_match(step_part_of_kernel(name, patterns),
+                         {{"gemm", gemm}, {"attention", attention}, {"experts", experts}})
           .value_or(other_compute);
     case SliceKind::communication:
       return is_known ? collective_named(known->second.collective).value_or(other_communication)
@@ -126,11 +126,11 @@ Activity activity_of(State state) {
   return std::array{computing, overlapped, copy, exposed, late_peer, exposed, exposed}.at(static_cast<size_t>(state));
 }
 
-Activities::Activities(const Trace& trace) : by_name_(trace.timeline.names.size()) {
+Activities::Activities(const Trace& trace, const NamePatterns& patterns) : by_name_(trace.timeline.names.size()) {
   for (int rank = 0; rank < std::ssize(trace.timeline.ranks); ++rank) {
     trace.timeline.for_each_slice(rank, [&](SliceId /*unused*/, const Slice& slice) {
       std::optional<Activity>& activity = by_name_[slice.name].at(static_cast<size_t>(slice.kind));
-      if (!activity) activity = activity_by_name(trace.timeline, slice);
+      if (!activity) activity = activity_by_name(trace.timeline, slice, patterns);
     });
   }
 }

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "fusesim/traces/analysis/trace.hpp"
+#include "fusesim/traces/read/kernel_names.hpp"
 
 namespace fusesim::viewer {
 
@@ -48,7 +49,7 @@ Activity activity_of(State state);
 /// Tells what each slice of a trace does.
 class Activities {
  public:
-  explicit Activities(const Trace& trace);
+  Activities(const Trace& trace, const NamePatterns& patterns);
 
   Activity of(const Trace& trace, SliceId id) const;
 

@@ -13,14 +13,14 @@ Recording::Recording(std::vector<std::string> paths, NamePatterns patterns, std:
   replay::Costs costs(catalog, worker);
   const replay::Workload& read = workload(what_if, costs);
   if (read.measured) {
-    original_ = std::make_shared<const Run>(read.recorded, std::vector<std::string>{}, diagnosis_of);
+    original_ = std::make_shared<const Run>(read.recorded, std::vector<std::string>{}, diagnosis_of, patterns_);
     return;
   }
   // A Chakra trace has no times of its own.
   const replay::Replayed replayed = replay::replay(read, {}, costs);
   original_ = std::make_shared<const Run>(
       replayed_timeline(read, replayed), std::vector<std::string>{},
-      [&](const Trace& /*unused*/) { return replay::Diagnosis{verdict_of(read, replayed)}; });
+      [&](const Trace& /*unused*/) { return replay::Diagnosis{verdict_of(read, replayed)}; }, patterns_);
 }
 
 const replay::Workload& Recording::workload(const Flags& what_if, replay::Costs& costs) {

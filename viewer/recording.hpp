@@ -12,6 +12,7 @@ class Recording {
             const Flags& what_if);
 
   const std::shared_ptr<const Run>& original() const { return original_; }
+  const NamePatterns& patterns() const { return patterns_; }
   /// The workload is built when it is first needed, and again if the what-if names another recorded system.
   const replay::Workload& workload(const Flags& what_if, replay::Costs& costs);
 

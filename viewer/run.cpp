@@ -42,11 +42,11 @@ void add_path(Run& run) {
 
 }  // namespace
 
-Run::Run(Timeline timeline, std::vector<std::string> notes, const Diagnose& diagnose)
+Run::Run(Timeline timeline, std::vector<std::string> notes, const Diagnose& diagnose, const NamePatterns& patterns)
     : trace(analyse(std::move(timeline))),
       warnings(std::move(notes)),
       diagnosis(diagnose ? diagnose(trace) : replay::Diagnosis{}),
-      activities(trace),
+      activities(trace, patterns),
       kernels(kernel_totals(trace, same_window(trace, trace.time))),
       labels(labels_of(trace.timeline, kernels)),
       kernel_table(kernel_rows(trace, labels, activities)),

@@ -18,7 +18,8 @@ namespace fusesim::viewer {
 struct Run {
   using Diagnose = std::function<replay::Diagnosis(const Trace&)>;
 
-  explicit Run(Timeline timeline, std::vector<std::string> notes = {}, const Diagnose& diagnose = {});
+  explicit Run(Timeline timeline, std::vector<std::string> notes = {}, const Diagnose& diagnose = {},
+               const NamePatterns& patterns = {});
 
   const Timeline& timeline() const { return trace.timeline; }
   Activity activity_of(SliceId id) const { return activities.of(trace, id); }

@@ -9,7 +9,7 @@ namespace fusesim::viewer {
 std::shared_ptr<const Run> load_run(const std::vector<std::string>& paths, const NamePatterns& patterns) {
   std::vector<std::string> warnings;
   Timeline timeline = read_trace(paths, patterns, warnings);
-  return std::make_shared<const Run>(std::move(timeline), std::move(warnings), diagnosis_of);
+  return std::make_shared<const Run>(std::move(timeline), std::move(warnings), diagnosis_of, patterns);
 }
 
 void Session::set_wake(std::function<void()> wake) {

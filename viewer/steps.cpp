@@ -11,7 +11,7 @@ Step step_numbered(const Trace& trace, int64_t number) {
 
 std::optional<Step> typical_step(const Trace& trace, std::span<const int64_t> numbers) {
   // Each step costs a pass over the trace, so only those in the middle are tried.
-  constexpr size_t most_tried = 7;
+  constexpr size_t most_tried = 5;
   constexpr double least_share_of_a_whole_step = 0.8;
   if (numbers.size() > most_tried) numbers = numbers.subspan((numbers.size() - most_tried) / 2, most_tried);
   std::vector<std::pair<int64_t, Step>> by_compute;

@@ -38,10 +38,10 @@ Outcome replay_trace(const Question& question, replay::Costs costs) {
   const auto [shortest, longest] = span_range(workload, flags, after, costs);
   // The replayed timeline has no host, so the verdict comes from its graph.
   const auto diagnose = [&](const Trace& /*unused*/) { return replay::Diagnosis{verdict_of(workload, after)}; };
-  outcome.runs.insert(
-      outcome.runs.begin(),
-      std::make_shared<const Run>(replayed_timeline(workload, after),
-                                  std::vector(workload.assumptions.begin(), workload.assumptions.end()), diagnose));
+  outcome.runs.insert(outcome.runs.begin(),
+                      std::make_shared<const Run>(replayed_timeline(workload, after),
+                                                  std::vector(workload.assumptions.begin(), workload.assumptions.end()),
+                                                  diagnose, question.recording->patterns()));
   outcome.verdict =
       fmt::format("The replay takes {}{}, and without any what-if {}.", format_time(after.span),
                   shortest < longest ? fmt::format(" ({} to {})", format_time(shortest), format_time(longest)) : "",

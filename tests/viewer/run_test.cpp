@@ -21,6 +21,7 @@ TEST(Activities, TellKernelsAndFramesOfAProfileApart) {
   using enum Activity;
   const std::vector<std::pair<std::string, Activity>> kernels{{"nvjet_tst_64x64_TNT", gemm},
                                                               {"flash_fwd_kernel", attention},
+                                                              {"fused_moe_kernel", experts},
                                                               {"elementwise_kernel", other_compute},
                                                               {"ncclDevKernel_AllReduce_Sum", all_reduce},
                                                               {"ncclDevKernel_AllGather_RING", all_gather},
@@ -42,7 +43,7 @@ TEST(Activities, TellKernelsAndFramesOfAProfileApart) {
   for (const auto& [name, activity] : kernels) EXPECT_EQ(activity_named(*run, name), activity) << name;
   for (const auto& [name, activity] : frames) EXPECT_EQ(activity_named(*run, name), activity) << name;
   EXPECT_TRUE(run->shown[static_cast<size_t>(attention)]);
-  EXPECT_FALSE(run->shown[static_cast<size_t>(experts)]);
+  EXPECT_FALSE(run->shown[static_cast<size_t>(copy)]);
 }
 
 TEST(Activities, TellTheKernelsOfAModelApart) {
