@@ -2,6 +2,7 @@
 
 #include "fusesim/base/text.hpp"
 #include "fusesim/traces/read/kernel_names.hpp"
+#include "fusesim/traces/analysis/causes.hpp"
 
 namespace fusesim::viewer {
 

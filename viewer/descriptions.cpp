@@ -163,7 +163,7 @@ Description describe(const Scene& scene, const RowKey& row, const Item& item) {
   if (row.kind == RowKey::Kind::host) return describe(run, run.ranks[row.rank].host_line[item.first].frame, false);
   if (row.kind == RowKey::Kind::path) {
     const PathStep& step = run.path.steps[item.first];
-    return {path_part_names.at(static_cast<size_t>(step.part)),
+    return {replay::path_part_names.at(static_cast<size_t>(step.part)),
             {length, {step.part >= PathStep::Part::host ? "before" : "in", name_and_place(run, step.slice, {-1})}}};
   }
   if (row.kind == RowKey::Kind::counter) {

@@ -9,6 +9,12 @@
 namespace fusesim::viewer {
 namespace {
 
+/// Takes the path out of a diagnosis that has one.
+replay::CriticalPath path_of(const Trace& trace, replay::Diagnosis& diagnosis) {
+  const bool has_one = diagnosis.verdict && !diagnosis.verdict->path.steps.empty();
+  return has_one ? std::move(diagnosis.verdict->path) : replay::critical_path(trace);
+}
+
 /// Makes the strip of the critical path, and the strips that light it on each rank.
 void add_path(Run& run) {
   struct OnRank {
@@ -53,7 +59,7 @@ Run::Run(Timeline timeline, std::vector<std::string> notes, const Diagnose& diag
       busy_ns(busy_times(trace, activities)),
       steps(steps_of(trace)),
       usual_step(typical_step(trace, steps)),
-      path(critical_path(trace)),
+      path(path_of(trace, diagnosis)),
       stragglers(stragglers_in(trace, same_window(trace, trace.time))) {
   const Timeline& all = trace.timeline;
   for (int rank = 0; rank < std::ssize(all.ranks); ++rank) {

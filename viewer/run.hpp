@@ -6,13 +6,14 @@
 #include <set>
 
 #include "fusesim/sim/replay/changes.hpp"
-#include "fusesim/traces/analysis/critical_path.hpp"
 #include "fusesim/viewer/kernel_rows.hpp"
 #include "fusesim/viewer/rank_strips.hpp"
 #include "fusesim/viewer/steps.hpp"
 #include "fusesim/viewer/traffic.hpp"
 
 namespace fusesim::viewer {
+
+using replay::PathStep;
 
 /// A trace, made ready to be drawn. It never changes, so it can be prepared on another thread.
 struct Run {
@@ -36,7 +37,7 @@ struct Run {
   std::vector<RankStrips> ranks;
   std::vector<int64_t> steps;
   std::optional<Step> usual_step;
-  CriticalPath path;
+  replay::CriticalPath path;
   ItemStrip path_strip;
   std::set<SliceId> on_path;
   std::vector<Straggler> stragglers;

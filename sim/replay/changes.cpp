@@ -123,8 +123,10 @@ std::string Diagnosis::advice() const {
 CriticalPath critical_path(const Trace& trace) { return diagnose(trace, nullptr).verdict.value_or(Verdict{}).path; }
 
 Verdict verdict_of(const Workload& workload, const Replayed& replayed) {
-  return verdict_of(replayed.simulated ? *replayed.simulated : workload.recorded, replayed.graph, replayed.timing,
+  Verdict verdict = verdict_of(replayed.simulated ? *replayed.simulated : workload.recorded, replayed.graph, replayed.timing,
                     {.rank = replayed.counted_rank});
+  verdict.path = {};
+  return verdict;
 }
 
 Diagnosis diagnose(const Trace& trace, Costs* costs, std::optional<Range> window) {

@@ -41,6 +41,7 @@ struct Diagnosis {
 /// The verdict's path through a whole trace. It is empty if no device works.
 CriticalPath critical_path(const Trace& trace);
 
+/// Its `path` is empty, since the replayed timeline numbers its slices anew.
 Verdict verdict_of(const Workload& workload, const Replayed& replayed);
 
 /// The verdict on a trace. For a whole profile it also has the best changes, unless `costs` is null.

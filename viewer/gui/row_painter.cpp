@@ -88,7 +88,7 @@ class RowPainter {
     const Activity activity = rect.item.activities[0];
     brush_.fill(rect.left, rect.top + inset_, rect.right, rect.bottom - inset_, colour_of(activity));
     const char* words = key_.kind == RowKey::Kind::path
-                            ? path_part_names.at(static_cast<size_t>(run_.path.steps[rect.item.first].part))
+                            ? replay::path_part_names.at(static_cast<size_t>(run_.path.steps[rect.item.first].part))
                             : paint_of(activity).name;
     caption(rect, words, ink_on(activity), false);
   }
