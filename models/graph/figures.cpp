@@ -203,38 +203,53 @@ class Liveness {
   std::map<Turn, std::vector<const Node*>> turns_;
 };
 
-/// What a stage holds for one micro-batch.
-struct StageHolding {
-  double saved = 0;
-  double peak = 0;  ///< The most while it runs, with what it has saved.
-};
+/// The graph must have each kind of layer once, so that a part's sections are those of its block.
+std::vector<StageMemory> memory_of_stages(const Graph& graph, const Liveness& holdings) {
+  std::vector<StageMemory> stages(graph.repeats.stages.size());
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    for (const StagePart& part : graph.repeats.parts[stage]) {
+      StageMemory::Part own;
+      const int first = graph.repeats.stages[stage][part.block].first;
+      for (int section = first; section < first + part.length; ++section) {
+        own.saved += graph.sections[section].share * holdings[section].saved;
+        own.transient = std::max(own.transient, holdings[section].transient);
+      }
+      stages[stage].add(own);
+    }
+  }
+  return stages;
+}
+
+/// All that a pipeline rank holds but its activations.
+Memory memory_besides_activations(const Graph& graph, const Liveness& holdings, int rank) {
+  Memory memory;
+  double buckets = 0;
+  for (const int stage : graph.pipeline.stages_on(rank)) {
+    for_each_section(graph, graph.repeats.stages[stage], [&](int section, double count) {
+      const Holding& own = holdings[section];
+      for (double Memory::*part : {&Memory::weights, &Memory::kv_cache, &Memory::gradients})
+        memory.*part += count * own.lasting.*part;
+      // The two copies of a stage in DualPipe share its optimiser.
+      memory.optimiser += count * own.lasting.optimiser / (graph.pipeline.is_dual() ? 2 : 1);
+      memory.staging = std::max(memory.staging, own.message);
+      buckets = std::max(buckets, own.buckets);
+    });
+  }
+  memory.staging += buckets;
+  return memory;
+}
 
 /// The most activations of all micro-batches in flight on a pipeline rank.
 double most_in_flight(const Pipeline& pipeline, int rank, int64_t micro_batches,
-                      const std::map<int, StageHolding>& stages) {
-  // A pipeline is full after four rounds. Only GPipe goes on taking more.
+                      const std::vector<StageMemory>& stages) {
+  // A pipeline is full after four rounds.
   const int64_t walked = std::min<int64_t>(micro_batches, int64_t{4} * pipeline.ranks + micro_batches % pipeline.ranks);
-  const Action::Work frees = pipeline.splits_backward() ? Action::Work::weights : Action::Work::backward;
-  double held = 0;
-  for (const auto& [number, stage] : stages)
-    held += pipeline.kind == PipelineKind::gpipe ? real(micro_batches - walked) * stage.saved : 0;
+  InFlight in_flight(pipeline, stages);
   double most = 0;
-  double paired = 0;
-  bool has_freed = false;  // A backward pass and its weights' gradients that run as one free together.
   for (const Action& action : pipeline.actions_of(rank, walked)) {
-    const StageHolding& stage = stages.at(action.stage);
-    if (action.work == Action::Work::forward) held += stage.saved;
-    // A pair's backward pass frees layer after layer as its forward pass fills them.
-    if (pipeline.pairs && action.work == Action::Work::forward && action.joins_next) {
-      paired = stage.saved;
-      continue;
-    }
-    const double freed_meanwhile = std::min(std::exchange(paired, 0), stage.saved);
-    most = std::max(most, held - freed_meanwhile - stage.saved + stage.peak);
-    if (action.work == (action.joins_next ? Action::Work::backward : frees) && !has_freed) held -= stage.saved;
-    has_freed = action.joins_next && action.work == Action::Work::backward;
+    if (const auto levels = in_flight.run(action)) most = std::max(most, levels->peak());
   }
-  return most;
+  return most + in_flight.added_by(rank, micro_batches - walked);
 }
 
 }  // namespace
@@ -257,34 +272,27 @@ std::vector<std::pair<const char*, double>> Memory::parts() const {
           {"gradients", gradients}, {"optimiser", optimiser}, {"staging", staging}};
 }
 
-Memory peak_memory(const Graph& graph, const Pipeline& pipeline, ContextSchedule context) {
+std::vector<Memory> peak_memory(const Graph& graph, const Pipeline& pipeline, ContextSchedule context) {
   const Liveness holdings(graph, context);
+  const std::vector<StageMemory> stages = memory_of_stages(graph, holdings);
   int64_t micro_batches = 0;
   for (const Repeats::MicroBatch& each : graph.repeats.micro_batches) micro_batches += each.count;
-  Memory fullest;
+  std::vector<Memory> ranks(pipeline.ranks);
   for (int rank = 0; rank < pipeline.ranks; ++rank) {
-    Memory memory;
-    std::map<int, StageHolding> stages;
-    double buckets = 0;
-    for (const int number : pipeline.stages_on(rank)) {
-      StageHolding& stage = stages[number];
-      for_each_section(graph, graph.repeats.stages[number], [&](int section, double count) {
-        const Holding& own = holdings[section];
-        for (double Memory::*part : {&Memory::weights, &Memory::kv_cache, &Memory::gradients})
-          memory.*part += count * own.lasting.*part;
-        // The two copies of a stage in DualPipe share its optimiser.
-        memory.optimiser += count * own.lasting.optimiser / (pipeline.is_dual() ? 2 : 1);
-        stage.saved += count * own.saved;
-        stage.peak = std::max(stage.peak, stage.saved + own.transient);
-        memory.staging = std::max(memory.staging, own.message);
-        buckets = std::max(buckets, own.buckets);
-      });
-    }
-    memory.activations = most_in_flight(pipeline, rank, micro_batches, stages);
-    memory.staging += buckets;
-    if (memory.total() > fullest.total()) fullest = memory;
+    ranks[rank] = memory_besides_activations(graph, holdings, rank);
+    ranks[rank].activations = most_in_flight(pipeline, rank, micro_batches, stages);
   }
-  return fullest;
+  return ranks;
+}
+
+StepMemory step_memory(const Graph& graph, ContextSchedule context) {
+  const Liveness holdings(graph, context);
+  StepMemory memory{memory_of_stages(graph, holdings)};
+  for (int rank = 0; rank < graph.pipeline.ranks; ++rank) {
+    const Memory own = memory_besides_activations(graph, holdings, rank);
+    memory.ranks.push_back({own.total() - own.staging, own.staging});
+  }
+  return memory;
 }
 
 }  // namespace fusesim::graphs

@@ -24,7 +24,9 @@ struct Memory {
   std::vector<std::pair<const char*, double>> parts() const;
 };
 
-/// The peak of live tensors on the fullest pipeline rank of a placed graph, whose largest micro-batch must be its last.
-Memory peak_memory(const Graph& graph, const Pipeline& pipeline, ContextSchedule context);
+/// The peak of live tensors on each pipeline rank of a placed graph, whose largest micro-batch must be its last.
+std::vector<Memory> peak_memory(const Graph& graph, const Pipeline& pipeline, ContextSchedule context);
+/// The tensors that make up that peak, for a timeline to follow.
+StepMemory step_memory(const Graph& graph, ContextSchedule context);
 
 }  // namespace fusesim::graphs

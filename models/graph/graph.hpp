@@ -199,7 +199,8 @@ struct Repeats {
     int64_t count = 1;  ///< With 0, it is there only to carry the traffic that comes once a step.
   };
 
-  std::vector<std::vector<Block>> stages;  ///< Each real stage's sections.
+  std::vector<std::vector<Block>> stages;       ///< Each real stage's sections.
+  std::vector<std::vector<StagePart>> parts{};  ///< As in Outline.
   std::vector<MicroBatch> micro_batches{{}};
   Placement devices{};  ///< How the ranks of all stages fill the nodes.
   int data_ranks = 1;   ///< Those along the data axis, also if the graph is then put on one rank.

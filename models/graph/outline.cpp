@@ -24,6 +24,7 @@ class Outliner {
     const Pipeline& pipeline = outline_.pipeline = graph_.pipeline;
     outline_.copies = repeats.copies;
     outline_.loops = repeats.loops;
+    outline_.parts = repeats.parts;
     outline_.is_longest = pipeline.pairs;
     outline_.overlaps_seams = std::ranges::any_of(
         graph_.nodes, [](const Node& node) { return node.queue == replica_queue || node.half > 0; });

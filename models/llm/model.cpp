@@ -233,7 +233,6 @@ Job job_of(const Query& query) {
           .flops = [graphs = query.options.get<std::shared_ptr<const StepGraphs>>()] { return graphs->flops(); },
           .tokens = tokens_of(step),
           .devices = step.devices(),
-          .trains_in_stages = step.trains() && step.pp > 1,
           .degrees = {{"tp", step.tp}, {"dp", step.dp}, {"ep", step.ep}, {"pp", step.pp}, {"cp", step.cp}},
           .switches = {{"sequence_parallel", step.is_sequence_parallel}},
           .memory = memory.total(),

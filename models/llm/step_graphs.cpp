@@ -175,11 +175,15 @@ const std::vector<Choice>& StepGraphs::choices(const Query& query) const {
   return choices_.emplace(std::move(all));
 }
 
-graphs::Memory StepGraphs::memory(const Query& query) const {
+std::vector<graphs::Memory> StepGraphs::memory_by_rank(const Query& query) const {
   Pipeline pipeline = step_.pipeline;
   const Fusions fusions(query, step_.trains() && query.schedule != &query.op->schedules.front());
   pipeline.pairs = fusions.pairs;
   return peak_memory(placed({}, query.algorithm), pipeline, fusions.context());
+}
+
+graphs::Memory StepGraphs::memory(const Query& query) const {
+  return std::ranges::max(memory_by_rank(query), {}, &graphs::Memory::total);
 }
 
 double StepGraphs::flops() const {
@@ -222,6 +226,9 @@ Schedule step_schedule(const Query& query, bool overlaps) {
         query.focus.empty() ? step.placed(fusions.sampling(copies), query.algorithm) : step.narrowed(query);
     Outline outline = outline_of(query, fusions.applied(placed, /*is_pipelined=*/false), fusions.ordering(false));
     complete(outline.sample);
+    outline.memory = [query, context = fusions.context()] {
+      return step_memory(graphs_in(query).placed({}, query.algorithm), context);
+    };
     return outline;
   };
   schedule.unsharded = [query, has_halves = fusions.has_halves] {

@@ -23,7 +23,9 @@ class StepGraphs {
 
   /// The places where the step may overlap.
   const std::vector<Choice>& choices(const Query& query) const;
-  /// That of the schedule which the query asks for, or else of the overlapped one.
+  /// The peak on each pipeline rank, in the schedule which the query asks for, or else in the overlapped one.
+  std::vector<graphs::Memory> memory_by_rank(const Query& query) const;
+  /// That of the fullest rank.
   graphs::Memory memory(const Query& query) const;
   /// The FLOPs of the matrices and of attention on all devices. Recomputation and padding do not count.
   double flops() const;

@@ -91,6 +91,18 @@ class Tracer {
     return blocks;
   }
 
+  /// Lists the parts of the stage whose blocks were added last. `block_of` has the block of each of its layers.
+  void list_parts(int stage, const std::vector<int>& block_of) {
+    std::vector<StagePart>& parts = trace_.repeats.parts.emplace_back(1);
+    auto layer = static_cast<int>(layers_of(stage).begin);
+    for (const int block : block_of) {
+      parts.push_back({block, static_cast<int>(step_.kinds[step_.kind_of_layer[layer]].steps.size()), layer});
+      ++layer;
+    }
+    const int after_layers = block_of.empty() ? 1 : std::ranges::max(block_of) + 1;
+    for (int block = after_layers; block < std::ssize(trace_.repeats.stages.back()); ++block) parts.push_back({block});
+  }
+
   void add_all_layers() {
     for (int stage = 0; stage < stages_; ++stage) {
       begin_stage(stage == 0);
@@ -119,12 +131,17 @@ class Tracer {
     const Block head = end_stage(true);
     for (int stage = 0; stage < stages_; ++stage) {
       std::vector<Block>& blocks = trace_.repeats.stages.emplace_back(1, stage == 0 ? embedding : entering);
+      std::vector<int> block_of_kind(kinds.size());
       for (int kind = 0; kind < std::ssize(kinds); ++kind) {
+        block_of_kind[kind] = static_cast<int>(blocks.size());
         if (const int64_t count = std::ranges::count(kinds_of(stage), kind); count > 0)
           blocks.emplace_back(kinds[kind]).count = count;
       }
       blocks.insert(blocks.end(), drafts.begin(), drafts.end());
       blocks.push_back(stage + 1 == stages_ ? head : leaving);
+      std::vector<int> block_of(kinds_of(stage).size());
+      std::ranges::transform(kinds_of(stage), block_of.begin(), [&](int kind) { return block_of_kind[kind]; });
+      list_parts(stage, block_of);
     }
   }
 
@@ -151,6 +168,12 @@ class Tracer {
       int alike = stage + 1 < stages_ ? 1 : stage;
       while (alike < stage && !std::ranges::equal(kinds_of(alike), kinds_of(stage))) ++alike;
       stages.push_back(alike < stage ? std::vector(stages[alike]) : add_stage(stage));
+      std::vector<int> block_of;
+      for (int block = 1; block_of.size() < kinds_of(stage).size(); ++block) {
+        const auto [period, count] = leading_period(kinds_of(stage).subspan(block_of.size()));
+        block_of.insert(block_of.end(), period * count, block);
+      }
+      list_parts(stage, block_of);
     }
   }
 

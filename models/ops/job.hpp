@@ -24,7 +24,6 @@ struct Job {
   std::function<double()> flops;  ///< It takes a while to count, and searches never ask.
   double tokens = 0;
   int devices = 1;
-  bool trains_in_stages = false;
   std::vector<std::pair<const char*, int>> degrees;  ///< The degrees of parallelism, such as {"tp", 8}.
   std::vector<std::pair<const char*, bool>> switches;
   double memory = 0;  ///< The bytes on the fullest device, which `memory_parts` splits.

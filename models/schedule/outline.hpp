@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "fusesim/models/schedule/live_memory.hpp"
 #include "fusesim/models/schedule/pipeline.hpp"
 #include "fusesim/models/schedule/schedule.hpp"
 
@@ -22,6 +23,13 @@ struct Block {
 /// What one stage does with one micro-batch in one direction. All ranks of the stage begin it together, with nothing in
 /// flight, so it takes the same time whenever it runs.
 using Pass = std::vector<Block>;
+
+/// A layer of a stage, or what comes before or after its layers. It takes the next `length` sections of a block.
+struct StagePart {
+  int block = 0;  ///< An index among the stage's blocks.
+  int length = 1;
+  int layer = -1;  ///< Its number in the model, if it is a layer.
+};
 
 /// Equal micro-batches. The lists hold indices of passes.
 struct MicroBatches {
@@ -56,6 +64,12 @@ struct Outline {
 
   /// A micro-batch enters again as soon as it has left, as in decoding, so the pipeline never drains.
   bool loops = false;
+
+  // The rest is for timelines.
+  /// Each stage's parts in the order of its forward pass. Unless it is a pair, a pass has the stage's blocks once for
+  /// each of its phases, and in that order also if it runs backwards.
+  std::vector<std::vector<StagePart>> parts;
+  std::function<StepMemory()> memory;
 };
 
 }  // namespace fusesim

@@ -107,7 +107,30 @@ class Flow {
   }
 
   void note(PipelineEvent event) {
-    if (events_ != nullptr && event.end > event.start) events_->push_back(std::move(event));
+    if (events_ != nullptr) events_->push_back(std::move(event));
+  }
+
+  /// Notes the send of an action's input, as its reader or its sender sees it.
+  void note_send(PipelineEvent::Kind kind, const Rank& rank, const std::optional<Action>& reader, const Send& send) {
+    const std::optional<Action> sender = reader ? neighbour(*reader, -1) : std::nullopt;
+    if (!reader || !sender) return;
+    const Action& other = kind == PipelineEvent::Kind::receive ? *sender : *reader;
+    note({kind,
+          rank.number,
+          send.start,
+          send.end,
+          {*reader},
+          {},
+          {},
+          pipeline_.rank_of(other.stage, other.micro_batch)});
+  }
+
+  void note_actions(const Rank& rank, double start, std::span<const Action> actions, std::optional<size_t> pair) {
+    std::vector<StagePass> passes;
+    for (const Action& action : actions)
+      passes.push_back({pass_of(action), action.stage, action.work != Work::forward});
+    note(
+        {PipelineEvent::Kind::actions, rank.number, start, rank.clock, {actions.begin(), actions.end()}, passes, pair});
   }
 
   double& runs_of(const Rank& rank, size_t pass) { return totals_[rank.number * times_.size() + pass]; }
@@ -125,9 +148,12 @@ class Flow {
   }
 
   /// Queues a pass of traffic among the replicas, and returns when it ends.
-  double among_replicas(Rank& rank, PipelineEvent::Kind kind, size_t pass, double earliest) {
+  double among_replicas(Rank& rank, PipelineEvent::Kind kind, int stage, double earliest) {
+    const bool sums = kind == PipelineEvent::Kind::sum;
+    const size_t pass = sums ? outline_.sums[stage] : outline_.gathers[stage];
     const double start = std::max(rank.replicas, earliest);
-    note({kind, rank.number, start, start + times_[pass]});
+    const std::vector<StagePass> passes(outline_.hides_replicas ? 0 : 1, {pass, stage, sums});
+    note({kind, rank.number, start, start + times_[pass], {}, passes});
     if (!outline_.hides_replicas) work(rank, pass);
     return rank.replicas = start + times_[pass];
   }
@@ -145,7 +171,7 @@ class Flow {
 
   void gather_weights(Rank& rank) {
     for (const int stage : pipeline_.stages_on(rank.number))
-      rank.gathered[stage] = among_replicas(rank, PipelineEvent::Kind::gather, outline_.gathers[stage], rank.clock);
+      rank.gathered[stage] = among_replicas(rank, PipelineEvent::Kind::gather, stage, rank.clock);
   }
 
   /// The two copies of a stage in DualPipe share its optimiser.
@@ -153,12 +179,15 @@ class Flow {
     rank.is_done = true;
     if (!pipeline_.trains) return;
     for (const int stage : outline_.hides_replicas ? std::vector<int>{} : pipeline_.stages_on(rank.number))
-      among_replicas(rank, PipelineEvent::Kind::sum, outline_.sums[stage], rank.clock);
+      among_replicas(rank, PipelineEvent::Kind::sum, stage, rank.clock);
     wait_for_replicas(rank, rank.replicas, pass_of(rank.actions.back()), outline_.sums[rank.actions.back().stage]);
     const double start = rank.clock;
-    for (int stage = rank.number; stage < pipeline_.stages(); stage += pipeline_.ranks)
+    std::vector<StagePass> passes;
+    for (int stage = rank.number; stage < pipeline_.stages(); stage += pipeline_.ranks) {
       work(rank, outline_.updates[stage]);
-    note({PipelineEvent::Kind::update, rank.number, start, rank.clock});
+      passes.push_back({outline_.updates[stage], stage, /*runs_backwards=*/true});
+    }
+    note({PipelineEvent::Kind::update, rank.number, start, rank.clock, {}, passes});
   }
 
   size_t pass_of(const Action& action) const { return kinds_[action.micro_batch]->pass_of(action.work, action.stage); }
@@ -175,12 +204,11 @@ class Flow {
     if (const auto gathered = rank.gathered.extract(actions[0].stage))
       wait_for_replicas(rank, gathered.mapped(), pass_of(actions[0]), outline_.gathers[actions[0].stage]);
     if (events_ != nullptr)
-      note({PipelineEvent::Kind::actions, rank.number, start, rank.clock, {actions.begin(), actions.end()}});
+      note_actions(rank, start, actions, pair != outline_.pairs.end() ? std::optional(pair->second) : std::nullopt);
     for (const Action& action : actions) {
       hand_on(rank, action, is_pair ? start : rank.clock);
       if (outline_.hides_replicas && rank.last_of_stage[action.stage] == rank.next)
-        among_replicas(rank, PipelineEvent::Kind::sum, outline_.sums[action.stage],
-                       rank.clock - times_[pass_of(action)]);
+        among_replicas(rank, PipelineEvent::Kind::sum, action.stage, rank.clock - times_[pass_of(action)]);
       ++rank.next;
     }
   }
@@ -209,10 +237,10 @@ class Flow {
     if (has_sent) sends.back() = send_to(neighbour(first[-1], 1));
     for (size_t index = 0; index < actions.size(); ++index) sends.at(index) = send_to(actions[index]);
     if (std::ranges::count(sends, false, &std::optional<Send>::has_value) > 0) return false;
-    for (size_t index = 0; events_ != nullptr && index < actions.size(); ++index) {
-      const Send send = sends.at(index).value();
-      note({PipelineEvent::Kind::send, rank.number, send.start, send.end, {actions[index]}});
-    }
+    if (events_ != nullptr && has_sent)
+      note_send(PipelineEvent::Kind::send, rank, neighbour(first[-1], 1), sends.back().value());
+    for (size_t index = 0; events_ != nullptr && index < actions.size(); ++index)
+      note_send(PipelineEvent::Kind::receive, rank, actions[index], sends.at(index).value());
 
     std::ranges::sort(sends, {}, [](const std::optional<Send>& send) { return send.value().start; });
     for (const std::optional<Send>& send : sends) wait_for(rank, send.value());
@@ -241,20 +269,9 @@ int64_t stride_of(const Pipeline& pipeline) {
   return divide_up(usual / pipeline.virtual_stages, rounds) * rounds;
 }
 
-/// How many micro-batches of each kind are walked. Whole strides are left out.
-std::vector<int64_t> walked_counts(const Outline& outline) {
-  const int64_t stride = stride_of(outline.pipeline);
-  const int64_t least = stride + int64_t{4} * outline.pipeline.ranks;
-  std::vector<int64_t> counts;
-  counts.reserve(outline.micro_batches.size());
-  for (const MicroBatches& kind : outline.micro_batches)
-    counts.push_back(kind.count <= least ? kind.count : least + (kind.count - least) % stride);
-  return counts;
-}
-
 Totals fill_and_drain(const Outline& outline, std::span<const double> times) {
   const int64_t stride = stride_of(outline.pipeline);
-  const std::vector<int64_t> counts = walked_counts(outline);
+  const std::vector<int64_t> counts = walked_counts(outline, stride + int64_t{4} * outline.pipeline.ranks, stride);
   const Totals walked = Flow(outline, times, counts).run();
   Totals totals = walked;
   for (size_t index = 0; index < counts.size(); ++index) {
@@ -315,9 +332,18 @@ PipelineTime time_pipeline(const Outline& outline, std::span<const double> pass_
           .runs = {runs_on(busiest), runs_on(busiest + 1)}};
 }
 
-std::vector<PipelineEvent> pipeline_events(const Outline& outline, std::span<const double> pass_times) {
+std::vector<int64_t> walked_counts(const Outline& outline, int64_t least, int64_t stride) {
+  std::vector<int64_t> counts;
+  counts.reserve(outline.micro_batches.size());
+  for (const MicroBatches& kind : outline.micro_batches)
+    counts.push_back(kind.count <= least ? kind.count : least + (kind.count - least) % stride);
+  return counts;
+}
+
+std::vector<PipelineEvent> walk_pipeline(const Outline& outline, std::span<const double> pass_times,
+                                         const std::vector<int64_t>& counts) {
   std::vector<PipelineEvent> events;
-  Flow(outline, pass_times, walked_counts(outline), &events).run();
+  Flow(outline, pass_times, counts, &events).run();
   return events;
 }
 

@@ -6,9 +6,10 @@
 #include <utility>
 
 #include "fusesim/base/error.hpp"
-#include "fusesim/sim/engine/pipeline_timeline.hpp"
+#include "fusesim/sim/engine/pipeline.hpp"
 #include "fusesim/sim/engine/simulated_timeline.hpp"
 #include "fusesim/sim/engine/steady_state.hpp"
+#include "fusesim/sim/engine/step_timeline.hpp"
 
 namespace fusesim {
 namespace {
@@ -84,10 +85,7 @@ void Simulation::run_outline(const System& system, const Schedule& schedule, con
     run(engine::lower(system, outline.sample, options), worker, similar);
     if (options.repetition == Repetition::sample) return;
     const engine::SampleTimes sample(outline, lowered_, run_.spans);
-    std::vector<double> times;
-    times.reserve(outline.passes.size());
-    for (const Pass& pass : outline.passes) times.push_back(sample.time_of(pass));
-    const engine::PipelineTime step = engine::time_pipeline(outline, times);
+    const engine::PipelineTime step = engine::time_pipeline(outline, sample.pass_times());
     // Ranks that never meet each keep a pace of their own. The total then shows whether more copies change anything.
     const bool agrees =
         std::abs(std::exchange(before, outline.copies > 0 ? step.time : 0) - step.time) <= agreement * step.time;
@@ -102,7 +100,6 @@ void Simulation::run_outline(const System& system, const Schedule& schedule, con
     for (auto& [section, time] : sections_) section.repeats = std::round(section.repeats * 1e9) / 1e9;
     bubble_ = Seconds(step.bubble);
     if (outline.pipeline.ranks > 1) sections_.emplace_back(Section{bubble_name}, bubble_);
-    pass_times_ = std::move(times);
     outline_ = std::make_shared<const Outline>(std::move(outline));
     return;
   }
@@ -176,7 +173,7 @@ void Simulation::stretch(double factor) {
   for (engine::Note& note : lowered_.notes) note.host_time *= static_cast<float>(factor);
   for (double& capacity : lowered_.plan.capacities) capacity /= factor;
   for (auto& [section, time] : sections_) time *= factor;
-  for (double& time : pass_times_) time *= factor;
+  stretch_ *= factor;
   for (Seconds* time : {&time_, &bubble_, &computation_}) *time *= factor;
 }
 
@@ -200,9 +197,12 @@ RankTimeline Simulation::timeline(int rank) const { return engine::rank_timeline
 
 Timeline Simulation::timeline() const { return engine::whole_timeline(lowered_, run_.spans); }
 
-std::optional<Timeline> Simulation::pipeline_timeline() const {
-  if (!outline_ || outline_->pipeline.ranks == 1) return std::nullopt;
-  return engine::pipeline_timeline(*outline_, engine::pipeline_events(*outline_, pass_times_));
+Timeline Simulation::step_timeline(int64_t most_slices) const {
+  if (!outline_) return timeline();
+  engine::Lowered sample = lowered_;
+  sample.plan = sample_->first;
+  for (engine::Note& note : sample.notes) note.host_time /= static_cast<float>(stretch_);
+  return engine::step_timeline(*outline_, sample, sample_->second.spans, busiest_rank_, stretch_, most_slices);
 }
 
 std::pair<double, Bound> Simulation::load_of(int rank) const {

@@ -36,8 +36,9 @@ class Simulation {
   Timeline timeline() const;
   /// The labels that the slices of one rank's timeline point to.
   const Names& labels() const { return lowered_.labels; }
-  /// The passes of each pipeline rank over the whole step; none without a pipeline.
-  std::optional<Timeline> pipeline_timeline() const;
+  /// A schedule that repeats itself, written out from its sample in its real order and length; otherwise `timeline`.
+  /// The title says what was left out to stay within `most_slices`.
+  Timeline step_timeline(int64_t most_slices) const;
 
   /// The rank that computes longest, and its kernels' time if nothing else ran.
   int busiest_rank() const { return busiest_rank_; }
@@ -75,7 +76,7 @@ class Simulation {
   std::shared_ptr<const std::pair<engine::Plan, engine::ClassRun>> sample_;
 
   std::shared_ptr<const Outline> outline_;
-  std::vector<double> pass_times_;
+  double stretch_ = 1;
   double slowest_device_ = 1;
 
   std::vector<std::pair<Section, Seconds>> sections_;

@@ -42,13 +42,25 @@ void SampleTimes::count(const Pass& pass, double times, std::vector<double>& rep
   }
 }
 
-double SampleTimes::time_of(const Pass& pass) const {
-  std::vector<double> repeats(lowered_.sections.size());
-  count(pass, 1, repeats);
-  double time = 0;
-  for (size_t section = 0; section < repeats.size(); ++section)
-    time += repeats[section] * (seams_[section + 1] - seams_[section]);
-  return time;
+std::vector<double> SampleTimes::pass_times() const {
+  std::vector<double> times;
+  for (const Pass& pass : outline_.passes) {
+    std::vector<double> repeats(lowered_.sections.size());
+    count(pass, 1, repeats);
+    double& time = times.emplace_back();
+    for (int section = 0; section < std::ssize(repeats); ++section) time += repeats[section] * time_of(section);
+  }
+  return times;
+}
+
+std::vector<int> SampleTimes::written_out(const Block& block) {
+  std::vector<int> sections;
+  for (int first = block.first; first < block.first + block.copies * block.length; first += block.length) {
+    const int64_t copies = first == steady_copy(block) ? 1 + block.count - block.copies : 1;
+    for (int64_t at = 0; at < copies * block.length; ++at)
+      sections.push_back(first + static_cast<int>(at % block.length));
+  }
+  return sections;
 }
 
 double SampleTimes::arrival(int rank, int section, size_t stream) const {

@@ -17,7 +17,13 @@ class SampleTimes {
 
   /// Adds to `repeats` how often each section counts if the pass runs `times` times.
   void count(const Pass& pass, double times, std::vector<double>& repeats) const;
-  double time_of(const Pass& pass) const;
+  /// The time of each of the outline's passes.
+  std::vector<double> pass_times() const;
+
+  /// A block's sections in their order, with the steady copy in place of those that the sample leaves out.
+  static std::vector<int> written_out(const Block& block);
+  double time_of(int section) const { return seams_[section + 1] - seams_[section]; }
+  double repeats_of(int section) const { return lowered_.sections[section].repeats; }
 
   /// Whether every stream of every rank advances by the same time in a block's steady copy. All later copies then
   /// repeat that one.

@@ -20,6 +20,8 @@ namespace fusesim {
 namespace {
 
 constexpr int most_ranks_unfolded_in_a_trace = 64;
+/// The viewer opens two runs of this size in about a second.
+constexpr int64_t most_slices_of_a_step = 60'000;
 
 bool same_time(Seconds a, Seconds b) { return std::abs((a - b).count()) <= 1e-9 * a.count(); }
 
@@ -270,17 +272,16 @@ std::vector<std::string> warnings_of(const Query& asked, const Prediction& predi
 }
 
 Timeline predicted_timeline(const Query& query, const ScheduleKind& kind, engine::Worker& worker) {
-  const std::optional<Timeline> pipeline = query.op->job && query.op->job(query).trains_in_stages
-                                               ? simulate(query, kind, worker).pipeline_timeline()
-                                               : std::nullopt;
-  const SimulationOptions each_once{.repetition = Repetition::sample,
-                                    .fold = query.placement.ranks > most_ranks_unfolded_in_a_trace};
-  Timeline timeline = pipeline ? *pipeline : simulate(query, kind, worker, each_once).timeline();
-  timeline.title = fmt::format("{} {} on {}, {} rank{}", query.op->name, kind.name, query.system->name,
-                               query.placement.ranks, query.placement.ranks == 1 ? "" : "s");
-  if (query.op->job) timeline.title += pipeline ? " in each stage" + pipeline->title : ", with repeated layers once";
+  // A model's timeline is made from the very simulation that its prediction was.
+  const Simulation simulation =
+      simulate(query, kind, worker, {.fold = query.op->job || query.placement.ranks > most_ranks_unfolded_in_a_trace});
+  Timeline timeline = simulation.step_timeline(most_slices_of_a_step);
+  const int ranks = query.placement.ranks;
+  timeline.title =
+      fmt::format("{} {} on {}, {} rank{}{}{}", query.op->name, kind.name, query.system->name, ranks,
+                  ranks == 1 ? "" : "s", devices_of(query) > ranks ? " in each stage" : "", timeline.title);
   record_machine(query, timeline);
-  if (pipeline) timeline.simulation["pipeline_ranks"] = std::to_string(timeline.ranks.size());
+  if (query.op->job) record_throughput(query, simulation.time(), timeline);
   return timeline;
 }
 

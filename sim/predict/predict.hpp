@@ -119,8 +119,8 @@ std::pair<Seconds, Seconds> predict_serial(const Query& query, engine::Worker& w
 /// All the warnings that `predict` would give, for a prediction that `compare` made from the query `asked`.
 std::vector<std::string> warnings_of(const Query& asked, const Prediction& prediction, engine::Worker& worker);
 
-/// The chosen schedule's timeline on all ranks. Past 64 ranks, it has only the ranks that stand for the rest. For
-/// a pipeline that trains, it has each pipeline rank's passes.
+/// The chosen schedule's timeline on all ranks. Past 64 ranks, it has only the ranks that stand for the rest. A
+/// model's has the ranks that its prediction simulated, and its title says what was left out to keep it small.
 Timeline predicted_timeline(const Prediction& prediction, engine::Worker& worker);
 /// The timeline of any schedule, on a prediction's query.
 Timeline predicted_timeline(const Query& query, const ScheduleKind& kind, engine::Worker& worker);

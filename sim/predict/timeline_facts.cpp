@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "fusesim/base/text.hpp"
+#include "fusesim/models/ops/op.hpp"
 #include "fusesim/models/system/builtin_systems.hpp"
 #include "fusesim/models/system/system_file.hpp"
 
@@ -22,6 +23,15 @@ void record_machine(const Query& query, Timeline& timeline) {
   system.description.clear();
   system.coverage.clear();
   facts["system_file"] = to_json(system);
+}
+
+void record_throughput(const Query& query, Seconds time, Timeline& timeline) {
+  const Job job = query.op->job(query);
+  const auto record = [&](const char* key, double value) { timeline.simulation[key] = fmt::format("{:.9f}", value); };
+  record("tokens_per_s", job.throughput(time) * job.devices);
+  record("tokens_per_s_per_device", job.throughput(time));
+  if (query.op->traits(query).is_training)
+    record("mfu", job.flops() / time.count() / job.devices / query.system->device.peak(query.dtype));
 }
 
 void record_query(const Query& query, const std::string& schedule, Flags flags, Timeline& timeline) {

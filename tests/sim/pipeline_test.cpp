@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <ranges>
+
 #include "fusesim/models/llm/step_graphs.hpp"
 #include "fusesim/sim/engine/pipeline.hpp"
 #include "fusesim/sim/predict/predict.hpp"
@@ -94,18 +96,30 @@ TEST_F(EqualStages, AreDrawnPassByPass) {
   const Query query = step(6, "--pp 3 --pipeline zero-bubble");
   const Timeline timeline = predicted_timeline(query, query.op->schedules.front(), worker());
   ASSERT_EQ(timeline.ranks.size(), 3);
-  const std::vector<Slice>& middle = timeline.ranks[1].tracks.front().slices;
+  const std::vector<Slice>& middle = std::ranges::find(timeline.ranks[1].tracks, "passes", &Track::name)->slices;
   std::string order;
   for (const Slice& slice : middle) order += timeline.names[slice.name].front();
   EXPECT_EQ(order, "ffbfbwfbwfbwfbwbww");
   EXPECT_NEAR(real(middle.front().start_ns), 8 * forward_us * 1e3, 1);
-  const auto is_first_hand_over = [](const Link& link) {
-    return link.from == SliceId{0, 0, 0} && link.to == SliceId{1, 0, 0};
+  const auto is_first_hand_over = [&](const Link& link) {
+    return link.from.rank == 0 && timeline[link.from].end_ns == middle.front().start_ns && link.to == SliceId{1, 0, 0};
   };
   EXPECT_TRUE(std::ranges::any_of(timeline.links, is_first_hand_over));
-  const Query longer = step(2000, "--pp 3");
-  EXPECT_THAT(predicted_timeline(longer, longer.op->schedules.front(), worker()).title,
-              HasSubstr(" of 2000 micro-batches"));
+}
+
+TEST_F(EqualStages, HoldOneMicroBatchFewerOnEachLaterStageOf1F1B) {
+  const Query query = step(12, "--pp 4");
+  const Timeline timeline = predicted_timeline(query, query.op->schedules.front(), worker());
+  // What a rank's memory rises by, from what lasts to its peak.
+  const auto rise = [&](int rank) {
+    const auto& samples = std::ranges::find(timeline.ranks[rank].counters, "memory, GiB", &Counter::name)->samples;
+    return std::ranges::max(samples | std::views::values) - samples.back().second;
+  };
+  // Stage s has 4 - s micro-batches in flight, and the stages between the ends are alike.
+  const double one = rise(1) - rise(2);
+  EXPECT_NEAR(rise(0) / one, 4, 0.3);
+  EXPECT_NEAR(rise(2) / one, 2, 0.3);
+  EXPECT_NEAR(rise(3) / one, 1, 0.3);
 }
 
 TEST(Stages, CountTheEmbeddingAndTheHeadAsLayersIfThatEvensThemOut) {
@@ -158,7 +172,8 @@ TEST(PipelineProperty, RunsEveryPassOnceAndAfterItsInput) {
                                          pipeline.ranks, pipeline.virtual_stages, micro_batches, pipeline.pairs);
     const std::vector<double> times{real(draw(1, 9)), real(draw(1, 9)), real(draw(1, 9)), real(draw(0, 9)), 0};
     std::map<PassKey, std::pair<double, double>> spans;
-    for (const engine::PipelineEvent& event : engine::pipeline_events(outline_with(pipeline, micro_batches), times)) {
+    for (const engine::PipelineEvent& event :
+         engine::walk_pipeline(outline_with(pipeline, micro_batches), times, {micro_batches})) {
       for (const Action& action :
            event.kind == engine::PipelineEvent::Kind::actions ? event.actions : std::vector<Action>{}) {
         expect(event.rank == pipeline.rank_of(action.stage, action.micro_batch), text + ": a pass is on another rank");
