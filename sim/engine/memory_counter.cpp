@@ -22,10 +22,11 @@ void MemoryCounter::hold(Range time, double activations) {
   time = time.overlap(bounds_);
   if (time.empty()) return;
   set(time.begin, own_.staging + activations);
-  set(time.end, in_flight_.held());
+  set(time.end, own_.staging + in_flight_.held());
 }
 
 void MemoryCounter::add(const PipelineEvent& event, Range time, std::span<const Run> runs) {
+  if (event.kind == PipelineEvent::Kind::update) set(time.begin, 0);
   if (event.kind != PipelineEvent::Kind::actions) return;
   std::vector<InFlight::Levels> levels;
   double peak = 0;

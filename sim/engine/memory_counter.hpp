@@ -25,7 +25,8 @@ class MemoryCounter {
   const Counter& counter() const { return counter_; }
 
  private:
-  /// Holds so many bytes of activations, with the staging buffers, and then returns to what lies between actions.
+  /// Holds so many bytes of activations, and then those that stay in flight. The staging buffers are there from the
+  /// first action until the optimiser.
   void hold(Range time, double activations);
   void set(int64_t time_ns, double bytes);
 

@@ -127,6 +127,7 @@ class Flow {
 
   void note_actions(const Rank& rank, double start, std::span<const Action> actions, std::optional<size_t> pair) {
     std::vector<StagePass> passes;
+    passes.reserve(actions.size());
     for (const Action& action : actions)
       passes.push_back({pass_of(action), action.stage, action.work != Work::forward});
     note(
@@ -152,10 +153,18 @@ class Flow {
     const bool sums = kind == PipelineEvent::Kind::sum;
     const size_t pass = sums ? outline_.sums[stage] : outline_.gathers[stage];
     const double start = std::max(rank.replicas, earliest);
-    const std::vector<StagePass> passes(outline_.hides_replicas ? 0 : 1, {pass, stage, sums});
-    note({kind, rank.number, start, start + times_[pass], {}, passes});
-    if (!outline_.hides_replicas) work(rank, pass);
-    return rank.replicas = start + times_[pass];
+    const double end = rank.replicas = start + times_[pass];
+    if (!outline_.hides_replicas) {
+      note({kind, rank.number, start, end, {}, {{pass, stage, sums}}});
+      work(rank, pass);
+      return end;
+    }
+    // The pass holds the stage's own work too, so the event is only what the traffic adds before or after that.
+    const Work last = pipeline_.splits_backward() ? Work::weights : Work::backward;
+    const size_t plain = sums ? kinds_.back()->pass_of(last, stage) : kinds_.front()->pass_of(Work::forward, stage);
+    const double added = std::max(times_[pass] - times_[plain], 0.0);
+    note({kind, rank.number, sums ? end - added : start, sums ? end : start + added});
+    return end;
   }
 
   /// Holds the rank until `end`, for traffic that made its pass `plain` into `with_traffic`. As far as that explains

@@ -42,12 +42,10 @@ StepLayout::StepLayout(const Outline& outline, const SampleTimes& times, const C
   }
   const int64_t room = most_slices - (std::ssize(step_.events) - std::ssize(work_)) * std::ssize(shown_);
   const bool has_all_kernels = at(all, Detail::kernels) <= room;
-  if (has_all_kernels) add_ranks(room - at(all, Detail::kernels));
+  // Further ranks add little that is new, so they get only a part of the room.
+  if (has_all_kernels) add_ranks(room / 3 - at(all, Detail::kernels));
   std::ranges::sort(shown_);
-  if (shown_.size() < sample.timeline().ranks.size()) {
-    omissions_ = fmt::format(", {} of them shown",
-                             std::ssize(shown_) * sample.timeline().world_size / std::ssize(sample.timeline().ranks));
-  }
+  if (shown_.size() < sample.timeline().ranks.size()) omissions_ = ", with some ranks left out";
   if (!has_all_kernels) reduce_detail(by_micro_batch, all, room);
   if (step_.left_out > 0) omissions_ += fmt::format(", {} micro-batches as one", step_.left_out);
 }

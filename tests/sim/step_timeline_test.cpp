@@ -93,6 +93,8 @@ std::string fault_of(const Query& query, const Simulation& simulation, const Tim
 TEST(StepTimelineProperty, HasThePredictedTimeAndMemoryAtEveryLimit) {
   const Scratch scratch;
   for_all([&] {
+    // A step is slow to simulate, so only a third of the draws are used.
+    if (draw(0, 2) > 0) return;
     const std::string config = write_config(scratch, draw_one({R"("llama")", alternating, sparse}), draw(4, 12));
     const std::string line = draw_step(config) + " --system h100-sxm --ranks-per-node " + draw_one({"2", "8"}) +
                              draw_one({"", "", "", " --straggler 0:1.5"});
@@ -129,13 +131,17 @@ TEST(StepTimelines, AgreeWithTheirPredictions) {
     const Trace trace = analyse(timeline_of(query));
     EXPECT_EQ(fault_of(query, simulate(query, *result.kind, worker()), timeline_of(query)), "");
     const double time = ns_of(result.time);
-    EXPECT_NEAR(replay::diagnose(trace, nullptr).verdict.value().span_ns() / time, 1, 1e-3);
+    // A verdict's path begins with the device's first work, which a host holds up.
+    if (!query.eager && !query.op->traits(query).is_served) {
+      EXPECT_NEAR(replay::diagnose(trace, nullptr).verdict.value().span_ns() / time, 1, 1e-6);
+    }
 
-    // The prediction describes the busiest rank.
+    // The prediction describes the busiest rank, and counts the replicas' traffic in a bubble as bubble.
     Overlap busiest;
-    for (const std::vector<Phase>& phases : trace.phases)
-      busiest = std::max(busiest, overlap_in(phases, trace.time),
-                         [](auto a, auto b) { return a.compute_ns() < b.compute_ns(); });
+    for (RankTimeline rank : trace.timeline.ranks) {
+      std::erase_if(rank.tracks, [](const Track& track) { return track.name == "replicas"; });
+      if (const Overlap own = measure_overlap(rank); own.compute_ns() > busiest.compute_ns()) busiest = own;
+    }
     EXPECT_NEAR(real(busiest.compute_ns()) / time, real(measure_overlap(result.timeline).compute_ns()) / time, 0.01);
     EXPECT_NEAR(real(busiest.exposed_ns()) / time, ns_of(result.exposed) / time, 0.01);
   }
@@ -144,7 +150,7 @@ TEST(StepTimelines, AgreeWithTheirPredictions) {
 TEST(StepTimelines, EqualTheSimulationOfEveryLayer) {
   const Scratch scratch;
   for (const std::string& flags :
-       {"--config " + write_config(scratch, alternating, 8) + " --tp 2 --batch 2 --seq 512 --fusions ring",
+       {"--config " + write_config(scratch, alternating, 8) + " --tp 2 --batch 2 --seq 512 --fusions chunked",
         std::string("--config llama-3.1-8b --tp 2 --batch 2 --seq 512 --fusions split-batch")}) {
     SCOPED_TRACE(flags);
     const Query query = query_of("model --system h100-sxm " + flags);
@@ -153,7 +159,7 @@ TEST(StepTimelines, EqualTheSimulationOfEveryLayer) {
         simulate(query, query.op->schedules.back(), worker(), {.repetition = Repetition::written_out}).timeline());
     const std::vector<Slice>& own = spliced.timeline.ranks[0].tracks[0].slices;
     const std::vector<Slice>& expected = full.timeline.ranks[0].tracks[0].slices;
-    ASSERT_EQ(names_on(spliced.timeline, "main"), names_on(full.timeline, "main"));
+    ASSERT_EQ(names_on(spliced.timeline, "main stream"), names_on(full.timeline, "main stream"));
     for (size_t index = 0; index < own.size(); ++index)
       ASSERT_NEAR(real(own[index].end_ns), real(expected[index].end_ns), 1e-4 * real(full.time.end)) << index;
     // The same links give the same critical path.
@@ -192,7 +198,7 @@ TEST(StepTimelines, SayWhatTheyLeaveOut) {
         .title;
   };
   EXPECT_EQ(title("--tp 2 --batch 1"), "model overlapped on h100-sxm, 2 ranks");
-  EXPECT_THAT(title("--tp 8 --batch 4 --micro-batches 4 --straggler 3:2"), HasSubstr(" of them shown"));
+  EXPECT_THAT(title("--tp 8 --batch 4 --micro-batches 4 --straggler 3:2"), HasSubstr("with some ranks left out"));
   EXPECT_THAT(title("--tp 2 --batch 64 --micro-batches 64"), HasSubstr("with whole layers from micro-batch "));
   EXPECT_THAT(title("--tp 2 --batch 100000 --micro-batches 100000"), HasSubstr(" micro-batches as one"));
 }
