@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <ranges>
 #include <utility>
 
 #include "fusesim/sim/engine/memory_counter.hpp"
@@ -224,14 +225,14 @@ class TransferWriter {
     std::vector<std::optional<double>> next_work(stages_.size());
     std::vector<std::optional<double>> update(stages_.size());
     const std::vector<PipelineEvent>& events = step_.layout.step().events;
-    for (auto event = events.rbegin(); event != events.rend(); ++event) {
-      if (event->kind == EventKind::update) update[event->rank] = event->start;
-      if (!event->passes.empty()) {
-        next_work[event->rank] = event->start;
-      } else if (event->kind != EventKind::left_out) {
-        transfers.push_back({&*event, event->peer                     ? next_work[event->rank]
-                                      : event->kind == EventKind::sum ? update[event->rank]
-                                                                      : std::nullopt});
+    for (const PipelineEvent& event : events | std::views::reverse) {
+      if (event.kind == EventKind::update) update[event.rank] = event.start;
+      if (!event.passes.empty()) {
+        next_work[event.rank] = event.start;
+      } else if (event.kind != EventKind::left_out) {
+        transfers.push_back({&event, event.peer                     ? next_work[event.rank]
+                                     : event.kind == EventKind::sum ? update[event.rank]
+                                                                    : std::nullopt});
       }
     }
     // This is the order of `nest`, which must move no slice that has a link.
