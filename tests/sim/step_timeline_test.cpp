@@ -4,8 +4,9 @@
 
 #include "fusesim/models/llm/step_graphs.hpp"
 #include "fusesim/sim/predict/predict.hpp"
-#include "fusesim/sim/replay/changes.hpp"
+#include "fusesim/sim/predict/timeline_facts.hpp"
 #include "fusesim/tests/support/random_queries.hpp"
+#include "fusesim/tests/support/replays.hpp"
 #include "fusesim/tests/support/support.hpp"
 #include "fusesim/tests/support/worker.hpp"
 #include "fusesim/traces/analysis/critical_path.hpp"
@@ -225,6 +226,20 @@ TEST(StepTimelines, KeepTheirMemoryAndThroughputInAFile) {
   const double flops = 4 * 1024 * (6 * 7.505e9 + 32 * 12 * 4096 * 512.5);
   EXPECT_NEAR(std::stod(read.simulation.at("mfu")), flops / time / 4 / query.system->device.peak(query.dtype), 1e-4);
   EXPECT_FALSE(timeline_of(query_of("model --config llama-3.1-8b --batch 1 --seq 8")).simulation.contains("mfu"));
+}
+
+TEST_F(Replays, OfAModelAgreeWithItsPredictionOnAnotherSystem) {
+  const std::string line =
+      "model --config llama-3.1-8b --tp 2 --pp 2 --phase train --batch 4 --seq 1024 --schedule serial";
+  const Query query = query_of(line + " --system h100-sxm");
+  Timeline timeline = predicted_timeline(query, *query.schedule, worker());
+  record_query(
+      query, "serial",
+      {{"config", "llama-3.1-8b"}, {"tp", "2"}, {"pp", "2"}, {"phase", "train"}, {"batch", "4"}, {"seq", "1024"}},
+      timeline);
+  const Workload workload = read(scratch.write("step.json", to_chrome_trace(timeline)));
+  EXPECT_NEAR(span_us(workload), predicted_us(line + " --system h100-sxm"), 0.01);
+  EXPECT_NEAR(span_us(workload, {{"system", "b200-sxm"}}), predicted_us(line + " --system b200-sxm"), 0.01);
 }
 
 }  // namespace step_timelines
