@@ -138,10 +138,10 @@ TEST(StepTimelines, AgreeWithTheirPredictions) {
     }
 
     // The prediction describes the busiest rank, and counts the replicas' traffic in a bubble as bubble.
-    Overlap busiest;
+    fusesim::Overlap busiest;
     for (RankTimeline rank : trace.timeline.ranks) {
       std::erase_if(rank.tracks, [](const Track& track) { return track.name == "replicas"; });
-      if (const Overlap own = measure_overlap(rank); own.compute_ns() > busiest.compute_ns()) busiest = own;
+      if (const auto own = measure_overlap(rank); own.compute_ns() > busiest.compute_ns()) busiest = own;
     }
     EXPECT_NEAR(real(busiest.compute_ns()) / time, real(measure_overlap(result.timeline).compute_ns()) / time, 0.01);
     EXPECT_NEAR(real(busiest.exposed_ns()) / time, ns_of(result.exposed) / time, 0.01);
