@@ -20,7 +20,7 @@ namespace fusesim {
 namespace {
 
 constexpr int most_ranks_unfolded_in_a_trace = 64;
-/// The viewer opens two runs of this size in about a second.
+/// A timeline of this size is written and analysed in under a second.
 constexpr int64_t most_slices_of_a_step = 60'000;
 
 bool same_time(Seconds a, Seconds b) { return std::abs((a - b).count()) <= 1e-9 * a.count(); }
