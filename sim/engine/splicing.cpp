@@ -43,8 +43,11 @@ std::optional<SliceId> first_to_start(const Timeline& timeline, int32_t rank, in
 CutSample::CutSample(Timeline timeline, std::vector<int64_t> seams_ns)
     : timeline_(std::move(timeline)), seams_(std::move(seams_ns)) {
   std::map<SliceId, SliceId> work_of;
-  for (const Link& link : timeline_.links)
-    link.kind == Link::Kind::launch ? work_of[link.from] = link.to : releases_[link.to] = link.from;
+  for (const Link& link : timeline_.links) {
+    if (link.kind == Link::Kind::launch) work_of[link.from] = link.to;
+  }
+  std::erase_if(timeline_.links, [](const Link& link) { return link.kind == Link::Kind::launch; });
+  std::ranges::stable_sort(timeline_.links, {}, &Link::to);
   for (int rank = 0; rank < std::ssize(timeline_.ranks); ++rank) {
     ranks_.push_back({phases_of(timeline_.ranks[rank])});
     sort_launches(rank, work_of);
@@ -83,9 +86,8 @@ int64_t CutSample::count(int section, int rank) const {
   return count;
 }
 
-std::optional<SliceId> CutSample::release_of(SliceId wait) const {
-  const auto found = releases_.find(wait);
-  return found == releases_.end() ? std::nullopt : std::optional(found->second);
+std::span<const Link> CutSample::links_to(SliceId id) const {
+  return std::ranges::equal_range(timeline_.links, id, {}, &Link::to);
 }
 
 int64_t Splicer::Stretch::operator()(int64_t time_ns) const {
@@ -155,27 +157,31 @@ void Splicer::paste_stream(size_t index, int32_t track, int section, const Stret
     }
     const std::optional<SliceId> id = append(position_of(index), track, copy);
     is_cut_off_[index][track] = id && slice.end_ns > within.end;
-    if (id && slice.end_ns == within.end && copy.end_ns <= bounds_.end)
-      note_release({shown_[index], track, number}, *id, stretch);
+    if (!id) continue;
+    // A release belongs to a slice's end, and any other link to its start.
+    for (const Link& link : sample_.links_to({shown_[index], track, number})) {
+      if (link.kind == Link::Kind::release ? slice.end_ns == within.end && copy.end_ns <= bounds_.end
+                                           : slice.start_ns == within.begin)
+        note_link(link, *id, stretch);
+    }
   }
 }
 
-void Splicer::note_release(SliceId wait, SliceId copy, const Stretch& stretch) {
-  const std::optional<SliceId> sender = sample_.release_of(wait);
-  if (!sender) return;
-  const auto shown = std::ranges::lower_bound(shown_, sender->rank);
-  if (shown == shown_.end() || *shown != sender->rank) return;
+void Splicer::note_link(const Link& link, SliceId copy, const Stretch& stretch) {
+  const auto shown = std::ranges::lower_bound(shown_, link.from.rank);
+  if (shown == shown_.end() || *shown != link.from.rank) return;
   // The sender may lie in another cut, so its copy is found by its time.
-  const int64_t end = sample_.timeline()[*sender].end_ns;
+  const int64_t end = sample_.timeline()[link.from].end_ns;
   int64_t latest = stretch(end) + (stretch.from.contains(end - 1) ? 0 : rounding_ns);
-  if (end <= sample_.timeline()[wait].end_ns) latest = std::min(latest, timeline_[copy].end_ns);
-  releases_.push_back({copy, {position_of(shown - shown_.begin()), sender->track}, latest});
+  if (end <= sample_.timeline()[link.to].end_ns)
+    latest = std::min(latest, link.kind == Link::Kind::release ? timeline_[copy].end_ns : timeline_[copy].start_ns);
+  open_links_.push_back({{{position_of(shown - shown_.begin()), link.from.track}, copy, link.kind}, latest});
 }
 
 void Splicer::link_waits() {
-  for (const Release& release : releases_) {
-    const auto sender = last_to_end(timeline_, release.sender.rank, release.sender.track, release.latest_end_ns);
-    if (sender && *sender != release.wait) timeline_.links.push_back({*sender, release.wait, Link::Kind::release});
+  for (const auto& [link, latest_end_ns] : open_links_) {
+    const auto sender = last_to_end(timeline_, link.from.rank, link.from.track, latest_end_ns);
+    if (sender && *sender != link.to) timeline_.links.push_back({*sender, link.to, link.kind});
   }
 }
 

@@ -37,8 +37,8 @@ class CutSample {
   int64_t count(int section, int rank) const;
   Overlap overlap(int section, int rank) const { return overlap_in(ranks_[rank].phases, cut(section)); }
   std::span<const Launch> launches(int section, int rank) const { return ranks_[rank].launches[section]; }
-  /// What ended a wait.
-  std::optional<SliceId> release_of(SliceId wait) const;
+  /// What a slice waited for, or what ended it if it is a wait.
+  std::span<const Link> links_to(SliceId id) const;
 
  private:
   void sort_launches(int rank, const std::map<SliceId, SliceId>& work_of);
@@ -46,7 +46,6 @@ class CutSample {
   Timeline timeline_;
   std::vector<int64_t> seams_;
   std::vector<Rank> ranks_;
-  std::map<SliceId, SliceId> releases_;
 };
 
 /// How a rank spends some time, as shares of it. The rest is idle.
@@ -74,7 +73,7 @@ class Splicer {
   void summarise(size_t index, const std::string& name, Shares shares, Range time);
   /// Appends a slice to a track, which is made if it is new.
   std::optional<SliceId> add(size_t index, const std::string& track, Slice slice);
-  /// Links the waits to what ended them. Nothing may be pasted afterwards.
+  /// Links the copies to what they waited for. Nothing may be pasted afterwards.
   void link_waits();
 
  private:
@@ -86,15 +85,14 @@ class Splicer {
     int64_t operator()(int64_t time_ns) const;
   };
 
-  struct Release {
-    SliceId wait;
-    SliceId sender;  ///< Only its rank and its track are known yet.
+  struct OpenLink {
+    Link link;  ///< Of its `from`, only the rank and the track are known yet.
     int64_t latest_end_ns = 0;
   };
 
   std::optional<SliceId> append(int32_t position, int32_t track, Slice slice);
   void paste_stream(size_t index, int32_t track, int section, const Stretch& stretch);
-  void note_release(SliceId wait, SliceId copy, const Stretch& stretch);
+  void note_link(const Link& link, SliceId copy, const Stretch& stretch);
   void paste_launches(size_t index, int section, const Stretch& stretch);
   void paste_counters(size_t index, const Stretch& stretch);
   /// The details of a transfer, with the ranks of this stage.
@@ -107,7 +105,7 @@ class Splicer {
   Timeline& timeline_;
   int32_t first_position_;
   std::vector<std::vector<bool>> is_cut_off_;  ///< Whether each track's last slice went on in the sample.
-  std::vector<Release> releases_;
+  std::vector<OpenLink> open_links_;
   std::map<uint32_t, uint32_t> renumbered_;
 };
 
