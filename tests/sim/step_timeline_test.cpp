@@ -9,7 +9,6 @@
 #include "fusesim/tests/support/replays.hpp"
 #include "fusesim/tests/support/support.hpp"
 #include "fusesim/tests/support/worker.hpp"
-#include "fusesim/traces/analysis/critical_path.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
 #include "fusesim/traces/read/read_trace.hpp"
 
@@ -168,9 +167,9 @@ TEST(StepTimelines, EqualTheSimulationOfEveryLayer) {
       return std::ranges::count(trace.timeline.links, Link::Kind::release, &Link::kind);
     };
     EXPECT_EQ(releases(spliced), releases(full));
-    for (size_t part = 0; part < critical_path(full).part_ns.size(); ++part) {
-      EXPECT_NEAR(real(critical_path(spliced).part_ns.at(part)), real(critical_path(full).part_ns.at(part)),
-                  1e-3 * real(full.time.end));
+    for (size_t part = 0; part < replay::critical_path(full).part_ns.size(); ++part) {
+      EXPECT_NEAR(real(replay::critical_path(spliced).part_ns.at(part)),
+                  real(replay::critical_path(full).part_ns.at(part)), 1e-3 * real(full.time.end));
     }
   }
 }
