@@ -1,8 +1,8 @@
 #include "fusesim/viewer/browser.hpp"
 
 #include "fusesim/base/text.hpp"
-#include "fusesim/traces/read/kernel_names.hpp"
 #include "fusesim/traces/analysis/causes.hpp"
+#include "fusesim/traces/read/kernel_names.hpp"
 
 namespace fusesim::viewer {
 

@@ -13,7 +13,6 @@ namespace fusesim {
 enum class Repetition : uint8_t {
   until_steady,  ///< Each block runs until its copies take equal times, and that time then counts for the rest.
   quick,         ///< The shortest sample, as if it were steady. That is good enough to compare similar schedules.
-  sample,        ///< One copy of each block, with nothing counted twice. Timelines show it.
   written_out
 };
 

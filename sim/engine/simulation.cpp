@@ -78,12 +78,11 @@ void Simulation::run(engine::Lowered lowered, engine::Worker& worker, const Simu
 
 void Simulation::run_outline(const System& system, const Schedule& schedule, const SimulationOptions& options,
                              engine::Worker& worker, const Simulation* similar) {
-  Outline outline = schedule.outline(options.repetition == Repetition::sample ? 1 : 0);
+  Outline outline = schedule.outline(0);
   const bool is_exact = options.repetition == Repetition::until_steady && !outline.is_longest;
   if (is_exact && cannot_be_steady(outline)) outline = schedule.outline(2);
   for (double before = 0;; outline = schedule.outline(std::max(2 * outline.copies, 2))) {
     run(engine::lower(system, outline.sample, options), worker, similar);
-    if (options.repetition == Repetition::sample) return;
     const engine::SampleTimes sample(outline, lowered_, run_.spans);
     const engine::PipelineTime step = engine::time_pipeline(outline, sample.pass_times());
     // Ranks that never meet each keep a pace of their own. The total then shows whether more copies change anything.

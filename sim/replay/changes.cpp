@@ -123,8 +123,8 @@ std::string Diagnosis::advice() const {
 CriticalPath critical_path(const Trace& trace) { return diagnose(trace, nullptr).verdict.value_or(Verdict{}).path; }
 
 Verdict verdict_of(const Workload& workload, const Replayed& replayed) {
-  Verdict verdict = verdict_of(replayed.simulated ? *replayed.simulated : workload.recorded, replayed.graph, replayed.timing,
-                    {.rank = replayed.counted_rank});
+  Verdict verdict = verdict_of(replayed.simulated ? *replayed.simulated : workload.recorded, replayed.graph,
+                               replayed.timing, {.rank = replayed.counted_rank});
   verdict.path = {};
   return verdict;
 }
@@ -143,7 +143,8 @@ Diagnosis diagnose(const Trace& trace, Costs* costs, std::optional<Range> window
   }
   workload.keeps_its_contention = items > most_items_for_quick_contention;
   if (workload.keeps_its_contention && has_overlap(trace))
-    diagnosis.warnings.emplace_back("it is long, so its changes keep the recorded contention; `fusesim replay` simulates that");
+    diagnosis.warnings.emplace_back(
+        "it is long, so its changes keep the recorded contention; `fusesim replay` simulates that");
   const auto on_ranks =
       std::ranges::count_if(workload.shapes, [](const Shape& shape) { return shape.second.contains("ranks"); });
   if (std::ssize(workload.shapes) + cost_of_a_shape_on_ranks * on_ranks > most_shapes_for_changes) {

@@ -40,7 +40,8 @@ class ChakraConverter {
     workload_.system = system;
     workload_.keeps_its_contention = nodes_.size() > most_contending_items;
     if (workload_.keeps_its_contention)
-      workload_.assumptions.insert(fmt::format("past {} nodes, a rank's collectives take turns, and nothing contends", most_contending_items));
+      workload_.assumptions.insert(
+          fmt::format("past {} nodes, a rank's collectives take turns, and nothing contends", most_contending_items));
   }
 
   Workload convert() && {
@@ -77,7 +78,9 @@ class ChakraConverter {
   std::string track_name_of(const ChakraNode& node) const {
     if (node.is_on_the_host()) return fmt::format("thread {}", node.number("tid", 0));
     if (node.type == Type::send || node.type == Type::receive) return node.type == Type::send ? "sends" : "receives";
-    if (node.type == Type::collective) return node.group.empty() || workload_.keeps_its_contention ? "collectives" : "collectives of group " + node.group;
+    if (node.type == Type::collective)
+      return node.group.empty() || workload_.keeps_its_contention ? "collectives"
+                                                                  : "collectives of group " + node.group;
     return node.type == Type::compute ? fmt::format("stream {}", node.number("stream", 0)) : "memory";
   }
 

@@ -39,6 +39,10 @@ class TraceConverter {
       Item& item = graph_.items[index];
       bound_start(item, index);
       if (item.piece != none) continue;
+      if (timeline_[item.slice].kind == SliceKind::host) {
+        link(item.start, item.end, timeline_[item.slice].duration_ns(), Edge::Cause::host);
+        continue;
+      }
       if (only_waits(item.slice)) {
         release(item);
         continue;
@@ -71,7 +75,10 @@ class TraceConverter {
   void add_items(int rank) {
     std::vector<SliceId> slices;
     timeline_.for_each_slice(rank, [&](SliceId id, const Slice& slice) {
-      if (is_work(slice.kind) || (timeline_.is_own && slice.kind == SliceKind::wait)) slices.push_back(id);
+      // A serving engine's host holds a stream up while it schedules.
+      const bool holds_stream =
+          slice.kind == SliceKind::wait || (slice.kind == SliceKind::host && timeline_.track_of(id).on_device);
+      if (is_work(slice.kind) || (timeline_.is_own && holds_stream)) slices.push_back(id);
     });
     std::ranges::stable_sort(slices, {}, [&](SliceId id) { return timeline_[id].start_ns; });
     for (const SliceId id : slices) {
@@ -249,6 +256,8 @@ class TraceConverter {
     const bool awaits_peer =
         known == links.end() && timeline_.simulation.empty() && timeline_[item.slice].kind == SliceKind::communication;
     const Item* cause = known != links.end() ? item_of(known->from) : likely_cause(item, awaits_peer);
+    if (cause == nullptr && known != links.end() && timeline_[known->from].kind == SliceKind::host)
+      return link(item.start, item.end, timeline_[item.slice].duration_ns(), Edge::Cause::host);
     const int from = cause != nullptr ? cause->end : item.start;
     const int64_t rest = time_of(item.end) - time_of(from);
     link(item.start, item.end, 0);
@@ -307,8 +316,9 @@ Workload workload_of(Trace trace) {
   take_turns_on_the_device(workload.graph);
   workload.keeps_its_contention = workload.graph.items.size() > most_contending_items;
   if (workload.keeps_its_contention && has_overlap(trace)) {
-    workload.assumptions.insert(fmt::format(
-        "past {} kernels, contention stays as it was recorded; profile fewer steps to have it simulated", most_contending_items));
+    workload.assumptions.insert(
+        fmt::format("past {} kernels, contention stays as it was recorded; profile fewer steps to have it simulated",
+                    most_contending_items));
   }
   workload.measured = std::chrono::nanoseconds(trace.work.size());
   workload.recorded = std::move(trace.timeline);

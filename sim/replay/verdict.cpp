@@ -45,6 +45,7 @@ class PathSplitter {
     }
     if (!timeline.is_own && !scope.rank) find_late_times();
     weigh_ranks(scope.rank);
+    verdict_.is_of_a_pipeline = timeline.simulation.contains("pipeline_ranks");
   }
 
   Verdict run() && {
@@ -105,7 +106,8 @@ class PathSplitter {
     if (edge.cause == Edge::Cause::arrival) return spend(ns_[edge.from], Cause::communication);
     if (edge.piece != none) {
       following_ = graph_.pieces[edge.piece].resource == Piece::Resource::wire ? Cause::communication : Cause::compute;
-      if (following_ == Cause::compute) part_ = timeline_[slice_].kind == SliceKind::memory ? Part::memory : Part::compute;
+      if (following_ == Cause::compute)
+        part_ = timeline_[slice_].kind == SliceKind::memory ? Part::memory : Part::compute;
       spend(now_ - std::min(piece_ns(edge), now_ - ns_[edge.from]), following_);
     }
     if (edge.cause == Edge::Cause::waiting) return spend_on_straggler(ns_[edge.from], none);
@@ -118,7 +120,8 @@ class PathSplitter {
   void find_late_times() {
     std::map<int, std::vector<std::pair<double, int>>> meetings;
     for (const Edge& edge : graph_.edges) {
-      if (edge.cause == Edge::Cause::arrival) meetings[edge.to].emplace_back(met_at(edge), items_[edge.from]->slice.rank);
+      if (edge.cause == Edge::Cause::arrival)
+        meetings[edge.to].emplace_back(met_at(edge), items_[edge.from]->slice.rank);
     }
     for (auto& [moment, arrivals] : meetings) {
       if (arrivals.size() < 2) continue;
@@ -216,6 +219,8 @@ std::string Verdict::sentence() const {
       fmt::format("It is bound by {}. Its critical path of {} is {}. On average a device is idle for {}.",
                   subjects.at(order.front()), format_time(Seconds(1e-9 * span_ns())), join(parts),
                   format_time(Seconds(1e-9 * idle_ns)));
+  if (is_of_a_pipeline)
+    text += fmt::format(" That is the pipeline's bubble, {:.0f}% of the step.", 100 * idle_ns / span);
   if (bound() != Cause::straggler || heavy_ranks.empty()) return text;
   constexpr size_t most_named = 8;
   std::vector<std::string> ranks(std::min(heavy_ranks.size(), most_named));

@@ -2,11 +2,11 @@
 
 #include "fusesim/calibration/trace_rows.hpp"
 #include "fusesim/sim/predict/predict.hpp"
+#include "fusesim/sim/replay/changes.hpp"
 #include "fusesim/tests/support/made_traces.hpp"
 #include "fusesim/tests/support/random_queries.hpp"
 #include "fusesim/tests/support/support.hpp"
 #include "fusesim/tests/support/worker.hpp"
-#include "fusesim/sim/replay/changes.hpp"
 #include "fusesim/traces/analysis/figures.hpp"
 #include "fusesim/traces/chrome_trace.hpp"
 

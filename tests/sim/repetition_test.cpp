@@ -170,17 +170,6 @@ TEST(DualBatch, HidesEachHalfsTokensBehindTheOthersAttention) {
   EXPECT_EQ(joins, 2 * 2 * 4);
 }
 
-TEST(Timelines, HoldTheSameWorkForEverySchedule) {
-  for (const Query& query :
-       {tiny("latent", "--ep 2 --batch 2 --seq 64 --routing balanced --fusions dual-batch"),
-        tiny("dense", "--tp 1 --dp 2 --phase train --batch 4 --micro-batches 4 --seq 64 --fusions overlapped")}) {
-    const SimulationOptions drawn{.repetition = Repetition::sample};
-    EXPECT_NEAR(last_schedule(query, drawn).computation() /
-                    simulate(query, query.op->schedules.front(), worker(), drawn).computation(),
-                1, 1e-9);
-  }
-}
-
 TEST(Prefetching, LeavesOnlyTheFirstGatherOfAPassInTheOpen) {
   // With a slow device all other traffic hides. Two replicas each send half of the embedding's 16,384 bytes for the
   // forward pass, half of the head's 16,512 for the backward pass, and at its end half of the embedding's gradient.

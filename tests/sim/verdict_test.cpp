@@ -119,7 +119,8 @@ TEST_F(Verdicts, OfThePublicTracesAddUpToTheirSpans) {
     const replay::Verdict verdict = replay::diagnose(trace, nullptr).verdict.value();
     EXPECT_NEAR(verdict.span_ns() / real(trace.work.size()), 1, 1e-3) << name;
     int64_t reached = trace.work.begin;
-    for (const replay::PathStep& step : verdict.path.steps) ASSERT_EQ(std::exchange(reached, step.time.end), step.time.begin) << name;
+    for (const replay::PathStep& step : verdict.path.steps)
+      ASSERT_EQ(std::exchange(reached, step.time.end), step.time.begin) << name;
     EXPECT_EQ(reached, trace.work.end) << name;
     EXPECT_TRUE(!known.contains(name) || verdict.bound() == known.at(name)) << name << ": " << verdict.sentence();
   }

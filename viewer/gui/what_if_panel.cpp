@@ -41,7 +41,7 @@ bool choose_replay(Question& question) {
   changed |= choose(question, "overlap", "overlap", "as recorded", {"none", "ideal"});
   for (const auto& [label, flag, value] :
        {std::array{"CUDA graphs", "launch", "graph"}, std::array{"fuse collectives with kernels", "fuse", "yes"},
-        std::array{"no stragglers", "no-stragglers", "yes"}}) {
+        std::array{"no stragglers", "no-stragglers", "yes"}, std::array{"no slow links", "no-slow-links", "yes"}}) {
     bool is_on = question.flags[flag] == value;
     if (ImGui::Checkbox(label, &is_on)) {
       question.flags[flag] = is_on ? value : "";
