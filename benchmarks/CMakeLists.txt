@@ -12,7 +12,11 @@ add_executable(benchmark-studies study_benchmark.cpp)
 target_include_directories(benchmark-studies PRIVATE ${PROJECT_BINARY_DIR}/include/tests)
 target_link_libraries(benchmark-studies PRIVATE fusesim_sim benchmark::benchmark)
 
-foreach(target benchmark-engine benchmark-studies)
+add_executable(benchmark-nsight nsight_benchmark.cpp)
+target_link_libraries(benchmark-nsight PRIVATE fusesim_traces benchmark::benchmark)
+target_compile_definitions(benchmark-nsight PRIVATE FUSESIM_EXPORT_SQL="${CMAKE_CURRENT_SOURCE_DIR}/nsight_export.sql")
+
+foreach(target benchmark-engine benchmark-studies benchmark-nsight)
   fusesim_expose_headers(${target} PRIVATE)
   target_compile_definitions(${target} PRIVATE FUSESIM_PROGRAMS="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

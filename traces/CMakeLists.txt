@@ -1,5 +1,6 @@
 fusesim_add_folder()
-target_link_libraries(fusesim_traces PUBLIC fusesim_base PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+target_link_libraries(fusesim_traces PUBLIC fusesim_base
+                      PRIVATE SQLite::SQLite3 $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 # The table of kernel names is compiled in, as the built-in systems are.
 file(READ kernel_names.json table)

@@ -10,6 +10,7 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/tests/fuzz/readers.hpp"
+#include "fusesim/traces/read/sqlite_file.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): libFuzzer's.
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);
@@ -22,6 +23,13 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t mos
       " ");
   std::minstd_rand random(seed);
   std::string text(data, data + size);
+  if (fusesim::is_sqlite(text)) {
+    // A database's pages must stay in their places.
+    const size_t at = random() % size;
+    const size_t part = std::min<size_t>(size - at, 32);
+    LLVMFuzzerMutate(data + at, part, part);
+    return size;
+  }
   const size_t begin = text.find_first_of("0123456789", random() % (size + 1));
   if (random() % 2 == 0 || begin == std::string::npos) return LLVMFuzzerMutate(data, size, most);
   text.replace(begin, text.find_first_not_of("0123456789.", begin) - begin, edges[random() % edges.size()]);

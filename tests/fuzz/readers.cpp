@@ -1,5 +1,7 @@
 #include "fusesim/tests/fuzz/readers.hpp"
 
+#include <sqlite3.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -22,6 +24,7 @@
 #include "fusesim/traces/chrome_trace.hpp"
 #include "fusesim/traces/read/kernel_table.hpp"
 #include "fusesim/traces/read/read_trace.hpp"
+#include "fusesim/traces/read/sqlite_file.hpp"
 
 namespace fusesim::test {
 namespace {
@@ -61,6 +64,37 @@ void fuzz_trace(const std::string& path) {
   to_chrome_trace(trace.timeline);
   const replay::Workload workload = replay::workload_of(std::move(trace));
   verdict_of(workload.recorded, workload.graph, time_moments(workload.graph)).sentence();
+}
+
+/// The bytes of the database that this SQL makes, as far as it is valid. It can touch no file, and must end soon.
+std::string database_of(const std::string& sql) {
+  sqlite3* database = nullptr;
+  sqlite3_open(":memory:", &database);
+  const std::unique_ptr<sqlite3, int (*)(sqlite3*)> cleanup(database, sqlite3_close);
+  sqlite3_exec(database, "PRAGMA page_size = 512", nullptr, nullptr, nullptr);
+  const auto authorise = [](void*, int action, auto...) {
+    return action == SQLITE_ATTACH || action == SQLITE_PRAGMA || action == SQLITE_FUNCTION ? SQLITE_DENY : SQLITE_OK;
+  };
+  sqlite3_set_authorizer(database, authorise, nullptr);
+  constexpr int most_instructions = 100'000;
+  sqlite3_progress_handler(
+      database, most_instructions, [](void*) { return 1; }, nullptr);
+  sqlite3_exec(database, sql.c_str(), nullptr, nullptr, nullptr);
+  sqlite3_set_authorizer(database, nullptr, nullptr);
+  sqlite3_int64 size = 0;
+  const std::unique_ptr<unsigned char, void (*)(void*)> bytes(sqlite3_serialize(database, "main", &size, 0),
+                                                              sqlite3_free);
+  return bytes ? std::string(bytes.get(), bytes.get() + size) : "";
+}
+
+/// The file is a database, or the SQL that makes one. Mutated SQL gives valid databases with strange values.
+void fuzz_nsight(const std::string& path) {
+  const std::string input = read_file(path, 1'000'000);
+  if (is_sqlite(input)) return fuzz_trace(path);
+  static const int file = memfd_create("export", MFD_CLOEXEC);
+  const std::string bytes = database_of(input);
+  if (ftruncate(file, 0) != 0 || pwrite(file, bytes.data(), bytes.size(), 0) != std::ssize(bytes)) std::abort();
+  fuzz_trace(fmt::format("/proc/self/fd/{}", file));
 }
 
 void fuzz_chakra(const std::string& path) {
@@ -127,6 +161,7 @@ const std::map<std::string, std::function<void(const std::string& path)>>& file_
       {"measurements", fuzz_measurements},
       {"system", fuzz_system},
       {"trace", fuzz_trace},
+      {"nsight", fuzz_nsight},
       {"kernels", [](const std::string& path) { read_kernel_table(path); }},
       {"chakra", fuzz_chakra},
       {"study", fuzz_study},

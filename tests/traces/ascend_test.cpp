@@ -216,7 +216,13 @@ TEST(UnreadFormats, AreNamedWithTheWayOut) {
            {"x.db", database + "CREATE TABLE rocpd_string", "rocpd convert"},
            {"7_results.pftrace", "\n\x05", "--output-format json"},
            {"report.sqlite", database, "Nsight Systems"},
-           {"report.nsys-rep", "x", "export_chrome_trace"}}) {
+           {"report.nsys-rep", "x", "nsys export --type=sqlite"},
+           {"report.qdrep", "x", "nsys export --type=sqlite"},
+           {"report.qdstrm", "x", "QdstrmImporter"},
+           {"report.ncu-rep", "x", "nsys profile"},
+           {"x.nvvp", database + "CREATE TABLE StringTable", "nvprof"},
+           {"x.perfetto-trace", "\n\x05", "traceconv json"},
+           {"host.xplane.pb", "\n\x05", "xprof"}}) {
     const Scratch scratch;
     scratch.write(name, content);
     for (const std::string& command : {"trace " + name, std::string("trace ."), "validate " + name}) {

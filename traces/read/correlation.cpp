@@ -12,22 +12,24 @@ void link_rank(Timeline& timeline, int rank) {
   const auto number = [&](const Slice& slice, std::string_view key) {
     return timeline.details.number(slice.details, key, -1);
   };
-  // Calls are keyed by id and start, since a profiler may restart its ids in each cycle.
-  std::map<std::pair<int64_t, int64_t>, SliceId> calls;
+  // Calls are sorted by id and start, since a profiler may restart its ids in each cycle.
+  using Call = std::pair<std::pair<int64_t, int64_t>, SliceId>;
+  std::vector<Call> calls;
   std::map<int64_t, Work> streams;
   std::vector<const Slice*> waits;
   timeline.for_each_slice(rank, [&](SliceId id, const Slice& slice) {
-    const int64_t correlation = number(slice, "correlation");
+    const int64_t correlation = correlation_of(slice, timeline.details);
     if (correlation < 0) return;
-    if (slice.kind == SliceKind::host) calls[{correlation, slice.start_ns}] = id;
+    if (slice.kind == SliceKind::host) calls.push_back({{correlation, slice.start_ns}, id});
     if (is_work(slice.kind)) streams[number(slice, "stream")].emplace_back(correlation, id);
     if (timeline.names[slice.name] == "Stream Wait Event") waits.push_back(&slice);
   });
 
+  std::ranges::sort(calls);
   for (auto& [stream, work] : streams) {
     std::ranges::sort(work);
     for (const auto& [correlation, id] : work) {
-      auto call = calls.upper_bound({correlation, timeline[id].end_ns});
+      auto call = std::ranges::upper_bound(calls, std::pair(correlation, timeline[id].end_ns), {}, &Call::first);
       if (call != calls.begin() && std::prev(call)->first.first == correlation) --call;
       if (call != calls.end() && call->first.first == correlation)
         timeline.links.push_back({call->second, id, Link::Kind::launch});

@@ -6,6 +6,7 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/traces/read/json_scanner.hpp"
+#include "fusesim/traces/read/nsight.hpp"
 #include "fusesim/traces/read/profile_folders.hpp"
 #include "fusesim/traces/read/rocprof.hpp"
 #include "fusesim/traces/read/unread_formats.hpp"
@@ -350,6 +351,7 @@ std::vector<TraceFile> read_events(const std::string& path, Timeline& timeline, 
     fail("{}: {}, so it is no Chrome trace", path, json.fault().empty() ? "it is empty" : json.fault());
   if (is_rocprof_json(json.ahead())) return read_rocprof_json(json, path, timeline, warnings);
   if (is_rocprof_table(json.ahead())) return read_rocprof_table(path, timeline, warnings);
+  if (is_nsight_export(json.ahead())) return read_nsight_export(path, timeline, warnings);
   refuse_unread_format(path, json.ahead());
   std::vector<TraceFile> files = read_chrome_traces(json, path, timeline, warnings);
   if (files.size() == 1 && files.front().is_of_ascend()) read_ascend_metadata(path, files.front());

@@ -1,12 +1,14 @@
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <functional>
 #include <set>
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/files.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/traces/read/assembly.hpp"
+#include "fusesim/traces/read/nsight.hpp"
 #include "fusesim/traces/read/profile_folders.hpp"
 #include "fusesim/traces/read/read_trace.hpp"
 #include "fusesim/traces/read/unread_formats.hpp"
@@ -43,10 +45,21 @@ bool is_truncated_trace(const std::string& path, const std::set<std::string>& na
   fail("{}: the folder holds no Chrome trace that can be read", folder);
 }
 
-/// Fails if a rank's profile is only a database, which would be missed. Databases beside a trace are not in `paths`.
-void require_all_exported(const std::vector<std::string>& paths) {
-  for (const std::string& path : paths) {
-    if (std::filesystem::path(path).filename().string().starts_with("ascend_pytorch_profiler"))
+bool holds_nsight_export(const std::string& path) {
+  constexpr size_t enough = size_t{1} << 16U;
+  // A pipe cannot be opened again.
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored) && is_nsight_export(start_of_text(path, enough));
+}
+
+/// Fails if a rank's profile is only in a format that is not read, and so would be missed. Side files are not `others`.
+void require_all_exported(const std::vector<std::string>& profiles, const std::vector<std::string>& others) {
+  const bool are_of_nsight = holds_nsight_export(profiles.front());
+  const bool are_of_xla =
+      profiles.front().ends_with(".trace.json.gz") && profiles.front().find(".pt.trace.json") == std::string::npos;
+  for (const std::string& path : others) {
+    if (std::filesystem::path(path).filename().string().starts_with("ascend_pytorch_profiler") ||
+        (are_of_nsight && (is_nsight_report(path) || path.ends_with(".sqlite"))) || (are_of_xla && is_xplane(path)))
       refuse_unread_format(path);
   }
 }
@@ -85,7 +98,9 @@ class Gatherer {
     }
     if (profiles.empty()) profiles.swap(own);
     if (profiles.empty()) refuse_folder(folder, all);
-    require_all_exported(paths);
+    leave_out_second_profiler(profiles);
+    std::erase_if(paths, [&](const std::string& path) { return traces.contains(path); });
+    require_all_exported(profiles, paths);
     for (const std::string& path : own)
       warnings_.push_back(printable(path) +
                           ": fusesim wrote it, so it is none of the profile's ranks, and is left out");
@@ -107,9 +122,20 @@ class Gatherer {
   }
 
  private:
-  /// Skips a file without kernels, as rocprofv3 writes for a launcher. Fails if the file names a rank.
+  /// Two profilers' files in one folder are of two runs, since only one at a time can trace CUDA.
+  void leave_out_second_profiler(std::vector<std::string>& profiles) {
+    const auto exports = std::ranges::stable_partition(profiles, std::not_fn(holds_nsight_export));
+    if (exports.empty() || exports.size() == profiles.size()) return;
+    warnings_.push_back(printable(exports.front()) +
+                        ": the folder also holds another profiler's traces, so Nsight's exports are left out");
+    profiles.erase(exports.begin(), exports.end());
+  }
+
+  /// Skips a file without kernels, as profilers write for a launcher. Fails if the file names a rank.
   void leave_out_idle(const std::string& path) {
-    no_kernels_ = printable(path) + ": it records no kernels; run rocprofv3 with --kernel-trace";
+    no_kernels_ = fmt::format(
+        "{}: it records no kernels; run {}", printable(path),
+        holds_nsight_export(path) ? "`nsys profile` with --trace=cuda,nvtx" : "rocprofv3 with --kernel-trace");
     if (rank_named_in(path)) throw Error(no_kernels_);
     warnings_.push_back(printable(path) + ": it records no kernels and names no rank, so it is left out");
   }

@@ -79,11 +79,26 @@ int by_visible_devices(const Seats& seats, const TraceFile& file) {
              : 0;
 }
 
+/// Files that name no ranks are numbered host by host, so a node has as many ranks as each host has traced devices.
+int by_devices_of_hosts(const std::vector<TraceFile>& files) {
+  std::map<std::string, std::set<int>> devices;
+  for (const TraceFile& file : files) {
+    if (!file.is_of_nsight || file.rank || file.host.empty()) return 0;
+    for (const auto& [id, process] : file.processes) {
+      if (process.device) devices[file.host].insert(process.device->number);
+    }
+  }
+  const size_t count = devices.begin()->second.size();
+  const bool are_alike = std::ranges::all_of(devices, [&](const auto& each) { return each.second.size() == count; });
+  return devices.size() > 1 && are_alike ? static_cast<int>(count) : 0;
+}
+
 int ranks_per_node_of(const std::vector<TraceFile>& files, const Details& details) {
   const TraceFile& first = files.front();
   if (first.is_of_xla() && files.size() > 1)
     return static_cast<int>(std::ranges::count_if(
         first.processes, [](const auto& each) { return each.second.name.find("/device:GPU") != std::string::npos; }));
+  if (const int count = by_devices_of_hosts(files); count > 1) return count;
   const Seats seats = seats_of(files, details);
   for (const int count : {by_device_numbers(seats), by_visible_devices(seats, first), by_host_names(seats)}) {
     if (count > 0 && fits_host_names(seats, count)) return count;

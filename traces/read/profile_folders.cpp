@@ -85,11 +85,20 @@ void read_parallel_groups(const Json& metadata, TraceHeader& header) {
 
 }  // namespace
 
+bool is_nsight_report(const std::string& path) { return path.ends_with(".nsys-rep") || path.ends_with(".qdrep"); }
+
+bool is_xplane(const std::string& path) { return path.ends_with(".xplane.pb"); }
+
 bool is_side_file(const std::string& path) {
   const fs::path file = whole_path(path);
   for (fs::path entry = file; entry.has_relative_path(); entry = entry.parent_path()) {
     if (is_beside_trace_view(file, entry) || is_beside_msprof_timeline(file, entry)) return true;
   }
+  if (is_nsight_report(path)) return !existing(fs::path(path).replace_extension(".sqlite")).empty();
+  if (file.filename() == "perfetto_trace.json.gz")
+    return std::ranges::any_of(names_in(file.parent_path()),
+                               [](const std::string& name) { return name.ends_with(".trace.json.gz"); });
+  if (is_xplane(path)) return !existing(path.substr(0, path.rfind("xplane.pb")) + "trace.json").empty();
   // Among rocprofv3's formats, the JSON is preferred, and then the table of kernels.
   for (const std::string_view ending :
        {"kernel_trace.csv", "agent_info.csv", "memory_copy_trace.csv", "results.db", "results.pftrace"}) {

@@ -2,11 +2,15 @@
 
 #include <string>
 
-// Ascend's profilers write a tree of folders for each rank, and rocprofv3 may write one run in several formats.
+// Ascend's profilers write a tree of folders for each rank, and others may write one run in several formats.
 
 namespace fusesim {
 
 struct TraceHeader;
+
+/// These two recognise Nsight's and XLA's own formats by the file's name.
+bool is_nsight_report(const std::string& path);
+bool is_xplane(const std::string& path);
 
 /// Whether a profiler wrote this file beside a trace that already holds its information.
 bool is_side_file(const std::string& path);

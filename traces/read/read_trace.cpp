@@ -6,6 +6,7 @@
 #include "fusesim/base/files.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/traces/read/assembly.hpp"
+#include "fusesim/traces/read/nsight.hpp"
 #include "fusesim/traces/read/rocprof.hpp"
 
 namespace fusesim {
@@ -54,7 +55,7 @@ bool looks_like_trace(const std::string& path) {
   } catch (const Error&) {
     return false;
   }
-  if (is_rocprof_json(start) || is_rocprof_table(start)) return true;
+  if (is_rocprof_json(start) || is_rocprof_table(start) || is_nsight_export(start)) return true;
   const size_t first = start.find_first_not_of(" \t\r\n");
   if (first == std::string::npos || (start[first] != '[' && start[first] != '{')) return false;
   return start.find(start[first] == '[' ? "\"ph\"" : "\"traceEvents\"") != std::string::npos;
@@ -69,6 +70,8 @@ Timeline read_trace(const std::vector<std::string>& paths, const NamePatterns& p
     repair_times(file, timeline, warnings);
   }
   drop_files_of_the_host(files, warnings);
+  describe_nccl_groups(files, timeline, warnings);
+  for (TraceFile& file : files) share_out_host_threads(file, timeline);
   add_bases(files);
   join_cycles(files, warnings);
   start_at_zero(files, warnings);

@@ -4,7 +4,7 @@
 
 namespace fusesim {
 
-/// Whether a file begins as a Chrome trace does, or as rocprofv3's JSON or table of kernels.
+/// Whether a file begins as a Chrome trace does, as rocprofv3's JSON or table of kernels, or as Nsight's export.
 bool looks_like_trace(const std::string& path);
 
 /// Whether fusesim wrote this trace.

@@ -33,9 +33,7 @@ void drop_lost_times(TraceFile& file, std::vector<std::string>& warnings) {
 /// Other overlap is real: a kernel may start before the one ahead ends, and a graph's branches share a stream's name.
 void shorten_overlong(std::vector<Slice*>& stream, const Details& details, std::vector<Slice>& overlong) {
   constexpr int64_t timer_error_ns = 50'000;
-  const auto launch_of = [&](const Slice* slice) {
-    return details.number(slice->details, "correlation", details.number(slice->details, "correlation_id", 0));
-  };
+  const auto launch_of = [&](const Slice* slice) { return correlation_of(*slice, details); };
   std::ranges::stable_sort(stream, {}, &Slice::start_ns);
   const Slice* next_launched = nullptr;
   for (auto index = std::ssize(stream) - 2; index >= 0; --index) {

@@ -29,6 +29,13 @@ std::optional<int> rank_named_in(const std::string& path) {
   return std::stoi(lower.substr(digits, most_digits));
 }
 
+std::string step_name(int64_t step) { return std::string(step_prefix) + std::to_string(step); }
+
+int64_t correlation_of(const Slice& slice, const Details& details) {
+  const int64_t correlation = details.number(slice.details, "correlation", -1);
+  return correlation >= 0 ? correlation : details.number(slice.details, "correlation_id", -1);
+}
+
 bool TraceFile::may_name_its_host(std::string_view name) const {
   std::array<char, 256> this_host{};
   gethostname(this_host.data(), this_host.size() - 1);

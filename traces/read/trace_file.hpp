@@ -28,7 +28,7 @@ struct TraceProcess {
   std::string name;
   std::optional<int> rank;  ///< The rank, if the process's events name one.
   std::string label;
-  std::optional<TraceDevice> device;  ///< The device that it describes, in Ascend's and rocprofv3's files.
+  std::optional<TraceDevice> device;  ///< The device that it describes, in files that number their devices.
   std::map<std::string, Counter> counters;
 
   /// These recognise the three processes that Ascend's profiler has for each NPU.
@@ -49,6 +49,13 @@ struct FlowEnd {
 /// The rank in a path such as "rank3.json" or "run/rank_3/trace_view.json".
 std::optional<int> rank_named_in(const std::string& path);
 
+/// Other profilers' steps are renamed to be as PyTorch's, which the analysis knows.
+inline constexpr std::string_view step_prefix = "ProfilerStep#";
+std::string step_name(int64_t step);
+
+/// The id that a launch shares with its kernels; -1 if the slice has none.
+int64_t correlation_of(const Slice& slice, const Details& details);
+
 struct TraceFile : TraceHeader {
   std::string path;
   std::vector<TraceThread> threads;
@@ -56,6 +63,7 @@ struct TraceFile : TraceHeader {
   std::vector<FlowEnd> flows;
   std::string loss;  ///< Where and why its events end early; "" if they do not.
   bool has_known_categories = false;
+  bool is_of_nsight = false;
   bool has_exact_times = false;  ///< If set, kernels that overlap on a queue are not repaired.
 
   /// Whether the name of one of its processes holds this text.

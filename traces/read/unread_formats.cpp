@@ -6,6 +6,8 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/files.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/traces/read/profile_folders.hpp"
+#include "fusesim/traces/read/sqlite_file.hpp"
 
 namespace fusesim {
 namespace {
@@ -17,7 +19,12 @@ constexpr std::string_view rocpd_export =
     "export it with `rocpd convert -i FILE --output-format csv`, and give the kernel_trace.csv; or run rocprofv3 with "
     "--output-format json";
 constexpr std::string_view nsight_export =
-    "none of its exports is a Chrome trace, so profile with torch.profiler and its export_chrome_trace";
+    "export the report with `nsys export --type=sqlite --include-json=true REPORT`, and give the .sqlite; if nsys does "
+    "not know --include-json, leave that out";
+constexpr std::string_view xplane_export =
+    "give the .trace.json.gz beside it, or write one with `pip install xprof` and `python -c \"from xprof.convert "
+    "import "
+    "raw_to_tool_data as r; open('xla.json', 'w').write(r.xspace_to_tool_data(['FILE'], 'trace_viewer', {})[0])\"`";
 
 bool holds_any(std::string_view text, std::initializer_list<std::string_view> parts) {
   return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
@@ -28,9 +35,11 @@ std::string describe_database(const std::string& name, std::string_view start) {
   std::string ascend_database =
       fmt::format("a database of Ascend's profiler, as MindStudio Insight (msinsight) opens; {}", ascend_export);
   std::string rocprof_database = fmt::format("rocprofv3's rocpd database; {}", rocpd_export);
-  std::string nsight_database = fmt::format("a database of Nsight Systems; {}", nsight_export);
+  std::string nsight_database = fmt::format("no whole export of Nsight Systems; {}", nsight_export);
   if (holds_any(start, {"rocpd_"})) return rocprof_database;
-  if (holds_any(start, {"CUPTI_ACTIVITY", "StringIds"})) return nsight_database;
+  if (holds_any(start, {"StringTable"}) || name.ends_with(".nvvp") || name.ends_with(".nvprof"))
+    return "a profile of nvprof, which has no converter; profile with `nsys profile --trace=cuda,nvtx`";
+  if (holds_any(start, {"CUPTI_ACTIVITY"})) return nsight_database;
   if (holds_any(start, {"STRING_IDS", "COMMUNICATION_OP", "NPU_INFO"}) ||
       holds_any(name, {"ascend", "msprof", "insight", "analysis.db"}))
     return ascend_database;
@@ -59,16 +68,22 @@ std::string describe_format(const std::string& path, std::string_view start) {
   const std::filesystem::path file(path);
   const std::string name = lower_case(file.filename().string());
   const std::string ending = lower_case(file.extension().string());
-  if (start.starts_with("SQLite format 3")) return describe_database(name, start);
+  if (is_sqlite(start)) return describe_database(name, start);
   // Some users give a Chrome trace the extension of the tool that is to open it.
   if (holds_any(start, {"\"ph\"", "\"traceEvents\""}) || start.starts_with('{')) return "";
   if (ending == ".db" || ending == ".sqlite") return describe_database(name, start);
-  if (ending == ".nsys-rep" || ending == ".qdrep" || start.starts_with("NVIDIA Tegra Profiler Report"))
+  if (is_nsight_report(name) || start.starts_with("NVIDIA Tegra Profiler Report"))
     return fmt::format("a report of Nsight Systems; {}", nsight_export);
-  if (ending == ".pftrace" || ending == ".perfetto-trace" || ending == ".otf2")
-    return "a binary trace of Perfetto's or in OTF2; run rocprofv3 with --output-format json or csv, or export its "
-           "database with `rocpd convert -i FILE --output-format csv`";
-  if (name.ends_with(".xplane.pb")) return "XLA's own profile; give the .trace.json.gz beside it";
+  if (ending == ".qdstrm")
+    return fmt::format("a raw stream of Nsight Systems; make a report of it with `QdstrmImporter -i FILE`, then {}",
+                       nsight_export);
+  if (ending == ".ncu-rep")
+    return "a report of Nsight Compute, which holds no timeline; profile with `nsys profile --trace=cuda,nvtx`";
+  if (ending == ".pftrace" || ending == ".perfetto-trace")
+    return "a binary trace of Perfetto's. If it is rocprofv3's, run that with --output-format json or csv; convert any "
+           "other with `traceconv json FILE trace.json`";
+  if (ending == ".otf2") return fmt::format("a trace in OTF2. If rocprofv3's database is beside it, {}", rocpd_export);
+  if (is_xplane(name)) return fmt::format("XLA's own profile; {}", xplane_export);
   if (name.find(".slice_") != std::string::npos && file.parent_path().filename() == "data")
     return fmt::format("raw data of Ascend's profiler; {}", ascend_export);
   return describe_table(start);
