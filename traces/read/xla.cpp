@@ -6,10 +6,13 @@
 namespace fusesim {
 namespace {
 
-/// Only a device's streams run kernels: its other threads repeat them as ops, modules and steps.
-SliceKind kind_on_xla_device(const std::string& thread, const std::string& name) {
+/// Only a device's streams run kernels: its other threads repeat them as ops, modules and steps. A stream may have
+/// another name, as "CUPTI overhead", but only its events have correlation ids.
+SliceKind kind_on_xla_device(const TraceThread& thread, const Slice& slice, const Timeline& timeline) {
+  const std::string& name = timeline.names[slice.name];
+  const bool is_on_stream = thread.name.starts_with("Stream #") || correlation_of(slice, timeline.details) >= 0;
   const bool is_bookkeeping = name == "MemoryAlloc" || name == "MemoryFree" || name == "MemoryResidency";
-  if (!thread.starts_with("Stream #") || is_bookkeeping) return SliceKind::annotation;
+  if (!is_on_stream || is_bookkeeping) return SliceKind::annotation;
   return name.starts_with("Memcpy") || name.starts_with("Memset") ? SliceKind::memory : SliceKind::compute;
 }
 
@@ -25,7 +28,7 @@ void classify_xla(TraceFile& file, Timeline& timeline, std::vector<std::string>&
     events += thread.slices.size();
     for (Slice& slice : thread.slices) {
       if (is_device) {
-        slice.kind = kind_on_xla_device(thread.name, timeline.names[slice.name]);
+        slice.kind = kind_on_xla_device(thread, slice, timeline);
       } else if (const int64_t step = timeline.details.number(slice.details, "step_num", -1); step >= 0) {
         slice.name = timeline.names.add(step_name(step));
       }
