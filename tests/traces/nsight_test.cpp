@@ -7,6 +7,7 @@
 #include "fusesim/base/files.hpp"
 #include "fusesim/tests/support/made_traces.hpp"
 #include "fusesim/tests/support/support.hpp"
+#include "fusesim/tests/traces/gpu_times.hpp"
 #include "fusesim/traces/analysis/figures.hpp"
 #include "fusesim/traces/analysis/host_ops.hpp"
 #include "fusesim/traces/read/read_trace.hpp"
@@ -120,16 +121,6 @@ ReadTrace read_path(const std::string& path) {
 
 ReadTrace read_export(const MadeExport& made) { return read_path(made.write(Scratch())); }
 
-/// Each rank's compute, exposed communication and time in copies alone, in microseconds.
-std::vector<std::array<int64_t, 3>> stream_times(const Trace& trace) {
-  std::vector<std::array<int64_t, 3>> times;
-  for (int rank = 0; rank < std::ssize(trace.timeline.ranks); ++rank) {
-    const Overlap overlap = figures_of(trace, rank, trace.time).overlap;
-    times.push_back({overlap.compute_ns() / 1000, overlap.exposed_ns() / 1000, overlap.in(State::memory) / 1000});
-  }
-  return times;
-}
-
 std::vector<std::string> links_of_kind(const Timeline& timeline, Link::Kind kind) {
   std::vector<std::string> links;
   for (const Link& link : timeline.links) {
@@ -179,7 +170,7 @@ TEST(Nsight, HasARankForEachGpuHoweverItsProcessesAreFiled) {
   for (const char* folder : {"together", "threads", "apart", "masked"}) {
     SCOPED_TRACE(folder);
     const Trace trace = read_path(scratch.path(folder)).trace;
-    EXPECT_THAT(stream_times(trace), ElementsAre(ElementsAre(100, 150, 0), ElementsAre(200, 50, 0)));
+    EXPECT_THAT(gpu_times(trace), ElementsAre(ElementsAre(100, 150, 0), ElementsAre(200, 50, 0)));
     ASSERT_EQ(trace.collectives.size(), 1);
     const TracedCollective& call = trace.collectives.front();
     EXPECT_EQ(std::tuple(call.op, call.bytes, call.transfer_ns), std::tuple("all-reduce", 1'000'000, 50'000));
@@ -254,7 +245,7 @@ TEST(Nsight, NamesTheFlagsThatWouldHaveRecordedMore) {
   made.range("ncclAllReduce", 0, 5).kernel("ncclDevKernel_AllReduce", 20, 1, 10, 30);
   made.call("cudaGraphLaunch_v10000", 6, 8).on_stream("GRAPH_TRACE", 7, 30, 130, "graphId", "2");
   const ReadTrace read = read_export(made);
-  EXPECT_THAT(stream_times(read.trace), ElementsAre(ElementsAre(100, 20, 0)));
+  EXPECT_THAT(gpu_times(read.trace), ElementsAre(ElementsAre(100, 20, 0)));
   EXPECT_THAT(read.warnings, ElementsAre(HasSubstr("--cuda-graph-trace=node"), HasSubstr("--include-json=true")));
   EXPECT_THAT(error_of([] { read_export(MadeExport().range("step 1", 0, 5)); }), HasSubstr("--trace=cuda"));
 }
@@ -274,7 +265,7 @@ TEST(Nsight, LinksLaunchesCopiesAndWaits) {
   // The copy is filed under the peer.
   made.call("cuMemcpyPeerAsync_ptsz", 7, 8).on(100, 1).on_stream("MEMCPY", 9, 30, 55, "bytes, copyKind", "4096, 10");
   const Trace trace = read_export(made).trace;
-  EXPECT_THAT(stream_times(trace), ElementsAre(ElementsAre(30, 0, 15)));
+  EXPECT_THAT(gpu_times(trace), ElementsAre(ElementsAre(30, 0, 15)));
   EXPECT_THAT(links_of_kind(trace.timeline, Link::Kind::wait), ElementsAre("second > Memcpy PtoP"));
   EXPECT_THAT(links_of_kind(trace.timeline, Link::Kind::launch),
               ElementsAre("cudaLaunchKernel > first", "cudaLaunchKernel > second", "cudaLaunchKernel > third",
@@ -309,7 +300,7 @@ TEST(Nsight, PassesOverValuesOfTheWrongType) {
                              "demangledName = x'00', streamId = 0.5, correlationId = NULL"})
     made.run(fmt::format("UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET {} WHERE rowid = {}", change, ++row));
   const ReadTrace read = read_export(made.range("x", 0, 1, "{not JSON"));
-  EXPECT_THAT(stream_times(read.trace), ElementsAre(ElementsAre(20, 0, 0)));
+  EXPECT_THAT(gpu_times(read.trace), ElementsAre(ElementsAre(20, 0, 0)));
   EXPECT_THAT(read.warnings,
               ElementsAre(HasSubstr("1 kernel(s) have no name"), HasSubstr("4 records have no possible time")));
 }
@@ -324,7 +315,7 @@ TEST(Nsight, RunsNoSqlOfTheFile) {
       .run("ALTER TABLE CUPTI_ACTIVITY_KIND_MEMSET ADD COLUMN bytes AS (abs(-9223372036854775807 - 1 + value))")
       .run("CREATE TRIGGER t AFTER UPDATE ON StringIds BEGIN DELETE FROM CUPTI_ACTIVITY_KIND_KERNEL; END");
   // The view never ends, and the column overflows.
-  EXPECT_THAT(stream_times(read_export(made).trace), ElementsAre(ElementsAre(10, 0, 5)));
+  EXPECT_THAT(gpu_times(read_export(made).trace), ElementsAre(ElementsAre(10, 0, 5)));
 }
 
 TEST(Nsight, RefusesAFileThatIsCutOffOrDamaged) {

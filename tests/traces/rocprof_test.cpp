@@ -3,6 +3,7 @@
 #include "fusesim/base/text.hpp"
 #include "fusesim/tests/support/made_traces.hpp"
 #include "fusesim/tests/support/support.hpp"
+#include "fusesim/tests/traces/gpu_times.hpp"
 #include "fusesim/traces/analysis/figures.hpp"
 #include "fusesim/traces/read/read_trace.hpp"
 
@@ -41,16 +42,6 @@ std::string rocprof_process(int id, const std::vector<std::string>& kernels, con
 
 std::string rocprof_file(const std::vector<std::string>& processes) {
   return fmt::format(R"({{"rocprofiler-sdk-tool":[{}]}})", join(processes));
-}
-
-/// Each rank's compute, exposed communication and time in copies alone, in microseconds.
-std::vector<std::array<int64_t, 3>> gpu_times(const Trace& trace) {
-  std::vector<std::array<int64_t, 3>> times;
-  for (int rank = 0; rank < std::ssize(trace.timeline.ranks); ++rank) {
-    const Overlap overlap = figures_of(trace, rank, trace.time).overlap;
-    times.push_back({overlap.compute_ns() / 1000, overlap.exposed_ns() / 1000, overlap.in(State::memory) / 1000});
-  }
-  return times;
 }
 
 TEST(Rocprof, HasARankForEachGpuHoweverItsProcessesAreFiled) {
