@@ -220,7 +220,7 @@ Command trace_command() {
           .examples = {"fusesim trace profiles/ --step 10",
                        "fusesim trace rank0.json.gz --window 10ms:25ms --comm my_all_reduce"},
           .operands = Command::Operands::several,
-          .operand = {"FILE", "", "Chrome-trace JSON or rocprofv3's, plain or gzipped, or a folder of ranks"},
+          .operand = {"FILE", "", "Chrome-trace JSON, Nsight's SQLite or rocprofv3's output, or a folder of ranks"},
           .options = with_trace_options({{"top", "COUNT", "kernels to list (default 10)"}})};
 }
 

@@ -59,7 +59,9 @@ class Describer {
     call_.record = slice.details;
     call_.bytes =
         count(slice, call_.op == "all-gather" ? "Out msg nelems" : "In msg nelems") * element_bytes(text("dtype"));
-    call_.ranks = static_cast<int>(std::min<int64_t>(count(slice, "Group size"), most_ranks));
+    call_.ranks_are_assumed = !text("Assumed group size").empty();
+    call_.ranks = static_cast<int>(
+        std::min<int64_t>(count(slice, call_.ranks_are_assumed ? "Assumed group size" : "Group size"), most_ranks));
     call_.group = text("Process Group Name") + " " + text("Process Group Ranks");
     return true;
   }
