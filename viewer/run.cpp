@@ -105,7 +105,7 @@ std::vector<Difference> differences(const Run& first, const Run& second) {
   for (const KernelTotal& total : second.kernels)
     by_name[total.name].second_ns = total.total_ns / std::ssize(second.ranks);
   const size_t kernels_from = rows.size();
-  for (const auto& [name, kernel] : by_name) rows.push_back({"  " + name, kernel.first_ns, kernel.second_ns});
+  for (const auto& [name, kernel] : by_name) rows.push_back({"kernel " + name, kernel.first_ns, kernel.second_ns});
   std::ranges::stable_sort(std::span(rows).subspan(kernels_from), std::greater<>(),
                            [](const Difference& row) { return std::abs(row.first_ns - row.second_ns); });
   rows.resize(std::min(rows.size(), kernels_from + most_kernels));

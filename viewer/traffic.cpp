@@ -38,10 +38,10 @@ void unfold_traffic(const Timeline& timeline, Traffic& traffic) {
   constexpr int most_ranks = 512;
   const auto period = static_cast<int>(timeline.ranks.size());
   const int ranks = timeline.world_size;
-  // The ranks of a model's timeline stand for classes or stages, which do not repeat with a period.
-  if (ranks <= period || timeline.simulation.contains("ranks_left_out") ||
-      timeline.simulation.contains("pipeline_ranks"))
-    return;
+  // Where ranks stand for classes or stages, the traffic of the others is not known.
+  if (ranks <= period) return;
+  if (timeline.simulation.contains("ranks_left_out") || timeline.simulation.contains("pipeline_ranks"))
+    return traffic.clear();
   const auto folded = std::exchange(traffic, {});
   for (int shift = 0; ranks <= most_ranks && shift < ranks; shift += period) {
     for (const auto& [pair, bytes] : folded)

@@ -23,14 +23,20 @@ struct UsualChange {
   std::string name;
 };
 
-/// Whether graphs launch most of the work.
-bool runs_graphs(const Timeline& timeline) {
-  int64_t balance = 0;
+/// The change that takes the host away, in the words of the trace's own launches.
+std::string without_the_host(const Timeline& timeline) {
+  int64_t launches = 0;
+  int64_t in_graphs = 0;
+  bool is_cuda = false;
   for (const Link& link : timeline.links) {
-    if (link.kind == Link::Kind::launch)
-      balance += timeline.names[timeline[link.from].name].find("GraphLaunch") != std::string::npos ? 1 : -1;
+    if (link.kind != Link::Kind::launch) continue;
+    const std::string& call = timeline.names[timeline[link.from].name];
+    ++launches;
+    in_graphs += call.find("GraphLaunch") != std::string::npos ? 1 : 0;
+    is_cuda |= call.starts_with("cu");
   }
-  return balance > 0;
+  if (2 * in_graphs > launches) return "a host that keeps up between graphs";
+  return fmt::format("{}graphs, and a host that keeps up", is_cuda ? "CUDA " : "");
 }
 
 std::vector<UsualChange> usual_changes(const Workload& workload, const Flags& what_if, Costs& costs) {
@@ -38,9 +44,7 @@ std::vector<UsualChange> usual_changes(const Workload& workload, const Flags& wh
                                    {"set", "device.memory_bandwidth=2x", "twice the memory bandwidth"},
                                    {"set", "link.bandwidth=2x", "a link twice as fast"},
                                    {"set", "network.bandwidth=2x", "a network twice as fast"},
-                                   {"launch", "graph",
-                                    runs_graphs(workload.recorded) ? "a host that keeps up between graphs"
-                                                                   : "CUDA graphs, and a host that keeps up"},
+                                   {"launch", "graph", without_the_host(workload.recorded)},
                                    {"overlap", "ideal", "overlap all communication"},
                                    {"no-stragglers", "", "no rank is late"}};
   const std::string system = what_if.contains("system") ? what_if.at("system")
@@ -90,9 +94,12 @@ std::vector<Change> best_changes(const Workload& workload, const Flags& what_if,
   const Replayed without = replay(workload, what_if, costs);
   const Seconds span = without.span;
   const auto [least, most] = span_range(workload, what_if, without, costs);
+  const bool has_a_straggler = verdict_of(workload, without).ns.at(static_cast<size_t>(Verdict::Cause::straggler)) > 0;
   std::vector<Change> changes;
   for (const Gain& gain : gains) {
     if (changes.size() == 3 || gain.span <= Seconds{} || span / gain.span < 1.01) break;
+    // Where no rank is late, the quickest one is so only because it has a better link, or other work.
+    if (gain.flags == "--no-stragglers" && !has_a_straggler) continue;
     const double speedup = span / gain.span;
     const auto [shortest, longest] = span_range(workload, gain.what_if, replay(workload, gain.what_if, costs), costs);
     const auto [low, high] = std::minmax({least / shortest, most / longest});

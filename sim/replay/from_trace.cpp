@@ -51,7 +51,7 @@ class TraceConverter {
       link(item.start, item.end, 0, Edge::Cause::order, item.piece);
     }
     if (unexplained_ns_ > trace_.work.size() / 100)
-      assume(fmt::format("gaps of {} in all have no recorded cause, and keep their length",
+      assume(fmt::format("gaps of {} in all have no recorded cause, so no faster device or wire shortens them",
                          format_nanoseconds(unexplained_ns_)));
     if (!records_waits && !trace_.collectives.empty())
       assume("the trace records no waits between streams, so they are inferred from times and the order of launches");

@@ -14,8 +14,9 @@ namespace {
 
 using Resource = Piece::Resource;
 
-/// A change in contention is allowed to be off by this share, in its logarithm.
-constexpr double contention_allowance = 0.5;
+/// A kernel may keep its recorded contention, or change by twice as much as is simulated. Transfers share a wire by
+/// arithmetic, so only this much of their change, in its logarithm, is in doubt.
+constexpr double most_doubt_of_a_transfer = 0.15;
 
 class WhatIf {
  public:
@@ -35,7 +36,8 @@ class WhatIf {
     result_.stretches = likeliest != nullptr ? likeliest->stretches : stretches(overlap == 2);
     for (size_t piece = 0; piece < result_.stretches.size(); ++piece) {
       const double stretch = result_.stretches[piece];
-      const double doubt = guess == Guess::likeliest ? 0 : contention_allowance * std::abs(std::log(stretch));
+      double doubt = guess == Guess::likeliest ? 0 : std::abs(std::log(stretch));
+      if (graph().pieces[piece].resource == Resource::wire) doubt = std::min(doubt, most_doubt_of_a_transfer);
       graph().pieces[piece].ns *= stretch * std::exp(guess == Guess::fastest ? -doubt : doubt);
     }
     result_.timing = time_moments(graph());
@@ -171,16 +173,26 @@ class WhatIf {
   Replayed result_;
 };
 
+Replayed likeliest_of(const Workload& workload, const Flags& what_if, Costs& costs) {
+  Replayed result = WhatIf(workload, what_if, costs).run();
+  if (parse_choice(what_if, "overlap", {"recorded", "none", "ideal"}) != 2) return result;
+  // Transfers that run side by side may beat the same ones back to back.
+  Flags as_recorded = what_if;
+  as_recorded.erase("overlap");
+  Replayed other = WhatIf(workload, as_recorded, costs).run();
+  return other.span < result.span ? other : result;
+}
+
 }  // namespace
 
 Replayed replay(const Workload& workload, const Flags& what_if, Costs& costs) {
   const MachineChange change(workload, what_if, costs);
-  if (!workload.query || !change.changes()) return WhatIf(workload, what_if, costs).run();
+  if (!workload.query || !change.changes()) return likeliest_of(workload, what_if, costs);
   auto [moved, spread] = simulate_again(workload, change.target().flags, costs);
   Flags rest = what_if;
   rest.erase("system");
   rest.erase("set");
-  Replayed result = WhatIf(moved, rest, costs).run();
+  Replayed result = likeliest_of(moved, rest, costs);
   result.modelled_share = 1;
   // On the same system, the errors of the two predictions mostly cancel.
   const double by_change =

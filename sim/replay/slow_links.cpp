@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include <fmt/format.h>
+#include <ranges>
 #include "fusesim/base/text.hpp"
 
 namespace fusesim::replay {
@@ -53,21 +54,17 @@ std::vector<SlowLink> slow_links(const Workload& workload, const Machine& machin
   // A group's link is as good as its best shape shows.
   std::map<int, std::pair<SlowLink, bool>> groups;
   for (const auto& [shape, times] : quickest_calls(workload, machine)) {
-    std::vector<double> all;
-    for (const auto& [reach, ns] : times) all.push_back(ns);
-    std::ranges::sort(all);
-    double usual = all[(all.size() - 1) / 2];
-    double doubt = 1;
-    if (all.size() == 1) {
-      usual = workload.system.empty() ? 0 : costs.ns_of(shape, machine.flags).value_or(0);
-      doubt = std::exp(costs.spread_of(shape, machine.flags).value_or(0));
-    }
+    double usual = std::ranges::min(times | std::views::values);
+    const double modelled = workload.system.empty() ? 0 : costs.ns_of(shape, machine.flags).value_or(0);
+    const double model_doubt = std::exp(costs.spread_of(shape, machine.flags).value_or(0));
+    const bool are_all_slow = modelled > 0 && usual > slow_factor * model_doubt * modelled;
+    if (are_all_slow) usual = modelled;
     if (usual <= 0) continue;
     for (const auto& [reach, ns] : times) {
-      const SlowLink link{reach, ns / usual, all.size() == 1};
+      const SlowLink link{reach, ns / usual, are_all_slow};
       auto& [best, is_slow] = groups.try_emplace(reach, link, true).first->second;
       if (link.factor < best.factor) best = link;
-      is_slow &= link.factor > slow_factor * doubt;
+      is_slow &= link.factor > slow_factor;
     }
   }
   std::vector<SlowLink> links;

@@ -8,7 +8,7 @@ namespace fusesim::replay {
 struct SlowLink {
   int reach = none;
   double factor = 1;         ///< How many times as long they take.
-  bool is_by_model = false;  ///< The measure is the system's model, as no other group makes the same calls.
+  bool is_by_model = false;  ///< The measure is the system's model, as no group makes the same calls at its rate.
 
   std::string description(const Workload& workload) const;
 };

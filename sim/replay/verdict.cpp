@@ -82,7 +82,9 @@ class PathSplitter {
     }
     for (auto& [rank, times] : busy) {
       std::ranges::sort(times);
-      double reached = times.front().first;
+      // A simulated run's ranks all begin and end together. A profile's may have been recorded at other times.
+      if (timeline_.is_own) times.emplace_back(now_, now_);
+      double reached = timeline_.is_own ? begin_ : times.front().first;
       for (const auto& [begin, end] : times) {
         verdict_.idle_ns += std::max(begin - reached, 0.0) / real(std::ssize(busy));
         reached = std::max(reached, end);
@@ -120,7 +122,8 @@ class PathSplitter {
   void find_late_times() {
     std::map<int, std::vector<std::pair<double, int>>> meetings;
     for (const Edge& edge : graph_.edges) {
-      if (edge.cause == Edge::Cause::arrival)
+      // Ideal overlap takes collectives off their streams, and leaves their arrivals without an item.
+      if (edge.cause == Edge::Cause::arrival && items_[edge.from] != nullptr)
         meetings[edge.to].emplace_back(met_at(edge), items_[edge.from]->slice.rank);
     }
     for (auto& [moment, arrivals] : meetings) {
@@ -199,7 +202,13 @@ class PathSplitter {
 
 }  // namespace
 
-Cause Verdict::bound() const { return static_cast<Cause>(std::ranges::max_element(ns) - ns.begin()); }
+Cause Verdict::bound() const {
+  // A straggler's time is its own further computation, so it need not outweigh all the rest of that.
+  constexpr double telling_straggler = 0.25;
+  const auto largest = static_cast<Cause>(std::ranges::max_element(ns) - ns.begin());
+  const bool straggles = ns.at(static_cast<size_t>(Cause::straggler)) > telling_straggler * span_ns();
+  return largest == Cause::compute && straggles ? Cause::straggler : largest;
+}
 
 double Verdict::span_ns() const { return std::accumulate(ns.begin(), ns.end(), 0.0); }
 
@@ -217,10 +226,12 @@ std::string Verdict::sentence() const {
   }
   std::string text =
       fmt::format("It is bound by {}. Its critical path of {} is {}. On average a device is idle for {}.",
-                  subjects.at(order.front()), format_time(Seconds(1e-9 * span_ns())), join(parts),
+                  subjects.at(static_cast<size_t>(bound())), format_time(Seconds(1e-9 * span_ns())), join(parts),
                   format_time(Seconds(1e-9 * idle_ns)));
-  if (is_of_a_pipeline)
-    text += fmt::format(" That is the pipeline's bubble, {:.0f}% of the step.", 100 * idle_ns / span);
+  const double bubble = (idle_ns - ns.at(static_cast<size_t>(Cause::host))) / span;
+  if (is_of_a_pipeline && bubble >= 0.01) text += fmt::format(" The mean stage's bubble is {:.0f}%.", 100 * bubble);
+  if (bound() != Cause::straggler && late_rank && ns.at(static_cast<size_t>(Cause::straggler)) >= 0.1 * span)
+    text += fmt::format(" The straggler is mostly rank {}.", *late_rank);
   if (bound() != Cause::straggler || heavy_ranks.empty()) return text;
   constexpr size_t most_named = 8;
   std::vector<std::string> ranks(std::min(heavy_ranks.size(), most_named));

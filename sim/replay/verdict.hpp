@@ -26,9 +26,9 @@ struct Verdict {
   static constexpr std::array cause_names{"compute", "communication", "straggler", "host"};
 
   std::array<double, cause_names.size()> ns{};
-  CriticalPath path;              ///< The same time by what runs in it, whether or not its rank is late.
-  std::optional<int> late_rank;   ///< The traced rank that the others wait for longest.
-  double idle_ns = 0;             ///< The ranks' mean idle time, between each one's first work and its last.
+  CriticalPath path;             ///< The same time by what runs in it, whether or not its rank is late.
+  std::optional<int> late_rank;  ///< The traced rank that the others wait for longest.
+  double idle_ns = 0;  ///< The ranks' mean idle time, in a profile between each one's first work and its last.
   bool is_of_a_pipeline = false;  ///< Its ranks are stages, whose idle time is their bubble.
   /// The ranks that compute for much longer than the median one.
   std::vector<int> heavy_ranks;

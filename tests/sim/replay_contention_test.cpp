@@ -120,11 +120,32 @@ TEST_F(ContendingReplays, NameASlowLinkAndMendIt) {
     }
     return replay::diagnose(read_texts(files).trace, &costs);
   };
-  const replay::Change best = diagnosed(900).changes.at(1);
+  const replay::Change best = diagnosed(900).changes.at(0);
   EXPECT_EQ(best.flags, "--no-slow-links");
   EXPECT_THAT(best.name, HasSubstr("ranks 2, 3, 3.0x slower than the others"));
   EXPECT_NEAR(best.speedup, 1000.0 / 400, 1e-6);
   for (const replay::Change& change : diagnosed(330).changes) EXPECT_NE(change.flags, "--no-slow-links");
+}
+
+TEST_F(ContendingReplays, FindLinksThatAreAllSlowByTheModel) {
+  const double slow_us = 4 * predicted_us("all-reduce --system h100-sxm --ranks 2 --bytes 64MiB");
+  std::vector<std::string> files;
+  files.reserve(4);
+  for (int rank = 0; rank < 4; ++rank) {
+    files.push_back(trace_of_rank(rank, {all_reduce_event(0, slow_us, 2, rank < 2 ? "[0, 1]" : "[2, 3]")}, 4,
+                                  devices_header("H100 80GB HBM3", 8)));
+  }
+  const replay::Change best = replay::diagnose(read_texts(files).trace, &costs).changes.at(0);
+  EXPECT_THAT(best.name, HasSubstr("4.0x slower than predicted, and 1 more"));
+  EXPECT_NEAR(best.speedup, 4, 1e-3);
+}
+
+TEST_F(ContendingReplays, GiveAVerdictAfterEveryChangeThatTheyList) {
+  const Workload workload = replay::workload_of(read_texts(late_rank_files()).trace);
+  for (const replay::Gain& gain : gains(workload, {}, costs)) {
+    const replay::Verdict verdict = verdict_of(workload, replay::replay(workload, gain.what_if, costs));
+    EXPECT_NEAR(verdict.span_ns(), 1e9 * gain.span.count(), 1) << gain.flags;
+  }
 }
 
 TEST_F(ContendingReplays, HaveAnIntervalOnlyForWhatIsNotMeasured) {

@@ -82,6 +82,12 @@ TEST_F(Verdicts, OfAReplayWithoutStragglersAreOfTheQuickestRank) {
   EXPECT_THAT(verdict_of(workload, replayed).ns, splits_as({140, 50, 0, 0}));
 }
 
+TEST_F(Verdicts, BlameAStragglerWithAThirdOfThePath) {
+  const replay::Verdict verdict = diagnosed(late_rank_files()).verdict.value();
+  EXPECT_THAT(verdict.ns, splits_as({150, 50, 100, 0}));
+  EXPECT_THAT(verdict.sentence(), HasSubstr("bound by a straggler, mostly rank 1"));
+}
+
 TEST_F(Verdicts, AreNotGivenOnAWindowWithoutWork) {
   EXPECT_FALSE(diagnosed({launched_every(10)}, Range{0, 5000}).verdict);
 }
@@ -103,6 +109,14 @@ TEST_F(Verdicts, FindTheCauseOfASimulatedRun) {
   EXPECT_EQ(bound("--k 32768"), Cause::compute);
   EXPECT_EQ(bound("--k 512"), Cause::communication);
   EXPECT_EQ(bound("--k 32768 --straggler 2:3"), Cause::straggler);
+}
+
+TEST_F(Verdicts, CountAPipelinesBubbleFromItsFirstStageToItsLast) {
+  // Four like stages each work on four micro-batches, in a step of seven such times. The head makes the last longer.
+  const Query query = query_of("model --system h100-sxm --config llama-3.1-8b --tp 1 --pp 4 --batch 4 --seq 2048");
+  const Trace trace = analyse(predicted_timeline(query, query.op->schedules.front(), worker()));
+  const replay::Verdict verdict = replay::diagnose(trace, nullptr).verdict.value();
+  EXPECT_NEAR(verdict.idle_ns / verdict.span_ns(), 3.0 / 7, 0.02);
 }
 
 TEST_F(Verdicts, OfThePublicTracesAddUpToTheirSpans) {

@@ -130,7 +130,9 @@ void what_if_panel(Session& session) {
   if (!outcome.error.empty()) return wrapped_text(printable(outcome.error), colours::warning);
   if (!outcome.verdict.empty()) wrapped_text(outcome.verdict);
   if (outcome.curve.size() > 1) {
-    text(fmt::format("Speed-up against {}", knob_label(question.knob)), colours::faint_ink);
+    const bool has_baseline = question.recording || outcome.schedule != "serial";
+    text(fmt::format("{} against {}", has_baseline ? "Speed-up" : "Time now / time,", knob_label(question.knob)),
+         colours::faint_ink);
     plot_curve(outcome.curve, question.value_of(question.knob));
   }
 }
