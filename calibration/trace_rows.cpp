@@ -36,7 +36,8 @@ int usual_domain(const Timeline& timeline, std::optional<int> ranks_per_node) {
 
 const char* way_to_sizes(const TracedCollective& call) {
   return call.library == "HCCL" ? "profile at ProfilerLevel.Level1, and give all ranks' folders"
-                                : "profile with PyTorch's profiler and record_shapes=True, or export Nsight's report with --include-json=true";
+                                : "profile with PyTorch's profiler and record_shapes=True, or export Nsight's report "
+                                  "with --include-json=true";
 }
 
 class Collector {

@@ -1,5 +1,7 @@
 #include "fusesim/models/collectives/collective_call.hpp"
 
+#include "fusesim/models/collectives/startup.hpp"
+
 namespace fusesim {
 namespace {
 
@@ -66,7 +68,7 @@ Call::Call(Builder& builder, const Channel& channel, Collective collective, doub
     method_ = with_protocol_of_a_running_kernel(builder.system(), subject_, method_);
     return;
   }
-  const Seconds startup = builder.system().mover(method_.mover).startup * method_.correction;
+  const Seconds startup = startup_time(builder.system(), subject_, method_);
   builder.launch(channel.stream, name_of(collective), Opaque{startup, Opaque::Role::communication});
   if (const Seconds handover = builder.system().host_handover; handover > Seconds{} && channel.stream != Stream::main)
     builder.then(channel.stream, "hand over", Opaque{handover, Opaque::Role::handover});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "fusesim/models/collectives/startup.hpp"
 #include "fusesim/models/collectives/tree_cost.hpp"
 #include "fusesim/models/hardware/network.hpp"
 #include "fusesim/models/hardware/transfer_cost.hpp"
@@ -23,7 +24,6 @@ class Terms {
   int peers_on_node() const { return on_node_ - 1; }
   int peers_elsewhere() const { return placement_.ranks - on_node_; }
 
-  Seconds startup() const { return system_.mover(method_.mover).startup * method_.correction; }
   Seconds step() const { return system_.mover(method_.mover).step * method_.correction; }
   Seconds outer_step() const { return step() + system_.mover(method_.mover).network_step * method_.correction; }
   Seconds latency(const Tier& tier) const { return tier.latency * method_.correction; }
@@ -286,7 +286,7 @@ const std::string& name_of(Algorithm algorithm) { return algorithm_names().at(st
 Seconds collective_time(const System& system, const CollectiveCall& call, const Method& method) {
   if (call.placement.ranks == 1) return {};
   const Terms terms(system, call, method);
-  return terms.startup() + time_after_startup(system, call, method, terms);
+  return startup_time(system, call, method) + time_after_startup(system, call, method, terms);
 }
 
 Placement hierarchy_of(const System& system, Placement placement) {

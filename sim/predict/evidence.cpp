@@ -24,6 +24,7 @@ constexpr double widening = 1.5;
 constexpr double least_extrapolated_spread = 0.15;
 constexpr double spread_a_doubling = 0.03;
 constexpr double most_doublings = 10;
+constexpr double spread_a_doubling_of_ranks = 0.1;
 constexpr double unvalidated_spread = 0.25;
 constexpr double unvalidated_speedup_spread = 0.35;
 /// The spread that a datasheet, a derived and a measured figure each add. Collectives differ more between generations.
@@ -201,13 +202,29 @@ Part gemm_part(const Query& query, GemmShape shape) {
   return {with_basis(support_of(query, coverage_of_gemm(query, shape)), *query.system, {key}, gemm_spreads), time};
 }
 
+/// Each doubling of a fabric past the measured one may bring another tier of switches, or another choice of the
+/// library.
+double spread_by_scale(const Query& query, const Coverage& point) {
+  if (!crosses_nodes(point)) return 0;
+  int64_t most = query.placement.ranks_on(0);
+  for (const Coverage& measured : query.system->coverage) {
+    if (measured.op == point.op && crosses_nodes(measured) && measured.ranges.contains("ranks"))
+      most = std::max(most, measured.ranges.at("ranks").second);
+  }
+  return spread_a_doubling_of_ranks *
+         std::clamp(std::log2(real(query.placement.ranks) / real(most)), 0.0, most_doublings);
+}
+
 Part collective_part(const Query& query, const CollectiveCall& call) {
   const Method method = choose_method(*query.system, call, query.algorithm);
   const Seconds time = collective_time(*query.system, call, method);
   if (query.placement.ranks == 1 || (query.anchors.communication && query.settings.empty())) return {.time = time};
   std::vector keys{fmt::format("transfer.{}.efficiency", mover_names.at(static_cast<size_t>(method.mover)))};
   if (query.placement.nodes() > 1) keys.emplace_back("network.bandwidth");
-  return {with_basis(support_of(query, coverage_of_call(query, call)), *query.system, keys, collective_spreads), time};
+  const Coverage point = coverage_of_call(query, call);
+  Support support = with_basis(support_of(query, point), *query.system, keys, collective_spreads);
+  support.spread = std::hypot(support.spread, spread_by_scale(query, point));
+  return {support, time};
 }
 
 /// An op that was never measured is no surer than the library's collective in it, weighted by the collective's share of

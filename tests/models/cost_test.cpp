@@ -1,4 +1,5 @@
 #include "fusesim/models/collectives/method_choice.hpp"
+#include "fusesim/models/collectives/startup.hpp"
 #include "fusesim/models/kernel_kinds/gemm.hpp"
 #include "fusesim/tests/support/support.hpp"
 
@@ -62,6 +63,21 @@ TEST(Library, ReducesInTheSwitchOnlyWhereThereIsOne) {
   EXPECT_EQ(choose_method(*Catalog().load("a100-sxm"), call, Algorithm::library).mover, Mover::simple);
   EXPECT_THAT(error_of([&] { choose_method(*Catalog().load("a100-sxm"), call, Algorithm::multimem); }),
               HasSubstr("a100-sxm has no switch that multicasts"));
+}
+
+TEST(Nvls, FillsItsPipelineMoreSlowlyInARack) {
+  System system = *Catalog().load("ideal");
+  system.library.chunk_time = Seconds(50e-6);
+  const auto fill_us = [&](int ranks, double bytes) {
+    const CollectiveCall call{Collective::all_reduce, {ranks, ranks}, bytes};
+    return in_microseconds(startup_time(system, call, {Algorithm::multimem, Mover::nvls}));
+  };
+  EXPECT_EQ(fill_us(8, 0x1p34), 0);
+  // A rack has 24 heads more than a node. NCCL's chunks are 128 KiB from 8 GiB on, and 64 KiB from 512 MiB.
+  EXPECT_NEAR(fill_us(72, 0x1p33), 24 * 50, 1e-6);
+  EXPECT_NEAR(fill_us(72, 0x1p29), 24 * 25, 1e-6);
+  // 1 MiB gives each of 32 heads and 32 channels only 1 KiB.
+  EXPECT_NEAR(fill_us(72, 0x1p20), 24 * 50 / 128.0, 1e-6);
 }
 
 }  // namespace
