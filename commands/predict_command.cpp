@@ -13,6 +13,7 @@
 #include "fusesim/commands/common/op_options.hpp"
 #include "fusesim/commands/common/output.hpp"
 #include "fusesim/commands/common/trace_options.hpp"
+#include "fusesim/commands/inverse_options.hpp"
 #include "fusesim/commands/prediction_output.hpp"
 #include "fusesim/commands/serving_output.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
@@ -54,6 +55,12 @@ void print_explanation(const ScheduleResult& chosen, const Explanation& explanat
   for (const auto& [resource, time, gain] : explanation.sensitivities)
     rows.push_back({resource, format_time(time), fmt::format("{:+.1f}%", 100 * gain)});
   fmt::print("\nWith one resource 10% faster, it takes, and gains:\n{}", format_table(rows, "<>>", "  "));
+  rows.clear();
+  for (const auto& [key, value, time, gain] : explanation.keys)
+    rows.push_back({fmt::format("{}={}", key, value), format_time(time), fmt::format("{:+.1f}%", 100 * gain)});
+  if (rows.empty()) return fmt::print("\nNo single key of the system gains 0.1% if it is 10% better.\n");
+  fmt::print("\nThe keys that bind. With one of them 10% better, it takes, and gains:\n{}",
+             format_table(rows, "<>>", "  "));
 }
 
 Json json_of(const Explanation& explanation) {
@@ -64,6 +71,9 @@ Json json_of(const Explanation& explanation) {
     result["critical_tasks_us"][name] = json_microseconds(time);
   for (const auto& [resource, time, gain] : explanation.sensitivities)
     result["gains"].push_back({{"resource", resource}, {"time_us", json_microseconds(time)}, {"gain", gain}});
+  result["keys"] = Json::array();
+  for (const auto& [key, value, time, gain] : explanation.keys)
+    result["keys"].push_back({{"key", key}, {"value", value}, {"time_us", json_microseconds(time)}, {"gain", gain}});
   return result;
 }
 
@@ -77,25 +87,32 @@ PredictResult::Entry predict_one(const Arguments& arguments, Query query, engine
     write_file(*trace, to_chrome_trace(timeline));
   }
   if (arguments.has("explain")) entry.explanation = explain(prediction, worker);
+  // The answer to an inverse question names what binds by itself.
+  if (!arguments.has("least")) entry.takeovers = find_takeovers(query, prediction, worker);
+  for (const Takeover& takeover : entry.takeovers) entry.prediction.advice += " " + takeover.sentence();
   entry.winning_size = find_winning_size(query, arguments.query, worker);
   if (entry.winning_size) entry.prediction.advice += " " + entry.winning_size->sentence();
   return entry;
 }
 
-PredictResult predict_least(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
-  const Goal goal = at_place("--goal", [&] { return Goal::parse(arguments.option("goal").value_or("pays")); });
+PredictResult predict_least(Arguments arguments, Catalog& catalog, engine::Worker& worker) {
+  const Op& op = find_op(arguments.subject());
+  const InverseQuestion question =
+      parse_inverse_question(op, arguments.options.at("least"), arguments.option("goal").value_or("pays"));
   const Threshold least = at_place("--least", [&] {
-    return find_least(arguments.subject(), arguments.query, *arguments.option("least"), goal, catalog, worker);
+    return find_least(op, arguments.query, question, catalog, worker, {.folds = !arguments.has("no-fold")});
   });
-  return {{predict_one(arguments, parse_query(arguments.subject(), least.flags, catalog), worker)},
-          least,
-          least.sentence(goal)};
+  arguments.query = with_knob(arguments.query, question.knob, least.value);
+  const Query query = parse_query(op.name, arguments.query, catalog);
+  if (op.step_of) return {.least = {{question, least}}, .serving = serve(query, worker)};
+  return {{predict_one(arguments, query, worker)}, {{question, least}}};
 }
 
 PredictResult predict_deployment(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
-  for (const char* name : {"trace", "explain", "least", "no-fold"}) {
+  for (const char* name : {"trace", "explain", "no-fold"}) {
     if (arguments.has(name)) fail("--{}: it is for one step; take model with --engine", name);
   }
+  if (arguments.has("least")) return predict_least(arguments, catalog, worker);
   return {.serving = serve(parse_query(arguments.subject(), arguments.query, catalog), worker)};
 }
 
@@ -135,6 +152,8 @@ Json json_of(const PredictResult::Entry& entry) {
                              {"flag", size->flag},
                              {"value", size->from ? Json(*size->from) : Json()},
                              {"lost_again", size->lost_again ? Json(*size->lost_again) : Json()}};
+  for (const auto& [key, by, gain] : entry.takeovers)
+    document["took_over"].push_back({{"from", key}, {"key", by}, {"gain", gain}});
   if (entry.profile) document["profile"] = profile_json(*entry.profile);
   if (const auto& test = entry.test_case) document.update({{"case_index", test->index}, {"case_name", test->name}});
   return document;
@@ -143,7 +162,7 @@ Json json_of(const PredictResult::Entry& entry) {
 /// Prints the entries that are new, and returns how many there are in all.
 size_t print_entries(const PredictResult& result) {
   for (size_t index = result.printed; index < result.entries.size(); ++index) {
-    const auto& [prediction, explanation, test, winning_size, profile] = result.entries[index];
+    const auto& [prediction, explanation, test, winning_size, profile, takeovers] = result.entries[index];
     if (test) fmt::print("{}{}, {}\n", index > 0 ? "\n" : "", printable(test->place), printable(test->name));
     print_prediction(prediction);
     if (explanation) print_explanation(prediction.schedules[prediction.chosen], *explanation);
@@ -185,30 +204,21 @@ PredictResult run_predict(const Arguments& arguments, Catalog& catalog, engine::
 
 /// Several cases become one document that lists each case's document.
 Json to_json(const PredictResult& result) {
-  if (result.serving) return serving_document(*result.serving);
   if (result.entries.size() > 1) {
     Json list = json_document("predictions");
     for (const PredictResult::Entry& entry : result.entries) list["cases"].push_back(json_of(entry));
     return list;
   }
-  Json document = json_of(result.entries.front());
-  if (const auto& least = result.least) {
-    document["least"] = {{"knob", least->knob},
-                         {"value", least->outcome != Threshold::Outcome::never ? Json(least->value) : Json()},
-                         {"schedule", least->schedule},
-                         {"reached", least->reached},
-                         {"least_tried", least->least_tried},
-                         {"most_tried", least->most_tried},
-                         {"is_lost_again", least->is_lost_again},
-                         {"text", result.least_sentence}};
-  }
+  Json document = result.serving ? serving_document(*result.serving) : json_of(result.entries.front());
+  if (result.least) document["least"] = least_json(result.least->question, result.least->answer);
   return document;
 }
 
 void print_text(const PredictResult& result) {
-  if (result.serving) return print_serving(*result.serving);
+  if (result.serving) print_serving(*result.serving);
   print_entries(result);
-  if (result.least) fmt::print("\n{}", wrap(result.least_sentence + " The prediction above is at that value."));
+  if (const auto& least = result.least)
+    fmt::print("\n{}", wrap(least->answer.sentence(least->question) + " The prediction above is at that value."));
 }
 
 Command predict_command() {
@@ -230,9 +240,9 @@ Command predict_command() {
       .query_flags = Command::QueryFlags::all,
       .options = {
           output_flag("trace", "FILE", "writes the chosen schedule's timeline, for Perfetto"),
-          {"explain", "", "adds the critical path by cause, and what 10% more of each resource gains"},
-          {"least", "SIZE|KEY", "finds the least size, bandwidth or device.flops at which --goal is met"},
-          {"goal", "GOAL", "pays (default), speedup=1.2, or hidden=90% of the communication"},
+          {"explain", "", "adds the critical path by cause, and the keys of the system that bind"},
+          least_option(),
+          goal_option(),
           {"profile", "FILE", "sets a model's step beside this profile of it, part by part; or a folder of ranks"},
           {"step", "NUMBER", "of the profile (default: the median of those like the query)"},
           {"kernels", "FILE", "a table of more kernel names, with their parts"},

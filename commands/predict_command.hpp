@@ -17,11 +17,16 @@ struct PredictResult {
     std::optional<TestCase> test_case;
     std::optional<WinningSize> winning_size;
     std::optional<ProfileResult> profile;
+    std::vector<Takeover> takeovers;
   };
 
-  std::vector<Entry> entries;      ///< One entry, unless the operand names several test cases.
-  std::optional<Threshold> least;  ///< With --least, the prediction is at the value that was found.
-  std::string least_sentence;
+  struct Least {
+    InverseQuestion question;
+    Threshold answer;
+  };
+
+  std::vector<Entry> entries;        ///< One entry, unless the operand names several test cases.
+  std::optional<Least> least;        ///< With --least, the prediction is at the value that was found.
   std::optional<Serving> serving{};  ///< The answer for a deployment, which has no entry.
   size_t printed = 0;                ///< So many entries have been printed already.
 };

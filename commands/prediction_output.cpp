@@ -133,10 +133,13 @@ void print_job(const Prediction& prediction) {
   fmt::print("{}\n", format_table(rows, "<>>>"));
   if (prediction.choices.empty()) return;
   const Seconds saved = prediction.schedules.front().time - prediction.schedules.back().time;
-  rows = {{"place", "schedule", "saves", "of the gain"}};
+  // Where one place loses what another gains, neither has a share of the whole.
+  const bool splits_gain = saved > Seconds{} && std::ranges::none_of(prediction.choices, [](const ChoiceGain& choice) {
+                             return choice.saved < Seconds{};
+                           });
+  rows = {{"place", "schedule", "saves", splits_gain ? "of the gain" : ""}};
   for (const auto& [place, option, own] : prediction.choices)
-    rows.push_back(
-        {place, option, format_time(own), saved > Seconds{} ? fmt::format("{:.0f}%", 100 * own / saved) : ""});
+    rows.push_back({place, option, format_time(own), splits_gain ? fmt::format("{:.0f}%", 100 * own / saved) : ""});
   fmt::print("{}\n", format_table(rows, "<<>>"));
 }
 

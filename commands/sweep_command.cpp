@@ -9,10 +9,13 @@
 #include "fusesim/commands/common/op_options.hpp"
 #include "fusesim/commands/common/output.hpp"
 #include "fusesim/commands/common/progress.hpp"
+#include "fusesim/commands/inverse_options.hpp"
 #include "fusesim/commands/serving_output.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/sim/study/curves.hpp"
+#include "fusesim/sim/study/figure_table.hpp"
+#include "fusesim/sim/study/inverse.hpp"
 #include "fusesim/sim/study/sweep_files.hpp"
 #include "fusesim/sim/study/sweep_report.hpp"
 
@@ -28,6 +31,19 @@ struct SweepResult {
   bool is_silent = false;  ///< Under mpirun only the first process answers.
 };
 
+/// Either flag replaces its part of a study file's question.
+void ask_for_least(Study& study, const Arguments& arguments) {
+  if (!study.least && !arguments.has("least")) {
+    if (arguments.has("goal")) fail("--goal: name what to search with --least");
+    return;
+  }
+  const InverseQuestion given = study.least.value_or(InverseQuestion{});
+  InverseQuestion question = parse_inverse_question(*study.op, arguments.option("least").value_or(given.knob),
+                                                    arguments.option("goal").value_or("pays"));
+  if (!arguments.has("goal")) question.goal = given.goal;
+  study.ask(std::move(question));
+}
+
 Study study_of(const Arguments& arguments) {
   if (names_schedule(arguments.subject()))
     fail("{}: a schedule file holds one shape, and is not swept; call predict in a loop",
@@ -36,7 +52,13 @@ Study study_of(const Arguments& arguments) {
   study.replace(arguments.query);
   if (const auto sizes = arguments.option("weak")) at_place("--weak", [&] { study.scale_weakly(split(*sizes, ",")); });
   study.folds = !arguments.has("no-fold");
+  ask_for_least(study, arguments);
   return study;
+}
+
+/// The points of an inverse question differ in the knob too, so their speed-ups make no curve.
+std::vector<BreakEven> break_evens_of(const Study& study, std::span<const Point> points) {
+  return study.least ? std::vector<BreakEven>() : find_break_evens(study, points);
 }
 
 PointSet part_of(const Arguments& arguments, size_t points) {
@@ -66,7 +88,7 @@ void write_json(const SweepResult& result, const Write& write) {
                    {"points", points.size()},
                    {"warnings", warnings_of(points)},
                    {"break_evens", Json::array()}});
-  for (const BreakEven& each : find_break_evens(study, points)) {
+  for (const BreakEven& each : break_evens_of(study, points)) {
     document["break_evens"].push_back({{"curve", each.curve},
                                        {"schedule", each.schedule},
                                        {"axis", each.axis},
@@ -75,6 +97,12 @@ void write_json(const SweepResult& result, const Write& write) {
                                        {"about", each.about ? Json(*each.about) : Json()},
                                        {"starts_to_pay", each.starts_to_pay},
                                        {"sure_from", each.sure_from}});
+  }
+  for (const Point& point : points) {
+    if (!study.least) break;
+    Json answer = json_query(study, point);
+    answer.update(point.least ? least_json(*study.least, *point.least) : Json{{"error", point.rows.front().fault}});
+    document["least"].push_back(std::move(answer));
   }
   if (study.op->step_of) document["frontier"] = frontiers_json(frontiers_of(study, points));
   const auto text_of = [](const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); };
@@ -92,14 +120,16 @@ void print_summary(const Study& study, std::span<const Point> points, const Swee
   const bool has_file = !paths.csv.empty() || !paths.json_lines.empty() || !paths.report.empty();
   if (!study.title.empty()) fmt::print("{}\n\n", printable(study.title));
   if (!has_file || points.size() <= most_lines_beside_a_file) {
-    const auto [rows, alignment] = summary_table(study, points);
+    if (study.least) fmt::print("{}:\n", least_heading(*study.least, points));
+    const auto [rows, alignment] = study.least ? least_table(study, *study.least, points)
+                                               : with_shares(summary_table(study, points), study, points);
     fmt::print("{}\n", format_table(rows, alignment));
   }
   if (const std::vector<Frontier> frontiers = frontiers_of(study, points); !frontiers.empty() && points.size() > 1) {
     const auto [rows, alignment] = frontier_table(frontiers);
     fmt::print("The frontier:\n{}\n", format_table(rows, alignment, "  "));
   }
-  const std::vector<BreakEven> break_evens = find_break_evens(study, points);
+  const std::vector<BreakEven> break_evens = break_evens_of(study, points);
   for (const BreakEven& each : std::span(break_evens).first(std::min(break_evens.size(), most_lines_beside_a_file)))
     fmt::print("{}.\n", each.text());
   if (break_evens.size() > most_lines_beside_a_file)
@@ -142,7 +172,7 @@ SweepResult run_sweep(const Arguments& arguments, const SweepPeers& peers) {
       [&](Point point) {
         files.add(points.emplace_back(std::move(point)));
         // With a million points, the knobs would take most of the memory.
-        if (!arguments.has("json") && !study.op->step_of) {
+        if (!arguments.has("json") && !study.op->step_of && !study.least) {
           for (SweepRow& row : points.back().rows) row.knobs = Knobs();
         }
         if (points.size() % points_a_tick == 0) tick();
@@ -165,15 +195,19 @@ Command sweep_command(const SweepPeers& peers) {
       .name = "sweep",
       .summary = "Predicts over lists (2,4,8) and ranges (256:65536:x2, 0:96:8) of any flag or key",
       .run = answering([peers](const Arguments& arguments) { return run_sweep(arguments, peers); }),
-      .examples = {"fusesim sweep ag-gemm --m 256:65536:x2 --n 57344 --k 8192 --ranks 2,4,8 --report study.html",
-                   "fusesim sweep all-reduce --bytes 1MiB:1GiB:x4 --set link.bandwidth=1x,2x --csv rows.csv",
-                   "fusesim sweep examples/async-tp-break-even.json"},
+      .examples =
+          {"fusesim sweep ag-gemm --m 256:65536:x2 --n 57344 --k 8192 --ranks 2,4,8 --report study.html",
+           "fusesim sweep all-reduce --bytes 1MiB:1GiB:x4 --set link.bandwidth=1x,2x --csv rows.csv",
+           "fusesim sweep gemm-rs --m 8192 --n 8192 --k 28672 --ranks 2,4,8 --least link.bandwidth --goal exposed=5%",
+           "fusesim sweep examples/async-tp-break-even.json"},
       .operands = Command::Operands::one,
       .operand = {"OP", "", "an op, or a study file"},
       .query_flags = Command::QueryFlags::all,
       .options = {output_flag("csv", "FILE", "writes the rows as a table; the same command goes on after a kill"),
                   output_flag("jsonl", "FILE", "the same, as a JSON object a line"),
                   output_flag("report", "FILE", "writes one HTML page with plots, a heat map and break-even points"),
+                  least_option(),
+                  goal_option(),
                   {"weak", "SIZES", "these sizes are given for one rank, and grow with --ranks"},
                   {"part", "I/N", "only every N-th point from the I-th on, for a job array; I counts from 1"},
                   {"threads", "COUNT", "default: one a core; under mpirun, one a rank"},

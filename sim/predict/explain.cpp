@@ -47,6 +47,12 @@ Explanation explain(const Prediction& prediction, engine::Worker& worker) {
     explanation.sensitivities.push_back({resource, time, gain});
   }
   std::ranges::stable_sort(explanation.sensitivities, std::greater<>(), &Sensitivity::gain);
+
+  constexpr size_t most_keys = 12;
+  const Simulation quick = simulate(prediction.query, *chosen.kind, worker, {.repetition = Repetition::quick}, &plain);
+  for (const auto& [key, value, share] :
+       keys_that_save(prediction.query, quick_time_of(*chosen.kind, quick, worker), most_keys))
+    explanation.keys.push_back({key, value, chosen.time * (1 - share), std::round(share / (1 - share) * 1e7) / 1e7});
   return explanation;
 }
 

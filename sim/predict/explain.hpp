@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fusesim/sim/predict/predict.hpp"
+#include "fusesim/sim/predict/binding_keys.hpp"
 
 namespace fusesim {
 
@@ -11,9 +11,18 @@ struct Sensitivity {
   double gain = 0;  ///< The speed-up minus 1.
 };
 
+/// The result with one key of the system 10% better.
+struct KeyGain {
+  std::string key;
+  std::string value;  ///< The better value, as `--set` takes it.
+  Seconds time{};
+  double gain = 0;
+};
+
 struct Explanation {
   engine::PathCauses path;
   std::vector<Sensitivity> sensitivities;  ///< The sensitivities, the largest gain first.
+  std::vector<KeyGain> keys;               ///< The keys that gain, the largest gain first.
 };
 
 /// Explains the prediction's chosen schedule.

@@ -2,83 +2,136 @@
 
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/system/figures.hpp"
+#include "fusesim/sim/predict/binding_keys.hpp"
 #include "fusesim/sim/predict/choices.hpp"
+#include "fusesim/sim/study/goal_figures.hpp"
+#include "fusesim/sim/study/ladder.hpp"
 
 namespace fusesim {
 namespace {
 
-constexpr int doublings_of_a_rate = 8;
-constexpr double largest_size = 1 << 20;
 constexpr double precision = 1e-3;
 
-std::string text_of(const std::string& knob, double value) {
-  return is_a_key(knob) ? format_quantity(value, find_figure(knob).quantity) : fmt::format("{:.0f}", value);
-}
-
-std::string size_named(const Op& op, const std::string& name) {
-  const bool means_rows = canonical_name(name) == "tokens" && std::ranges::count(op.sizes, "m") > 0;
-  return means_rows ? "m" : op.sizes[index_of_name("size", name, op.sizes)];
+std::string flag_to_search(const Op& op, const std::string& name) {
+  if (canonical_name(name) == "tokens" && std::ranges::count(op.sizes, "m") > 0) return "m";
+  std::vector<std::string> names = op.sizes;
+  for (const FlagInfo& flag : described_flags_of(op)) {
+    if (flag.value == "COUNT" && std::ranges::count(names, flag.name) == 0) names.push_back(flag.name);
+  }
+  return names[index_of_name("size or count", name, names)];
 }
 
 class Search {
  public:
-  Search(const Op& op, Flags flags, std::string knob, const Goal& goal, Catalog& catalog, engine::Worker& worker)
-      : op_(op), flags_(std::move(flags)), knob_(std::move(knob)), goal_(goal), catalog_(catalog), worker_(worker) {}
+  Search(const Op& op, const Flags& flags, const InverseQuestion& question, const ScheduleScope& scope,
+         Catalog& catalog, engine::Worker& worker)
+      : op_(op),
+        flags_(flags),
+        knob_(question.knob),
+        goal_(question.goal),
+        scope_(scope),
+        catalog_(catalog),
+        worker_(worker) {}
 
   Threshold run() {
-    if (!is_a_key(knob_)) flags_[knob_] = "1";
-    const Query query = parse_query(op_.name, flags_, catalog_);
-    if (query.placement.ranks == 1 || schedules_to_compare(query).size() == 1)
-      fail("it needs an overlapped schedule, on several ranks");
-    if (knob_.starts_with("network.") && query.placement.nodes() == 1)
-      fail("all ranks are in one node, so {} has no effect", knob_);
-    double first = 0;
-    double last = largest_size;
-    if (is_a_key(knob_)) {
-      const double own = find_figure(knob_).get(*query.system);
-      if (own == unlimited) fail("{} has no limit on {}; give one to start from with --set", query.system->name, knob_);
-      first = std::max(std::ldexp(own, -doublings_of_a_rate), std::numeric_limits<double>::min());
-      last = std::ldexp(own, doublings_of_a_rate);
+    if (!is_a_key(knob_) && flags_.contains("measured"))
+      fail("--measured holds for one shape, so no size can be searched");
+    ladder_ = ladder_of(op_, flags_, {knob_, goal_}, catalog_);
+    // A gain over serial fades again on a fast link, so only the other goals can hold from some value on.
+    std::optional<Trial> met = is_a_key(knob_) && !goal_.is_a_gain() ? descend() : std::nullopt;
+    if (!met) met = ascend();
+    const auto valid = valid_trials();
+    if (valid.empty()) fail("{}", first_fault_);
+
+    const Trial answer = met ? *met : nearest(valid);
+    const bool has_miss_before = std::ranges::any_of(trials_, [&](const auto& trial) {
+      return is_before(trial.first, answer.value) && (trial.second || is_a_key(knob_));
+    });
+    using enum Threshold::Outcome;
+    Threshold result{.outcome = has_miss_before ? found : always,
+                     .value = answer.value,
+                     .schedule = answer.kind->name,
+                     .reached = answer.figure,
+                     .least_tried = std::min(valid.front().value, valid.back().value),
+                     .most_tried = std::max(valid.front().value, valid.back().value),
+                     .is_the_most = ladder_.descends};
+    if (met) {
+      result.is_lost_again = std::ranges::any_of(
+          valid, [&](const Trial& trial) { return is_before(answer.value, trial.value) && !meets(trial); });
     } else {
-      // A GEMM's sizes are global and are split evenly, so the search steps by the rank count.
-      first = step_ = op_.parts(query).gemm ? query.placement.ranks : 1;
+      result.outcome = never;
+      result.binding_key = binding_key(answer, answer.value == valid.back().value);
     }
-    return scan(first, std::clamp(last, first, std::numeric_limits<double>::max()));
-  }
-
- private:
-  /// A tie with serial does not pay.
-  bool meets(const Threshold& trial) const {
-    const bool must_pay = goal_.kind == Goal::Kind::speedup && goal_.value == 1;
-    return trial.reached > goal_.value + (must_pay ? 1e-9 : -1e-9);
-  }
-
-  Threshold scan(double first, double last) {
-    std::vector<Threshold> trials;
-    for (int doubling = 0; std::ldexp(first, doubling) <= last; ++doubling) {
-      if (auto trial = attempt(std::ldexp(first, doubling))) trials.push_back(std::move(*trial));
-    }
-    if (trials.empty()) fail("{}", first_fault_);
-    const auto is_met = [this](const Threshold& trial) { return meets(trial); };
-    const auto met = std::ranges::find_if(trials, is_met);
-    Threshold result = met == trials.end()     ? std::ranges::max(trials, {}, &Threshold::reached)
-                       : met == trials.begin() ? *met
-                                               : narrow((met - 1)->value, *met);
-    if (met == trials.end() || met == trials.begin())
-      result.outcome = met == trials.end() ? Threshold::Outcome::never : Threshold::Outcome::always;
-    result.least_tried = trials.front().value;
-    result.most_tried = trials.back().value;
-    result.is_lost_again = !std::all_of(met, trials.end(), is_met);
     return result;
   }
 
-  Threshold narrow(double missed, Threshold met) {
-    while (met.value - missed > std::max(step_, precision * met.value)) {
-      const double middle = (missed + met.value) / 2;
-      const double value = step_ > 0 ? std::floor(middle / step_) * step_ : middle;
-      if (value <= missed) break;
-      if (auto trial = attempt(value); trial && meets(*trial)) {
-        met = std::move(*trial);
+ private:
+  struct Trial : GoalFigure {
+    double value = 0;
+  };
+
+  bool meets(const std::optional<Trial>& trial) const { return trial && goal_.is_met_by(trial->figure); }
+  bool is_before(double value, double other) const { return ladder_.descends ? value > other : value < other; }
+
+  /// Goes from the best value towards the worst, while the goal holds. Returns none if it misses at the best.
+  std::optional<Trial> descend() {
+    std::optional<Trial> met;
+    for (auto rung = ladder_.rungs.rbegin(); rung != ladder_.rungs.rend(); ++rung) {
+      const std::optional<Trial> trial = attempt(*rung);
+      if (meets(trial)) {
+        met = trial;
+      } else if (met) {
+        return narrow(*rung, *met);
+      } else if (trial) {
+        break;
+      }
+    }
+    return met;
+  }
+
+  /// Goes from the worst value to the first that meets the goal, and on to see whether it is lost again.
+  std::optional<Trial> ascend() {
+    std::optional<Trial> met;
+    size_t past = 0;
+    for (size_t rung = ladder_.first_usual; rung < ladder_.rungs.size() && past < ladder_.rungs_past_goal; ++rung) {
+      const std::optional<Trial> trial = attempt(ladder_.rungs[rung]);
+      if (met) {
+        ++past;
+      } else if (trial && meets(trial)) {
+        met = rung == ladder_.first_usual ? *trial : narrow(ladder_.rungs[rung - 1], *trial);
+      }
+    }
+    return met;
+  }
+
+  Trial narrow(double missed, Trial met) {
+    if (ladder_.step > 0) return narrow_in_steps(missed, met);
+    // Beside a value of 0, the interval never gets narrow in proportion.
+    constexpr int most_halvings = 20;
+    for (int halving = 0; halving < most_halvings && std::abs(met.value - missed) > precision * met.value; ++halving) {
+      const double middle = missed > 0 && met.value > 0 ? std::sqrt(missed * met.value) : (missed + met.value) / 2;
+      if (const auto trial = attempt(middle); trial && meets(trial)) {
+        met = *trial;
+      } else {
+        missed = middle;
+      }
+    }
+    return met;
+  }
+
+  /// Many whole values are not valid, such as a --tp that does not divide the heads. The next valid one stands in.
+  Trial narrow_in_steps(double missed, Trial met) {
+    constexpr int most_skipped = 64;
+    const double step = ladder_.descends ? -ladder_.step : ladder_.step;
+    for (double end = met.value; std::abs(end - missed) > std::max(ladder_.step, precision * end);) {
+      const double middle = missed + std::max(std::floor((end - missed) / step / 2), 1.0) * step;
+      double value = middle;
+      std::optional<Trial> trial = attempt(value);
+      for (int skipped = 0; !trial && skipped < most_skipped && is_before(value + step, end); ++skipped)
+        trial = attempt(value += step);
+      if (trial && meets(trial)) met = *trial;
+      if (meets(trial) || (!trial && !is_before(value + step, end))) {
+        end = middle;
       } else {
         missed = value;
       }
@@ -86,84 +139,102 @@ class Search {
     return met;
   }
 
-  /// Evaluates one value of the knob. Returns none if the query is not valid at that value.
-  std::optional<Threshold> attempt(double value) {
-    Threshold trial{.knob = knob_, .value = value, .flags = flags_};
-    if (is_a_key(knob_)) {
-      trial.flags["set"] += fmt::format(" {}={}", knob_, text_of(knob_, value));
-    } else {
-      trial.flags[knob_] = text_of(knob_, value);
+  /// The valid trials, from the worst value to the best.
+  std::vector<Trial> valid_trials() const {
+    std::vector<Trial> valid;
+    for (const auto& [value, trial] : trials_) {
+      if (trial) valid.push_back(*trial);
     }
+    if (ladder_.descends) std::ranges::reverse(valid);
+    return valid;
+  }
+
+  /// The first trial that comes about as near to the goal as any, which is where the knob stops paying.
+  Trial nearest(const std::vector<Trial>& valid) const {
+    const auto [least, most] = std::ranges::minmax(valid, {}, &Trial::figure);
+    const double best = goal_.is_a_limit() ? least.figure : most.figure;
+    return *std::ranges::find_if(
+        valid, [&](const Trial& trial) { return std::abs(trial.figure - best) <= precision * std::abs(best); });
+  }
+
+  /// The knob itself binds only where the search has ended too soon.
+  std::string binding_key(const Trial& trial, bool is_last) {
+    if (op_.step_of) return "";
+    const Query query = prepared(query_at(trial.value), worker_);
+    const auto cost = [&](const Query& changed) { return distance_from(goal_, changed, *trial.kind, worker_); };
+    for (const KeySaving& saving : keys_that_save(query, cost, 2)) {
+      if (saving.key != knob_ || is_last) return saving.key;
+    }
+    return "";
+  }
+
+  Query query_at(double value) {
+    return scope_.applied_to(parse_query(op_.name, with_knob(flags_, knob_, value), catalog_));
+  }
+
+  /// Evaluates one value of the knob. Returns none if the query is not valid at that value.
+  std::optional<Trial> attempt(double value) {
+    // The answer must be the very value that its text gives.
+    if (is_a_key(knob_) && ladder_.step == 0)
+      value = parse_quantity(knob_text(knob_, value), find_figure(knob_).quantity);
+    const auto [place, is_new] = trials_.try_emplace(value);
+    if (!is_new) return place->second;
     try {
-      const Query query = prepared(parse_query(op_.name, trial.flags, catalog_), worker_);
-      if (const auto shortage = memory_shortage(query)) fail("{}", *shortage);
-      const Prediction prediction = compare(query, schedules_to_compare(query), worker_);
-      if (prediction.schedules.size() == 1) fail("{}", prediction.left_out.front().second);
-      const ScheduleResult& best =
-          *std::ranges::min_element(std::span(prediction.schedules).subspan(1), {}, &ScheduleResult::time);
-      trial.schedule = best.kind->name;
-      trial.reached = goal_.kind == Goal::Kind::speedup ? best.speedup : prediction.hidden_share(best);
-      return trial;
+      place->second = Trial{figure_of(goal_, query_at(value), scope_, worker_), value};
     } catch (const Error& error) {
       if (first_fault_.empty()) first_fault_ = error.what();
-      return std::nullopt;
     }
+    return place->second;
   }
 
   const Op& op_;
-  Flags flags_;
+  const Flags& flags_;
   std::string knob_;
   Goal goal_;
+  const ScheduleScope& scope_;
   Catalog& catalog_;
   engine::Worker& worker_;
-  double step_ = 0;
+  Ladder ladder_;
+  std::map<double, std::optional<Trial>> trials_;
   std::string first_fault_;
 };
 
 }  // namespace
 
-Goal Goal::parse(const std::string& text) {
-  const auto sides = split(lower_case(text), "=");
-  if (sides.size() == 1 && sides[0] == "pays") return {};
-  if (sides.size() != 2) fail("'{}' is none of pays, speedup=1.2 and hidden=90%", printable(text));
-  const auto kind = static_cast<Kind>(index_of_name("goal", sides[0], std::vector<std::string>{"speedup", "hidden"}));
-  const char unit = sides[1].back() == '%' || sides[1].back() == 'x' ? sides[1].back() : '\0';
-  const double value =
-      parse_number(sides[1].substr(0, sides[1].size() - (unit == 0 ? 0 : 1))) / (unit == '%' ? 100 : 1);
-  if (kind == Kind::hidden && (value <= 0 || value > 1)) fail("the hidden share must be above 0% and at most 100%");
-  if (kind == Kind::speedup && value < 1) fail("a speed-up is at least 1");
-  return {kind, value};
+InverseQuestion parse_inverse_question(const Op& op, const std::string& knob, const std::string& goal) {
+  InverseQuestion question;
+  at_place("--goal", [&] {
+    question.goal = Goal::parse(goal);
+    require_figure(op, question.goal);
+  });
+  at_place("--least", [&] {
+    question.knob = is_a_key(knob) ? find_figure(knob).key : flag_to_search(op, knob);
+    if (is_a_key(knob) && !find_figure(knob).choices.empty()) {
+      fail("{0} is a choice, which has no least value; compare its values with sweep --set {0}={1}", question.knob,
+           join(find_figure(knob).choices, ","));
+    }
+  });
+  return question;
 }
 
-std::string Goal::text() const {
-  if (kind == Kind::hidden) return fmt::format("hides {:g}% of the communication", 100 * value);
-  return value == 1 ? "pays" : fmt::format("gives {:g}x", value);
+Flags with_knob(Flags flags, const std::string& knob, double value) {
+  if (!is_a_key(knob)) {
+    flags[knob] = knob_text(knob, value);
+    return flags;
+  }
+  // An earlier setting of the key has only said where to start.
+  std::vector<std::string> settings = parse_settings(flags);
+  std::erase_if(settings, [&](const std::string& setting) {
+    return letters_of(setting.substr(0, setting.find('='))) == letters_of(knob);
+  });
+  settings.push_back(fmt::format("{}={}", knob, knob_text(knob, value)));
+  flags["set"] = join(settings, " ");
+  return flags;
 }
 
-std::string Threshold::sentence(const Goal& goal) const {
-  const auto at = [&](double some) { return fmt::format("{} {}", knob, text_of(knob, some)); };
-  const char* caveat = is_lost_again ? " At some larger values it no longer does." : "";
-  if (outcome == Outcome::found)
-    return fmt::format("Overlap {} from {} on, with {}.{}", goal.text(), at(value), schedule, caveat);
-  if (outcome == Outcome::always)
-    return fmt::format("Overlap {} already at {}, the least that was tried, with {}.{}", goal.text(), at(value),
-                       schedule, caveat);
-  return fmt::format(
-      "From {} to {}, no schedule {}. {} comes nearest, with {} at {}.", at(least_tried), text_of(knob, most_tried),
-      goal.text(), schedule,
-      goal.kind == Goal::Kind::hidden ? fmt::format("{:.0f}%", 100 * reached) : fmt::format("{:.2f}x", reached),
-      at(value));
-}
-
-Threshold find_least(const std::string& op, Flags flags, const std::string& knob, const Goal& goal, Catalog& catalog,
-                     engine::Worker& worker) {
-  const Op& described = find_op(op);
-  if (is_a_key(knob) && find_figure(knob).quantity != Quantity::bandwidth &&
-      find_figure(knob).quantity != Quantity::flops)
-    fail("{} is no rate; name a size, a bandwidth or device.flops", find_figure(knob).key);
-  if (!is_a_key(knob) && flags.contains("measured")) fail("--measured holds for one shape, so no size can be searched");
-  const std::string name = is_a_key(knob) ? find_figure(knob).key : size_named(described, knob);
-  return Search(described, std::move(flags), name, goal, catalog, worker).run();
+Threshold find_least(const Op& op, const Flags& flags, const InverseQuestion& question, Catalog& catalog,
+                     engine::Worker& worker, const ScheduleScope& scope) {
+  return Search(op, flags, question, scope, catalog, worker).run();
 }
 
 }  // namespace fusesim

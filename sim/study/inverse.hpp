@@ -1,41 +1,20 @@
 #pragma once
 
-#include "fusesim/sim/predict/predict.hpp"
+#include "fusesim/sim/engine/worker.hpp"
+#include "fusesim/sim/study/goal.hpp"
+#include "fusesim/sim/study/study.hpp"
 
 namespace fusesim {
 
-/// The target for the overlapped schedule that was asked for, or else for the fastest.
-struct Goal {
-  enum class Kind : uint8_t { speedup, hidden };
+/// Reads the texts of `--least` and `--goal`. Fails if the op has no such knob or no such figure.
+InverseQuestion parse_inverse_question(const Op& op, const std::string& knob, const std::string& goal);
 
-  Kind kind = Kind::speedup;
-  double value = 1;
+/// The flags with the knob at that value.
+Flags with_knob(Flags flags, const std::string& knob, double value);
 
-  /// Parses "pays", "speedup=1.2" or "hidden=90%".
-  static Goal parse(const std::string& text);
-  std::string text() const;
-};
-
-struct Threshold {
-  enum class Outcome : uint8_t { found, always, never };
-
-  Outcome outcome = Outcome::found;
-  std::string knob;
-  /// The knob's value, as a count or a rate per second. If the goal is never met, it is the value that comes nearest.
-  double value = 0;
-  Flags flags;  ///< The query's flags at that value.
-  std::string schedule;
-  double reached = 0;
-  double least_tried = 0;
-  double most_tried = 0;
-  bool is_lost_again = false;  ///< Some larger value misses the goal.
-
-  std::string sentence(const Goal& goal) const;
-};
-
-/// The least value of a size, or of one of the system's rates, at which the goal is met. The search doubles the value
-/// from far below, then bisects the step before the first value that meets the goal.
-Threshold find_least(const std::string& op, Flags flags, const std::string& knob, const Goal& goal, Catalog& catalog,
-                     engine::Worker& worker);
+/// The least value of the knob at which the goal is met, or the most where less is better. The search goes through
+/// doublings of the value, then bisects the step in which the goal is met.
+Threshold find_least(const Op& op, const Flags& flags, const InverseQuestion& question, Catalog& catalog,
+                     engine::Worker& worker, const ScheduleScope& scope = {});
 
 }  // namespace fusesim

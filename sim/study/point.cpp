@@ -7,6 +7,8 @@
 #include "fusesim/sim/predict/choices.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 #include "fusesim/sim/serve/serve.hpp"
+#include "fusesim/sim/study/goal_figures.hpp"
+#include "fusesim/sim/study/inverse.hpp"
 #include "fusesim/sim/study/values.hpp"
 
 namespace fusesim {
@@ -38,32 +40,19 @@ SweepRow row_of(const ScheduleResult& result, Seconds serial) {
   return row;
 }
 
-void predict_point(const Study& study, Query query, Point& point, engine::Worker& worker) {
-  query.folds = study.folds;
+void predict_point(const Study& study, const Query& query, Point& point, engine::Worker& worker) {
   if (const auto shortage = memory_shortage(query)) fail("it does not fit: {}", *shortage);
-  std::vector<const ScheduleKind*> kinds = schedules_to_compare(query);
-  const auto is_asked = [&](const ScheduleKind* kind) {
-    return study.schedules.empty() || std::ranges::count(study.schedules, kind) > 0;
-  };
-  if (!study.schedules.empty()) {
-    kinds.resize(1);
-    for (const ScheduleKind& kind : std::span(query.op->schedules).subspan(1)) {
-      if (is_asked(&kind)) kinds.push_back(&kind);
-    }
-  }
-  if (kinds.size() == 1) query.schedule = kinds.front();
-  const Prediction prediction = compare(prepared(query, worker), kinds, worker);
+  const Prediction prediction = compare(prepared(query, worker), study.kinds_for(query), worker);
   for (const std::string& warning : warnings_of(query, prediction, worker))
     point.warnings.push_back(printable(warning));
   std::vector<SweepRow>& rows = point.rows;
   for (const ScheduleResult& result : prediction.schedules) {
-    if (is_asked(result.kind)) rows.push_back(row_of(result, prediction.schedules.front().time));
+    if (study.includes(result.kind)) rows.push_back(row_of(result, prediction.schedules.front().time));
   }
   for (const auto& [kind, cause] : prediction.left_out) rows.push_back({kind->name, cause});
 }
 
-void serve_point(const Study& study, Query query, Point& point, engine::Worker& worker) {
-  if (study.schedules.size() == 1) query.schedule = study.schedules.front();
+void serve_point(const Query& query, Point& point, engine::Worker& worker) {
   const Serving serving = serve(query, worker);
   for (const std::string& warning : serving.warnings) point.warnings.push_back(printable(warning));
   for (const auto& [kind, load, speedup, support, first_token_spread] : serving.schedules) {
@@ -85,6 +74,8 @@ void serve_point(const Study& study, Query query, Point& point, engine::Worker& 
 
 }  // namespace
 
+double SweepRow::exposed_share() const { return time > 0 ? rounded(exposed / time) : 0; }
+
 const SweepRow* Point::fastest() const {
   const SweepRow* best = nullptr;
   for (const SweepRow& row : rows) {
@@ -92,6 +83,16 @@ const SweepRow* Point::fastest() const {
   }
   return best;
 }
+
+const SweepRow* Point::row_of_least() const {
+  if (!least) return nullptr;
+  const auto row = std::ranges::find(rows, least->schedule, &SweepRow::schedule);
+  return row != rows.end() ? &*row : nullptr;
+}
+
+double Point::mfu(const SweepRow& row) const { return row.time > 0 ? rounded(peak_time / row.time) : 0; }
+
+bool has_shares(const Op& op) { return !op.step_of && std::ranges::count(op.sizes, "bytes") == 0; }
 
 double Point::tokens_a_second(const SweepRow& row) const {
   return row.time > 0 ? rounded(1e6 * device_tokens / row.time) : 0;
@@ -112,12 +113,21 @@ Point unevaluated(const Study& study, size_t number, Catalog& catalog) {
 Point evaluate(const Study& study, size_t number, Catalog& catalog, engine::Worker& worker) {
   Point point = unevaluated(study, number, catalog);
   try {
-    const Query query = parse_query(study.op->name, study.flags_at(number, catalog), catalog);
-    (query.op->step_of ? serve_point : predict_point)(study, query, point, worker);
+    Flags flags = study.flags_at(number, catalog);
+    if (study.least) {
+      Threshold least = find_least(*study.op, flags, *study.least, catalog, worker, study);
+      least.reached = rounded(least.reached);
+      flags = with_knob(std::move(flags), study.least->knob, least.value);
+      point.least = std::move(least);
+    }
+    const Query query = study.applied_to(parse_query(study.op->name, flags, catalog));
+    query.op->step_of ? serve_point(query, point, worker) : predict_point(study, query, point, worker);
+    point.peak_time = rounded(in_microseconds(time_at_peak(query)));
     if (!query.op->job) return point;
     point.device_tokens = query.op->job(query).throughput(Seconds(1));
     point.memory_bytes = std::round(memory_needed(query));
   } catch (const Error& error) {
+    point.least.reset();
     point.rows = {{study.schedules.size() == 1 ? study.schedules.front()->name : "", printable(error.what())}};
   }
   return point;

@@ -27,6 +27,9 @@ struct SweepRow {
   Knobs knobs;
   double first_token = 0;  ///< This and `device_rate`, in tokens a second, are 0 but for a deployment.
   double device_rate = 0;
+
+  /// Exposed communication as a share of the time.
+  double exposed_share() const;
 };
 
 inline constexpr std::array<std::pair<const char*, double SweepRow::*>, 8> row_figures{
@@ -46,11 +49,23 @@ struct Point {
   double device_tokens = 0;  ///< The tokens per device in a model's step. This and `memory_bytes` are 0 for other ops.
   double memory_bytes = 0;
   std::vector<std::string> warnings;
+  double peak_time = 0;  ///< That of the FLOPs at the device's peak, in microseconds; 0 if the op has no MFU.
+  /// The answer to the study's inverse question. The rows are at its value, also where the goal is out of reach.
+  std::optional<Threshold> least;
 
   /// The fastest row, or null if no row has a time.
   const SweepRow* fastest() const;
+  /// The row of the schedule that `least` names, or null.
+  const SweepRow* row_of_least() const;
   double tokens_a_second(const SweepRow& row) const;
+  double mfu(const SweepRow& row) const;
 };
+
+/// Whether an op's rows have columns for the exposed share and the MFU. A lone collective and a deployment have none.
+bool has_shares(const Op& op);
+
+/// Each knob's name and value.
+std::string knobs_text(const Knobs& knobs, std::string_view separator);
 
 /// A point with only its number and its scaled sizes.
 Point unevaluated(const Study& study, size_t number, Catalog& catalog);

@@ -18,13 +18,6 @@ namespace {
 /// CSV omits the last two `row_figures`, since a reader of measurement tables would mistake them for flags.
 constexpr size_t figures_in_a_table = 6;
 
-std::string text_of(const Knobs& knobs, std::string_view separator) {
-  std::vector<std::string> words;
-  words.reserve(knobs.size());
-  for (const auto& [name, value] : knobs) words.push_back(fmt::format("{} {}", name, value));
-  return join(words, separator);
-}
-
 Knobs knobs_in(std::string_view text) {
   Knobs knobs;
   for (const std::string& word : split(text, ","))
@@ -44,16 +37,87 @@ struct Fields {
   size_t count(size_t most) { return parse_integer(text(), 0, static_cast<int64_t>(most)); }
 };
 
+std::string pack_least(const Threshold& least) {
+  return fmt::format("{}\t{}\t{}\t{}\t{}\t{}\t{:d}\t{:d}\t{}\t", static_cast<int>(least.outcome), least.value,
+                     least.schedule, least.reached, least.least_tried, least.most_tried, least.is_the_most,
+                     least.is_lost_again, least.binding_key);
+}
+
+Threshold unpack_least(Fields& fields) {
+  return {.outcome = static_cast<Threshold::Outcome>(fields.count(2)),
+          .value = parse_number(fields.text()),
+          .schedule = std::string(fields.text()),
+          .reached = parse_number(fields.text()),
+          .least_tried = parse_number(fields.text()),
+          .most_tried = parse_number(fields.text()),
+          .is_the_most = fields.count(1) == 1,
+          .is_lost_again = fields.count(1) == 1,
+          .binding_key = std::string(fields.text())};
+}
+
+/// The columns that only some studies have. They come last, so that all others have the same place in every table.
+std::vector<std::string> further_columns(const Study& study) {
+  std::vector<std::string> names;
+  if (has_shares(*study.op)) names = {"exposed_share", "mfu"};
+  if (has_shares(*study.op) && study.op->job) names.emplace_back("tokens_per_s_per_device");
+  if (study.least)
+    names.insert(names.end(), {"least_knob", "least_value", "nearest_value", "binding_key", "is_lost_again"});
+  return names;
+}
+
+/// The figures of a row that follow from its time, and the answer to the study's inverse question.
+Json further_figures(const Study& study, const Point& point, const SweepRow& row) {
+  Json figures = Json::object();
+  if (!row.fault.empty()) return figures;
+  if (!study.op->step_of) figures["exposed_share"] = row.exposed_share();
+  if (point.peak_time > 0) figures["mfu"] = point.mfu(row);
+  if (point.device_tokens > 0) figures["tokens_per_s_per_device"] = point.tokens_a_second(row);
+  if (const auto& least = point.least; least && study.least) {
+    figures.update({{"least_knob", study.least->knob},
+                    {"least_value", least->is_met() ? Json(least->value) : Json()},
+                    {"nearest_value", least->is_met() ? Json() : Json(least->value)},
+                    {"binding_key", least->binding_key.empty() ? Json() : Json(least->binding_key)},
+                    {"is_lost_again", least->is_lost_again}});
+  }
+  return figures;
+}
+
+std::string further_cells(const Study& study, const Point& point, const SweepRow& row) {
+  std::string cells;
+  const std::vector<std::string> columns = further_columns(study);
+  const Json figures = columns.empty() ? Json() : further_figures(study, point, row);
+  for (const std::string& column : columns) {
+    const Json cell = figures.value(column, Json());
+    cells += ',';
+    if (cell.is_number()) {
+      cells += fmt::format("{}", cell.get<double>());
+    } else if (!cell.is_null()) {
+      cells += flag_text(cell);
+    }
+  }
+  return cells;
+}
+
 }  // namespace
 
+std::string knobs_text(const Knobs& knobs, std::string_view separator) {
+  std::vector<std::string> words;
+  words.reserve(knobs.size());
+  for (const auto& [name, value] : knobs) words.push_back(fmt::format("{} {}", name, value));
+  return join(words, separator);
+}
+
 std::string pack(const Point& point) {
-  std::string line = fmt::format("{}\t{}\t{}\t", point.number, text_of({point.scaled.begin(), point.scaled.end()}, ","),
-                                 point.rows.size());
+  std::string line = fmt::format("{}", point.number);
+  // A point with neither an MFU nor a least value is written as it always was, so that older journals still match.
+  if (point.peak_time > 0 || point.least) line += fmt::format(" {} {:d}", point.peak_time, point.least.has_value());
+  line += fmt::format("\t{}{}\t{}\t", point.least ? pack_least(*point.least) : "",
+                      knobs_text({point.scaled.begin(), point.scaled.end()}, ","), point.rows.size());
   for (const SweepRow& row : point.rows) {
     fmt::format_to(std::back_inserter(line), "{}\t{}\t{}{}\t{}\t{}\t", row.schedule, row.fault,
                    static_cast<int>(row.bound),
                    row.device_rate > 0 ? fmt::format(" {} {}", row.first_token, row.device_rate) : "",
-                   static_cast<int>(row.evidence), text_of(row.knobs, ","));
+                   static_cast<int>(row.evidence), knobs_text(row.knobs, ","));
     for (const auto& [name, figure] : row_figures) fmt::format_to(std::back_inserter(line), "{}\t", row.*figure);
   }
   if (point.device_tokens > 0 || !point.warnings.empty())
@@ -66,7 +130,12 @@ std::optional<Point> unpack(std::string_view line) {
   constexpr size_t most_rows = 100;
   try {
     Fields fields{line};
-    Point point{fields.count(most_points)};
+    std::vector<std::string> head = split(fields.text(), " ");
+    if (head.empty()) return std::nullopt;
+    head.resize(3, "0");
+    Point point{.number = static_cast<size_t>(parse_integer(head[0], 0, most_points)),
+                .peak_time = parse_number(head[1])};
+    if (head[2] == "1") point.least = unpack_least(fields);
     for (auto& size : knobs_in(fields.text())) point.scaled.insert(std::move(size));
     point.rows.resize(fields.count(most_rows));
     for (SweepRow& row : point.rows) {
@@ -98,7 +167,9 @@ std::string csv_header(const Study& study, const std::vector<std::string>& flag_
   std::ranges::replace(header, '-', '_');
   header += "schedule,";
   for (const auto& [name, figure] : std::span(row_figures).first(figures_in_a_table)) header.append(name).append(",");
-  return header + (study.op->step_of ? "ttft_us,tokens_per_s_per_device," : "") + "bound,note\n";
+  header += study.op->step_of ? "ttft_us,tokens_per_s_per_device,bound,note" : "bound,note";
+  for (const std::string& name : further_columns(study)) header.append(",").append(name);
+  return header + "\n";
 }
 
 std::string csv_query(const Study& study, const std::vector<std::string>& flag_names, const Point& point) {
@@ -118,6 +189,7 @@ std::string csv_lines(const Study& study, const std::vector<std::string>& flag_n
     if (!row.fault.empty()) {
       lines.append(figures_in_a_table + (study.op->step_of ? 3 : 1), ',')
           .append(csv_cell(without_folders(row.fault)))
+          .append(further_cells(study, point, row))
           .append("\n");
       continue;
     }
@@ -128,8 +200,9 @@ std::string csv_lines(const Study& study, const std::vector<std::string>& flag_n
     }
     if (study.op->step_of) fmt::format_to(std::back_inserter(lines), "{},{},", row.first_token, row.device_rate);
     const std::string note = fmt::format("{}{}{}{}", name_of(row.evidence), row.knobs.empty() ? "" : "; ",
-                                         text_of(row.knobs, "; "), warnings);
-    fmt::format_to(std::back_inserter(lines), "{},{}\n", name_of(row.bound), csv_cell(note));
+                                         knobs_text(row.knobs, "; "), warnings);
+    fmt::format_to(std::back_inserter(lines), "{},{}{}\n", name_of(row.bound), csv_cell(note),
+                   further_cells(study, point, row));
   }
   return lines;
 }
@@ -180,8 +253,8 @@ std::vector<Json> json_rows(const Study& study, const Point& point) {
                    {"tokens_per_s_per_user", 1e6 / row.time},
                    {"tokens_per_s_per_device", row.device_rate}});
     }
-    if (point.device_tokens > 0)
-      json.update({{"tokens_per_s_per_device", point.tokens_a_second(row)}, {"memory_bytes", point.memory_bytes}});
+    json.update(further_figures(study, point, row));
+    if (point.device_tokens > 0) json["memory_bytes"] = point.memory_bytes;
     json.update({{"bound", name_of(row.bound)},
                  {"evidence", name_of(row.evidence)},
                  {"knobs", Flags(row.knobs.begin(), row.knobs.end())}});

@@ -49,6 +49,26 @@ std::string content_of(const std::string& flag, const std::string& value, Catalo
 
 }  // namespace
 
+std::vector<const ScheduleKind*> ScheduleScope::kinds_for(const Query& query) const {
+  std::vector<const ScheduleKind*> kinds = schedules_to_compare(query);
+  if (schedules.empty()) return kinds;
+  kinds.resize(1);
+  for (const ScheduleKind& kind : std::span(query.op->schedules).subspan(1)) {
+    if (includes(&kind)) kinds.push_back(&kind);
+  }
+  return kinds;
+}
+
+Query ScheduleScope::applied_to(Query query) const {
+  query.folds = folds;
+  if (query.op->step_of) {
+    if (schedules.size() == 1) query.schedule = schedules.front();
+  } else if (const auto kinds = kinds_for(query); kinds.size() == 1) {
+    query.schedule = kinds.front();
+  }
+  return query;
+}
+
 void Study::put(StudyAxis axis) {
   std::erase_if(axes_, [&](const StudyAxis& old) { return old.name == axis.name; });
   axes_.push_back(std::move(axis));
@@ -88,7 +108,8 @@ void Study::give(const std::string& flag_or_key, const std::vector<std::string>&
   const bool mixes_factors = is_key && std::ranges::any_of(axis.values, [&](const auto& each) {
                                return is_a_factor(each.label) != is_a_factor(axis.values[0].label);
                              });
-  if (!mixes_factors && std::ranges::all_of(axis.values, [&](const auto& each) { return size_of(each).has_value(); }))
+  if (!mixes_factors && !is_a_shape(name) &&
+      std::ranges::all_of(axis.values, [&](const auto& each) { return size_of(each).has_value(); }))
     std::ranges::stable_sort(axis.values, {}, size_of);
   if (name != "schedule") put(std::move(axis));
 }
@@ -117,6 +138,14 @@ void Study::give_variants(std::vector<StudyAxis::Value> variants) {
 void Study::scale_weakly(const std::vector<std::string>& sizes) {
   weak_.clear();
   for (const std::string& size : sizes) weak_.push_back(op->sizes[index_of_name("size", size, op->sizes)]);
+}
+
+void Study::ask(InverseQuestion question) {
+  const auto axis = std::ranges::find(axes_, question.knob, &StudyAxis::name);
+  // A key's one value says where the search starts.
+  if (axis != axes_.end() && (!is_a_key(question.knob) || axis->values.size() > 1))
+    fail("--least {0}: each point searches for it, so leave the values of {0} out", question.knob);
+  least = std::move(question);
 }
 
 size_t Study::points() const {
@@ -188,6 +217,7 @@ std::string Study::fingerprint() const {
   Digest digest;
   Catalog catalog;
   digest.add(fmt::format("{} {} {}", op->name, folds, join(weak_)));
+  if (least) digest.add(fmt::format("{} {} {}", least->knob, static_cast<int>(least->goal.kind), least->goal.value));
   for (const ScheduleKind* kind : schedules) digest.add(kind->name);
   for (const StudyAxis& axis : axes_) {
     for (const StudyAxis::Value& value : axis.values) {

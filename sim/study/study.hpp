@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fusesim/models/ops/query.hpp"
+#include "fusesim/sim/study/goal.hpp"
 
 namespace fusesim {
 
@@ -15,8 +16,19 @@ struct StudyAxis {
   std::vector<Value> values;
 };
 
+/// The schedules that a study simulates at each of its points, and how.
+struct ScheduleScope {
+  std::vector<const ScheduleKind*> schedules;  ///< If empty, all schedules that suit a point's system run.
+  bool folds = true;
+
+  bool includes(const ScheduleKind* kind) const { return schedules.empty() || std::ranges::count(schedules, kind) > 0; }
+  /// `serial`, and the others to simulate.
+  std::vector<const ScheduleKind*> kinds_for(const Query& query) const;
+  Query applied_to(Query query) const;
+};
+
 /// One query for every combination of the axes' values. The last axis varies fastest.
-class Study {
+class Study : public ScheduleScope {
  public:
   explicit Study(const std::string& op_name) : op(&find_op(op_name)) { give("system", {usual_system}); }
 
@@ -27,6 +39,8 @@ class Study {
   void give_variants(std::vector<StudyAxis::Value> variants);
   /// Marks these sizes as given per rank, so that they grow with the ranks.
   void scale_weakly(const std::vector<std::string>& sizes);
+  /// Makes each point search for the least value of a knob. Fails if the study gives that knob values of its own.
+  void ask(InverseQuestion question);
 
   bool is_weak() const { return !weak_.empty(); }
 
@@ -51,8 +65,7 @@ class Study {
 
   const Op* op;
   std::string title;
-  std::vector<const ScheduleKind*> schedules;  ///< If empty, all schedules that suit a point's system run.
-  bool folds = true;
+  std::optional<InverseQuestion> least;  ///< If set, each point's rows are at the value that answers it.
 
  private:
   void put(StudyAxis axis);

@@ -6,7 +6,7 @@
 #include "fusesim/base/json.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/models/system/figures.hpp"
-#include "fusesim/sim/study/study.hpp"
+#include "fusesim/sim/study/inverse.hpp"
 
 namespace fusesim {
 namespace {
@@ -27,8 +27,8 @@ class StudyReader {
 
   Study read(const Json& file) const {
     require_format(file, "fusesim-study", 1);
-    const Json document =
-        with_known_keys(file, {"format", "version", "title", "description", "op", "flags", "set", "variants", "weak"});
+    const Json document = with_known_keys(
+        file, {"format", "version", "title", "description", "op", "flags", "set", "variants", "weak", "least", "goal"});
     if (!document.contains("op")) fail(R"(it needs an "op", as in "op": "ag-gemm")");
     Study study(flag_text(document.at("op")));
     study.title = flag_text(document.value("title", Json("")));
@@ -37,6 +37,12 @@ class StudyReader {
     if (document.contains("variants"))
       at_place("variants", [&] { study.give_variants(variants_of(document.at("variants"))); });
     if (document.contains("weak")) at_place("weak", [&] { study.scale_weakly(texts_of(document.at("weak"))); });
+    if (document.contains("least")) {
+      study.least = parse_inverse_question(*study.op, flag_text(document.at("least")),
+                                           flag_text(document.value("goal", Json("pays"))));
+    } else if (document.contains("goal")) {
+      fail(R"("goal": name what to search with "least")");
+    }
     return study;
   }
 

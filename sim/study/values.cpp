@@ -19,6 +19,11 @@ Quantity quantity_of(const std::string& name) {
 }
 
 double size_of(const std::string& name, const std::string& text) {
+  if (is_a_shape(name)) {
+    double elements = 1;
+    for (const std::string& side : split(text, "xX")) elements *= parse_number(side);
+    return elements;
+  }
   return is_a_key(name) && is_a_factor(text) ? parse_number(text.substr(0, text.size() - 1))
                                              : parse_quantity(text, quantity_of(name));
 }
@@ -63,6 +68,48 @@ std::vector<std::string> expand_range(const std::string& name, std::vector<std::
   return values;
 }
 
+/// A shape's sides, each a number or a range. An x after a colon begins a range's factor, and any other ends a side.
+std::vector<std::string> sides_of_shape(const std::string& text) {
+  const std::vector<std::string> parts = split(text, ":");
+  // A range between two whole shapes is one of each side.
+  if (parts.size() == 3 && parts[2].starts_with('x') && split(parts[2], "x").size() == 1) {
+    std::vector<std::string> sides = split(parts[0], "x");
+    if (const std::vector<std::string> ends = split(parts[1], "x"); ends.size() == sides.size()) {
+      for (size_t side = 0; side < sides.size(); ++side) sides[side] += fmt::format(":{}:{}", ends[side], parts[2]);
+      return sides;
+    }
+  }
+  std::vector<std::string> sides(1);
+  for (const char letter : text) {
+    if (letter == 'x' && !sides.back().ends_with(':')) {
+      sides.emplace_back();
+    } else {
+      sides.back() += letter;
+    }
+  }
+  return sides;
+}
+
+/// Every combination of the sides' values. The last side varies fastest.
+std::vector<std::string> expand_shapes(const std::string& text) {
+  std::vector<std::string> shapes{""};
+  for (const std::string& side : sides_of_shape(lower_case(text))) {
+    const std::vector<std::string> parts = split(side, ":");
+    if (parts.empty() || parts.size() > 3)
+      fail("'{}' is no range of shapes, such as 256:4096:x2x8192", printable(text));
+    const std::vector<std::string> sizes = parts.size() == 1 ? parts : expand_range("side", parts);
+    if (shapes.size() * sizes.size() > most_points) fail("it has more than {} values", most_points);
+    std::vector<std::string> longer;
+    longer.reserve(shapes.size() * sizes.size());
+    for (const std::string& shape : shapes) {
+      for (const std::string& size : sizes)
+        longer.push_back(fmt::format("{}{}{}", shape, shape.empty() ? "" : "x", size));
+    }
+    shapes = std::move(longer);
+  }
+  return shapes;
+}
+
 }  // namespace
 
 std::optional<double> magnitude_of(const std::string& name, const std::string& value) {
@@ -90,7 +137,9 @@ std::vector<std::string> expand_values(const std::string& name, const std::strin
     std::error_code ignored;
     const bool is_range = parts.size() >= least_parts && may_be_range &&
                           !(flag.names_an_input() && std::filesystem::exists(item, ignored));
-    for (std::string& value : is_range ? expand_range(name, parts) : std::vector{item}) {
+    std::vector<std::string> expanded{item};
+    if (is_range) expanded = is_a_shape(name) ? expand_shapes(item) : expand_range(name, parts);
+    for (std::string& value : expanded) {
       if (seen.insert(value).second) values.push_back(std::move(value));
     }
     if (values.size() > most_points) fail("it has more than {} values", most_points);

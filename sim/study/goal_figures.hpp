@@ -1,0 +1,29 @@
+#pragma once
+
+#include "fusesim/sim/engine/worker.hpp"
+#include "fusesim/sim/study/goal.hpp"
+#include "fusesim/sim/study/study.hpp"
+
+namespace fusesim {
+
+/// A goal's figure, and the schedule that it belongs to.
+struct GoalFigure {
+  const ScheduleKind* kind = nullptr;
+  double figure = 0;
+};
+
+/// Fails if the op has no such figure.
+void require_figure(const Op& op, const Goal& goal);
+
+/// The figure of the fastest schedule that is compared; for a gain, of the fastest that overlaps. Fails if the query
+/// does not fit the device.
+GoalFigure figure_of(const Goal& goal, const Query& query, const ScheduleScope& scope, engine::Worker& worker);
+
+/// A positive cost of one schedule that falls as it nears the goal. The query is `prepared`.
+double distance_from(const Goal& goal, const Query& query, const ScheduleKind& kind, engine::Worker& worker);
+
+/// The time of the query's FLOPs at the device's peak, so that its MFU is this over its time. It is 0 unless the op is
+/// a model or has one GEMM.
+Seconds time_at_peak(const Query& query);
+
+}  // namespace fusesim
