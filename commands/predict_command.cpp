@@ -153,7 +153,7 @@ Json json_of(const PredictResult::Entry& entry) {
                              {"value", size->from ? Json(*size->from) : Json()},
                              {"lost_again", size->lost_again ? Json(*size->lost_again) : Json()}};
   for (const auto& [key, by, gain] : entry.takeovers)
-    document["took_over"].push_back({{"from", key}, {"key", by}, {"gain", gain}});
+    document["took_over"].push_back({{"from", key}, {"key", by}, {"gain_left", gain}});
   if (entry.profile) document["profile"] = profile_json(*entry.profile);
   if (const auto& test = entry.test_case) document.update({{"case_index", test->index}, {"case_name", test->name}});
   return document;

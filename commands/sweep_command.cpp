@@ -102,7 +102,7 @@ void write_json(const SweepResult& result, const Write& write) {
     if (!study.least) break;
     Json answer = json_query(study, point);
     answer.update(point.least ? least_json(*study.least, *point.least) : Json{{"error", point.rows.front().fault}});
-    document["least"].push_back(std::move(answer));
+    document["least_values"].push_back(std::move(answer));
   }
   if (study.op->step_of) document["frontier"] = frontiers_json(frontiers_of(study, points));
   const auto text_of = [](const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); };

@@ -83,6 +83,10 @@ def sweep(op: File, /, **flags: object) -> Result:
     """Predicts over lists of any flag or key, or over a study file. A row for each point and schedule.
 
     sweep("gemm-rs", m=[1024, 4096], n=8192, k=28672, set={"link.bandwidth": ["1x", "2x"]}, report="study.html")
+
+    With `least`, each point's rows are at the value that meets the goal, which `least_value` holds.
+
+    sweep("gemm-rs", m=8192, n=8192, k=28672, ranks=[2, 4, 8], least="link.bandwidth", goal={"exposed": "5%"})
     """
     return call("sweep", op, flags, "rows")
 

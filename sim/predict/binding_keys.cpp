@@ -110,28 +110,47 @@ class KeyTrials {
   std::vector<KeySaving> found_;
 };
 
-std::optional<Takeover> find_takeover(const Query& query, const Figure& figure, double factor, const QueryCost& cost) {
-  // If the rate still bound what it did, 10% more would save `factor` times less than it did before the what-if.
-  constexpr double what_is_left = 0.25;
-  constexpr size_t most_suspects = 5;
+Query scaled_in(Query query, const Figure& figure, double factor) {
   auto system = std::make_shared<System>(*query.system);
-  scale_figure(*system, figure, 1 / factor);
-  Query earlier = query;
-  earlier.system = std::move(system);
+  scale_figure(*system, figure, factor);
+  query.system = std::move(system);
+  return query;
+}
+
+/// The what-if has made the rate `factor` times as high.
+std::optional<Takeover> find_takeover(const Query& query, const Figure& figure, double factor, const QueryCost& cost) {
+  constexpr double far_more = 16;
+  constexpr double least_share_left = 0.25;
+  constexpr size_t most_suspects = 5;
+  // The system's own rate may already lie past the crossing, so a quarter of it is the second place to look.
+  const auto binds_at = [&](double lower) {
+    const Query slower = scaled_in(query, figure, 1 / lower);
+    const KeyTrials trials(slower, cost);
+    return trials.saved_by(figure) > least_saving * trials.plain();
+  };
+  if (!binds_at(factor)) {
+    factor *= 4;
+    if (!binds_at(factor)) return std::nullopt;
+  }
+  const Query earlier = scaled_in(query, figure, 1 / factor);
   const KeyTrials before(earlier, cost);
-  KeyTrials after(query, cost);
-  const double saved_before = before.saved_by(figure);
-  if (saved_before < least_saving * before.plain() || after.saved_by(figure) > what_is_left * saved_before / factor)
-    return std::nullopt;
+  // The suspects are tried far past the what-if, since just at the crossing neither of two rates gains alone.
+  const Query later = scaled_in(query, figure, far_more);
+  KeyTrials beyond(later, cost);
+  // If the rate still bound the work that it did, that work's time over `factor` would be left to gain.
+  const double bound_before = before.saved_by(figure) / (1 - 1 / improvement);
+  const double now = cost(query);
+  if (now - beyond.plain() > least_share_left * bound_before / factor) return std::nullopt;
 
   // A key that mattered as much before has not taken over, however much it saves.
   std::optional<Takeover> takeover;
-  double largest_rise = least_saving * after.plain();
-  for (const KeySaving& saving : after.best(most_suspects)) {
-    const double rise = saving.share * after.plain() - before.saved_by(find_figure(saving.key));
-    if (saving.key == figure.key || rise <= largest_rise) continue;
+  double largest_rise = least_saving * now;
+  for (const KeySaving& saving : beyond.best(most_suspects)) {
+    const double rise = saving.share * beyond.plain() - before.saved_by(find_figure(saving.key));
+    // A count grows by more than a tenth, and only multiplies a rate that is tried too.
+    if (saving.key == figure.key || find_figure(saving.key).whole || rise <= largest_rise) continue;
     largest_rise = rise;
-    takeover = {figure.key, saving.key, 1 / (1 - saving.share) - 1};
+    takeover = {figure.key, saving.key, std::max(std::round((now / beyond.plain() - 1) * 1e7) / 1e7, 0.0)};
   }
   return takeover;
 }
@@ -155,10 +174,7 @@ QueryCost quick_time_of(const ScheduleKind& kind, const Simulation& plain, engin
   };
 }
 
-std::string Takeover::sentence() const {
-  return fmt::format("More {} no longer pays: {} has taken over, and gains {:.1f}% if it is 10% better.", key, by,
-                     100 * gain);
-}
+std::string Takeover::sentence() const { return fmt::format("More {} no longer pays: {} has taken over.", key, by); }
 
 std::vector<Takeover> find_takeovers(const Query& asked, const Prediction& prediction, engine::Worker& worker) {
   const ScheduleKind& kind = *prediction.schedules[prediction.chosen].kind;

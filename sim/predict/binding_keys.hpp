@@ -28,7 +28,7 @@ QueryCost quick_time_of(const ScheduleKind& kind, const Simulation& plain, engin
 struct Takeover {
   std::string key;
   std::string by;
-  double gain = 0;  ///< The speed-up minus 1, with 10% more of `by`.
+  double gain_left = 0;  ///< The speed-up minus 1 that far more of `key` would still give.
 
   std::string sentence() const;
 };

@@ -20,6 +20,15 @@ std::string remark_on(const InverseQuestion& question, const Threshold& least) {
   return join(remarks, "; ");
 }
 
+/// A model's step has one overlapped schedule, so its fusions say more than its name.
+std::string schedule_text(const Op& op, const SweepRow& row) {
+  std::vector<std::string> fusions;
+  for (const auto& [place, option] : op.embeds_ops() ? row.knobs : Knobs{}) {
+    if (std::ranges::count(fusions, option) == 0) fusions.push_back(option);
+  }
+  return fusions.empty() ? row.schedule : join(fusions);
+}
+
 }  // namespace
 
 AlignedTable with_shares(AlignedTable table, const Study& study, std::span<const Point> points) {
@@ -57,10 +66,9 @@ AlignedTable least_table(const Study& study, const InverseQuestion& question, st
       continue;
     }
     const Threshold& least = *point.least;
-    const std::string knobs = study.op->embeds_ops() ? knobs_text(row->knobs, ", ") : "";
     cells.insert(cells.end(),
                  {least.is_met() ? knob_text(question.knob, least.value) : "out of reach",
-                  question.goal.format(least.reached), knobs.empty() ? least.schedule : knobs,
+                  question.goal.format(least.reached), schedule_text(*study.op, *row),
                   format_time(Microseconds(row->time)), name_of(row->evidence), remark_on(question, least)});
   }
   return {rows, std::string(axes.size(), '>') + ">><><<"};

@@ -77,10 +77,11 @@ std::string Threshold::sentence(const InverseQuestion& question) const {
   const Goal& goal = question.goal;
   const auto at = [&](double some) { return fmt::format("{} {}", knob, knob_text(knob, some)); };
   if (outcome == Outcome::never) {
-    return fmt::format(
-        "From {} to {}, {} {}. {} comes nearest, with {} at {}.{}", at(least_tried), knob_text(knob, most_tried),
-        goal.is_a_gain() ? "no schedule" : "the goal is out of reach, since it never", goal.text(), schedule,
-        goal.format(reached), at(value), binding_key.empty() ? "" : fmt::format(" There {} binds.", binding_key));
+    const std::string tried = fmt::format("From {} to {}", at(least_tried), knob_text(knob, most_tried));
+    return fmt::format("{}, {}. {} comes nearest, with {} at {}.{}", tried,
+                       goal.is_a_gain() ? "no schedule " + goal.text() : "the goal is out of reach", schedule,
+                       goal.format(reached), at(value),
+                       binding_key.empty() ? "" : fmt::format(" There {} binds.", binding_key));
   }
   std::string range = fmt::format("{} {}{}", is_the_most ? "up to" : "from", at(value), is_the_most ? "" : " on");
   if (outcome == Outcome::always) {

@@ -3,6 +3,7 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 #include "fusesim/sim/serve/serve.hpp"
+#include "fusesim/traces/overlap.hpp"
 
 namespace fusesim {
 namespace {
@@ -65,15 +66,21 @@ GoalFigure figure_of(const Goal& goal, const Query& query, const ScheduleScope& 
   return {best.kind, figure_in(goal, prediction, best)};
 }
 
-double distance_from(const Goal& goal, const Query& query, const ScheduleKind& kind, engine::Worker& worker) {
-  if (goal.is_a_gain()) {
-    const Prediction prediction = compare(query, {&query.op->schedules.front(), &kind}, worker);
-    return std::exp(-figure_in(goal, prediction, prediction.schedules.back()));
-  }
-  // Faster kernels raise the exposed share, so what binds is judged by the exposed time.
-  if (goal.kind == Goal::Kind::exposed) return compare(query, {&kind}, worker).schedules.front().exposed.count();
-  const Seconds time = simulate(query, kind, worker).time();
-  return time.count() * (goal.kind == Goal::Kind::mfu ? query.system->device.flops : 1);
+std::vector<KeySaving> keys_towards(const Goal& goal, const Query& query, const ScheduleKind& kind, size_t most,
+                                    engine::Worker& worker) {
+  constexpr SimulationOptions quick{.repetition = Repetition::quick};
+  const Simulation plain = simulate(query, kind, worker, quick);
+  const auto cost = [&](const Query& changed) {
+    if (goal.is_a_gain()) {
+      const Prediction prediction = compare(changed, {&changed.op->schedules.front(), &kind}, worker);
+      return std::exp(-figure_in(goal, prediction, prediction.schedules.back()));
+    }
+    const Simulation run = simulate(changed, kind, worker, quick, &plain);
+    // Faster kernels raise the exposed share, so what binds is judged by the exposed time.
+    if (goal.kind == Goal::Kind::exposed) return real(measure_overlap(run.timeline(run.busiest_rank())).exposed_ns());
+    return run.time().count() * (goal.kind == Goal::Kind::mfu ? changed.system->device.flops : 1);
+  };
+  return keys_that_save(query, cost, most);
 }
 
 Seconds time_at_peak(const Query& query) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fusesim/sim/engine/worker.hpp"
+#include "fusesim/sim/predict/binding_keys.hpp"
 #include "fusesim/sim/study/goal.hpp"
 #include "fusesim/sim/study/study.hpp"
 
@@ -19,8 +19,9 @@ void require_figure(const Op& op, const Goal& goal);
 /// does not fit the device.
 GoalFigure figure_of(const Goal& goal, const Query& query, const ScheduleScope& scope, engine::Worker& worker);
 
-/// A positive cost of one schedule that falls as it nears the goal. The query is `prepared`.
-double distance_from(const Goal& goal, const Query& query, const ScheduleKind& kind, engine::Worker& worker);
+/// The keys that bring one schedule nearest to the goal, best first. The query is `prepared`.
+std::vector<KeySaving> keys_towards(const Goal& goal, const Query& query, const ScheduleKind& kind, size_t most,
+                                    engine::Worker& worker);
 
 /// The time of the query's FLOPs at the device's peak, so that its MFU is this over its time. It is 0 unless the op is
 /// a model or has one GEMM.

@@ -2,7 +2,6 @@
 
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/system/figures.hpp"
-#include "fusesim/sim/predict/binding_keys.hpp"
 #include "fusesim/sim/predict/choices.hpp"
 #include "fusesim/sim/study/goal_figures.hpp"
 #include "fusesim/sim/study/ladder.hpp"
@@ -161,8 +160,7 @@ class Search {
   std::string binding_key(const Trial& trial, bool is_last) {
     if (op_.step_of) return "";
     const Query query = prepared(query_at(trial.value), worker_);
-    const auto cost = [&](const Query& changed) { return distance_from(goal_, changed, *trial.kind, worker_); };
-    for (const KeySaving& saving : keys_that_save(query, cost, 2)) {
+    for (const KeySaving& saving : keys_towards(goal_, query, *trial.kind, 2, worker_)) {
       if (saving.key != knob_ || is_last) return saving.key;
     }
     return "";

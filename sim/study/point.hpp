@@ -64,9 +64,6 @@ struct Point {
 /// Whether an op's rows have columns for the exposed share and the MFU. A lone collective and a deployment have none.
 bool has_shares(const Op& op);
 
-/// Each knob's name and value.
-std::string knobs_text(const Knobs& knobs, std::string_view separator);
-
 /// A point with only its number and its scaled sizes.
 Point unevaluated(const Study& study, size_t number, Catalog& catalog);
 

@@ -18,6 +18,13 @@ namespace {
 /// CSV omits the last two `row_figures`, since a reader of measurement tables would mistake them for flags.
 constexpr size_t figures_in_a_table = 6;
 
+std::string text_of(const Knobs& knobs, std::string_view separator) {
+  std::vector<std::string> words;
+  words.reserve(knobs.size());
+  for (const auto& [name, value] : knobs) words.push_back(fmt::format("{} {}", name, value));
+  return join(words, separator);
+}
+
 Knobs knobs_in(std::string_view text) {
   Knobs knobs;
   for (const std::string& word : split(text, ","))
@@ -100,24 +107,17 @@ std::string further_cells(const Study& study, const Point& point, const SweepRow
 
 }  // namespace
 
-std::string knobs_text(const Knobs& knobs, std::string_view separator) {
-  std::vector<std::string> words;
-  words.reserve(knobs.size());
-  for (const auto& [name, value] : knobs) words.push_back(fmt::format("{} {}", name, value));
-  return join(words, separator);
-}
-
 std::string pack(const Point& point) {
   std::string line = fmt::format("{}", point.number);
   // A point with neither an MFU nor a least value is written as it always was, so that older journals still match.
   if (point.peak_time > 0 || point.least) line += fmt::format(" {} {:d}", point.peak_time, point.least.has_value());
   line += fmt::format("\t{}{}\t{}\t", point.least ? pack_least(*point.least) : "",
-                      knobs_text({point.scaled.begin(), point.scaled.end()}, ","), point.rows.size());
+                      text_of({point.scaled.begin(), point.scaled.end()}, ","), point.rows.size());
   for (const SweepRow& row : point.rows) {
     fmt::format_to(std::back_inserter(line), "{}\t{}\t{}{}\t{}\t{}\t", row.schedule, row.fault,
                    static_cast<int>(row.bound),
                    row.device_rate > 0 ? fmt::format(" {} {}", row.first_token, row.device_rate) : "",
-                   static_cast<int>(row.evidence), knobs_text(row.knobs, ","));
+                   static_cast<int>(row.evidence), text_of(row.knobs, ","));
     for (const auto& [name, figure] : row_figures) fmt::format_to(std::back_inserter(line), "{}\t", row.*figure);
   }
   if (point.device_tokens > 0 || !point.warnings.empty())
@@ -200,7 +200,7 @@ std::string csv_lines(const Study& study, const std::vector<std::string>& flag_n
     }
     if (study.op->step_of) fmt::format_to(std::back_inserter(lines), "{},{},", row.first_token, row.device_rate);
     const std::string note = fmt::format("{}{}{}{}", name_of(row.evidence), row.knobs.empty() ? "" : "; ",
-                                         knobs_text(row.knobs, "; "), warnings);
+                                         text_of(row.knobs, "; "), warnings);
     fmt::format_to(std::back_inserter(lines), "{},{}{}\n", name_of(row.bound), csv_cell(note),
                    further_cells(study, point, row));
   }

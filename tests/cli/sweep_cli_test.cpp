@@ -71,6 +71,53 @@ TEST(Sweep, GoesOnAfterAKillWithNoRowLostOrDoubled) {
   EXPECT_EQ(scratch.read("cut.csv"), scratch.read("whole.csv"));
 }
 
+// The GEMMs take 2000 us / ranks, and the shards of the other ranks have 100 MB x (ranks - 1) / ranks.
+constexpr const char* inverse_sweep =
+    "fusesim sweep ag-gemm --system ideal --ranks 2,4,8 --m 10000 --n 2000 --k 5000 --schedule serial --least "
+    "link.bandwidth --goal time=600us";
+
+TEST(Sweep, AnswersAnInverseQuestionAtEachPoint) {
+  const Scratch scratch;
+  const Json sweep = Json::parse(scratch.run(inverse_sweep + std::string(" --json --csv rows.csv")).out);
+  const Json& rows = sweep["rows"];
+  ASSERT_EQ(rows.size(), 3);
+  EXPECT_TRUE(rows[0]["least_value"].is_null());
+  EXPECT_EQ(rows[0]["binding_key"], "device.flops");
+  EXPECT_NEAR(rows[1]["least_value"].get<double>() / (75e6 / 100e-6), 1, 1.5e-3);
+  EXPECT_NEAR(rows[2]["least_value"].get<double>() / (87.5e6 / 350e-6), 1, 1.5e-3);
+  EXPECT_NEAR(rows[2]["exposed_share"], 350.0 / 600, 1e-3);
+  EXPECT_NEAR(rows[2]["mfu"], 250.0 / 600, 1e-3);
+  EXPECT_EQ(sweep["least_values"][2]["value"], rows[2]["least_value"]);
+  EXPECT_THAT(scratch.read("rows.csv"),
+              AllOf(HasSubstr("note,exposed_share,mfu,least_knob,least_value"), HasSubstr(",device.flops,no\n")));
+  EXPECT_THAT(scratch.run(inverse_sweep).out, AllOf(HasSubstr("out of reach"), HasSubstr("device.flops binds")));
+
+  scratch.write("study.json", R"({"op": "ag-gemm", "least": "link.bandwidth", "goal": "time=600us", "flags":
+      {"system": "ideal", "ranks": [2, 4, 8], "m": 10000, "n": 2000, "k": 5000, "schedule": "serial"}})");
+  EXPECT_EQ(Json::parse(scratch.run("fusesim sweep study.json --json").out)["rows"], rows);
+  for (const char* bad : {"--set link.bandwidth=1x,2x", "--least m", "--goal tokens=1"})
+    EXPECT_EQ(scratch.run(fmt::format("fusesim sweep study.json {}", bad)).status, 2) << bad;
+  EXPECT_EQ(scratch.run(fmt::format("{} --goal pays", small)).status, 2);
+}
+
+TEST(Sweep, KeepsLeastValuesInPartsAndAfterAStop) {
+  const Scratch scratch;
+  scratch.run(fmt::format("{0} --csv whole.csv --threads 3; for i in 2 1; do {0} --part $i/2 --csv parts.csv; done",
+                          inverse_sweep));
+  ASSERT_THAT(scratch.read("whole.csv"), HasSubstr("link.bandwidth"));
+  EXPECT_EQ(scratch.read("parts.csv"), scratch.read("whole.csv"));
+
+  const std::string sweep =
+      "fusesim sweep gemm-rs --m 512:32768:512 --n 8192 --k 28672 --schedule ring --least link.bandwidth ";
+  scratch.run(sweep + "--goal exposed=20% --csv long.csv");
+  scratch.run(sweep +
+              "--goal exposed=20% --csv cut.csv --threads 1 & until [ $(cat cut.csv.progress | wc -l) -gt 3 ]; do "
+              "sleep 0.01; done; kill -9 $!; wait");
+  EXPECT_THAT(scratch.run(sweep + "--goal exposed=10% --csv cut.csv").err, HasSubstr("--restart"));
+  EXPECT_THAT(scratch.run(sweep + "--goal exposed=20% --csv cut.csv").err, HasSubstr("Going on after"));
+  EXPECT_EQ(scratch.read("cut.csv"), scratch.read("long.csv"));
+}
+
 TEST(Sweep, KeepsUsersTextAsText) {
   const Scratch scratch;
   scratch.write("study.json",

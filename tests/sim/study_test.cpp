@@ -3,7 +3,6 @@
 #include "fusesim/sim/engine/lower_bound.hpp"
 #include "fusesim/sim/predict/explain.hpp"
 #include "fusesim/sim/study/curves.hpp"
-#include "fusesim/sim/study/inverse.hpp"
 #include "fusesim/sim/study/tune.hpp"
 #include "fusesim/sim/study/values.hpp"
 #include "fusesim/tests/support/random_queries.hpp"
@@ -31,6 +30,15 @@ TEST(Values, ComeFromListsAndRanges) {
   EXPECT_THAT(expand_values("straggler", "3:1.5,0:2"), ElementsAre("3:1.5", "0:2"));
   for (const char* bad : {"8:1", "1:8:x1", "0:8:x2", "1:8:0", "1,000", "1:1e9", ",", "a:b"})
     EXPECT_NE(error_of([&] { expand_values("m", bad); }), "no error") << bad;
+}
+
+TEST(Values, OfAShapeRangeOverEachSide) {
+  EXPECT_THAT(expand_values("shape", "256:1024:x2x64"), ElementsAre("256x64", "512x64", "1024x64"));
+  EXPECT_THAT(expand_values("shape", "256x64:1024x64:x2"), ElementsAre("256x64", "512x64", "1024x64"));
+  EXPECT_THAT(expand_values("shape", "1:2x8:16:8,3x3"), ElementsAre("1x8", "1x16", "2x8", "2x16", "3x3"));
+  EXPECT_EQ(magnitude_of("shape", "4x512"), 2048);
+  for (const char* bad : {"8:1x4", "1:8:x1x4", "1:2xx4", "1:2:3:4x4", "1:2000x1:2000", "a:bx4"})
+    EXPECT_NE(error_of([&] { expand_values("shape", bad); }), "no error") << bad;
 }
 
 TEST(Studies, ScaleWeaklyAndKeepTheirKeysInOrder) {
@@ -98,31 +106,41 @@ TEST(Explain, GivesThePathAndWhatEachResourceGains) {
   EXPECT_NEAR(in_microseconds(found.sensitivities[0].time), 1500 / 1.1 + 125, 1e-3);
   EXPECT_NEAR(in_microseconds(found.sensitivities[1].time), 1500 + 125 / 1.1, 1e-3);
   EXPECT_EQ(found.sensitivities[2].gain, 0);
+  ASSERT_EQ(found.keys.size(), 2);
+  EXPECT_EQ(found.keys[0].key + "=" + found.keys[0].value, "link.bandwidth=55GB/s");
+  EXPECT_NEAR(in_microseconds(found.keys[0].time), 1500 / 1.1 + 125, 1e-3);
+  EXPECT_EQ(found.keys[1].key, "device.flops");
 }
 
-TEST(Inverse, FindsTheLeastBandwidthThatHidesAShare) {
-  // Overlap saves three GEMMs of 125 us. That is 75% of three shards of 25 MB at 150 GB/s.
-  Catalog catalog;
-  const Flags flags{{"system", "ideal"}, {"ranks", "4"}, {"m", "10000"},
-                    {"n", "2000"},       {"k", "5000"},  {"schedule", "tile-signal"}};
-  const Threshold least = find_least("ag-gemm", flags, "link.bandwidth", Goal::parse("hidden=75%"), catalog, worker());
-  EXPECT_NEAR(least.value / 150e9, 1, 2e-3);
-  EXPECT_EQ(find_least("ag-gemm", flags, "link.bandwidth", Goal::parse("speedup=3"), catalog, worker()).outcome,
-            Threshold::Outcome::never);
+// A rank sends 75 MB, on 4 SMs that send 25 GB/s each: 100 GB/s together.
+constexpr const char* on_four_sms =
+    "all-gather --ranks 4 --bytes 100MB --algorithm one-shot --sms 4 --set device.sms=100,device.sm_bandwidth=25GB/s";
+
+TEST(Explain, NamesAKeyThatIsNoResource) {
+  const Query query = query_of(on_four_sms + std::string(",link.bandwidth=4x,link.latency=10us"));
+  const Explanation found = explain(predict(query, worker()), worker());
+  ASSERT_EQ(found.keys.size(), 2);
+  EXPECT_EQ(found.keys[0].key, "device.sm_bandwidth");
+  EXPECT_NEAR(in_microseconds(found.keys[0].time), 750 / 1.1 + 10, 1e-3);
+  EXPECT_EQ(found.keys[1].key, "link.latency");
+  EXPECT_NEAR(in_microseconds(found.keys[1].time), 750 + 10 / 1.1, 1e-3);
 }
 
-TEST(Inverse, FindsTheFewestTokensAtWhichFusionPays) {
-  Catalog catalog;
-  const Threshold least =
-      find_least("ag-gemm", {{"n", "57344"}, {"k", "8192"}, {"schedule", "ring"}}, "tokens", {}, catalog, worker());
-  const auto speedup_at = [](double m) {
-    return predict(query_of(fmt::format("ag-gemm --system h100-sxm --m {} --n 57344 --k 8192 --schedule ring", m)),
-                   worker())
-        .schedules[1]
-        .speedup;
+TEST(WhatIfs, NameTheKeyThatTakesOver) {
+  const auto takeovers_at = [](const char* factor) {
+    const Query query = query_of(fmt::format("{},link.bandwidth={}", on_four_sms, factor));
+    return find_takeovers(query, predict(query, worker()), worker());
   };
-  EXPECT_GT(speedup_at(least.value), 1);
-  EXPECT_LE(speedup_at(least.value - 8), 1);
+  // The link has 50 GB/s, so the SMs take over at 2x.
+  EXPECT_THAT(takeovers_at("1.2x"), testing::IsEmpty());
+  for (const char* factor : {"2x", "4x"}) {
+    const std::vector<Takeover> found = takeovers_at(factor);
+    ASSERT_EQ(found.size(), 1) << factor;
+    EXPECT_EQ(found[0].sentence(), "More link.bandwidth no longer pays: device.sm_bandwidth has taken over.");
+    EXPECT_EQ(found[0].gain_left, 0);
+  }
+  // With SMs of 5 GB/s, they have bound all along.
+  EXPECT_EQ(takeovers_at("2x,device.sm_bandwidth=5GB/s").at(0).by, "device.sm_bandwidth");
 }
 
 TEST(Tune, ComesWithinAPercentOfExhaustiveSearchWithAFifthOfTheSimulations) {

@@ -1,0 +1,163 @@
+#include "fusesim/sim/study/inverse.hpp"
+
+#include <fmt/core.h>
+
+#include "fusesim/base/text.hpp"
+#include "fusesim/sim/predict/predict.hpp"
+#include "fusesim/sim/study/point.hpp"
+#include "fusesim/tests/support/support.hpp"
+#include "fusesim/tests/support/worker.hpp"
+
+namespace fusesim::test {
+namespace {
+
+/// `line` is an op and its flags. The system is `ideal` unless it names another.
+Threshold least_of(const std::string& line, const std::string& knob, const std::string& goal) {
+  const std::vector<std::string> words = split(line, " ");
+  Flags flags{{"system", "ideal"}};
+  for (size_t at = 1; at + 1 < words.size(); at += 2) flags[words[at].substr(2)] = words[at + 1];
+  const Op& op = find_op(words[0]);
+  Catalog catalog;
+  return find_least(op, flags, parse_inverse_question(op, knob, goal), catalog, worker());
+}
+
+/// The search stops within a thousandth of the value.
+void expect_least(const Threshold& least, double by_hand) {
+  EXPECT_EQ(least.outcome, Threshold::Outcome::found);
+  EXPECT_NEAR(least.value / by_hand, 1, 1.5e-3) << least.value << " for " << by_hand;
+}
+
+// Each of three shards has 25 MB, and each of four GEMMs takes 125 us. While the link binds, the time is that of the
+// three shards and one GEMM.
+constexpr const char* four_shards = "ag-gemm --ranks 4 --m 10000 --n 2000 --k 5000 --schedule tile-signal";
+
+TEST(Inverse, FindsTheLeastBandwidthThatHidesAShare) {
+  // Overlap saves three GEMMs. That is 75% of three shards at 150 GB/s.
+  expect_least(least_of(four_shards, "link.bandwidth", "hidden=75%"), 150e9);
+  EXPECT_FALSE(least_of(four_shards, "link.bandwidth", "speedup=3").is_met());
+}
+
+TEST(Inverse, TakesAnyFigureAsItsGoal) {
+  expect_least(least_of(four_shards, "link.bandwidth", "time=1ms"), 75e6 / (1000e-6 - 125e-6));
+  // The GEMMs take 500 us at the peak. They are 80% of 625 us, and 95% of 526 us.
+  expect_least(least_of(four_shards, "link.bandwidth", "mfu=80%"), 75e6 / (625e-6 - 125e-6));
+  expect_least(least_of(four_shards, "link.bandwidth", "exposed=5%"), 75e6 / (500e-6 / 0.95 - 125e-6));
+}
+
+TEST(Inverse, GivesTheMostWhereLessIsBetter) {
+  // Three steps of a ring take 500 us and a latency each.
+  const std::string ring = "all-gather --ranks 4 --algorithm ring";
+  const Threshold latency = least_of(ring + " --bytes 100MB", "link.latency", "time=1530us");
+  expect_least(latency, 10e-6);
+  EXPECT_TRUE(latency.is_the_most);
+  EXPECT_FALSE(latency.is_lost_again);
+  expect_least(least_of(ring, "bytes", "time=1500us"), 100e6);
+}
+
+TEST(Inverse, SearchesWholeNumbers) {
+  // A ring that leaves its domain crosses a network that is a thousand times slower, so all 12 ranks must share one.
+  const std::string ring = "all-gather --ranks 12 --bytes 12MB --algorithm ring --set network.bandwidth=50MB/s";
+  EXPECT_EQ(least_of(ring, "link.ranks", "time=221us").value, 12);
+  // An SM sends 4 GB/s, and 11 MB in 250 us need 44 GB/s.
+  const std::string direct = "all-gather --ranks 12 --bytes 12MB --algorithm one-shot";
+  EXPECT_EQ(least_of(direct + " --set device.sms=100,device.sm_bandwidth=4GB/s", "sms", "time=251us").value, 11);
+  // With no time for the link, 16 ranks take 4915 TFLOP / 1600 TFLOP/s, and no count from 9 to 15 divides the heads.
+  EXPECT_EQ(least_of("model --config llama-3.1-70b --batch 4 --seq 8192 --schedule serial --set link.bandwidth=1e6x",
+                     "tp", "time=5s")
+                .value,
+            16);
+}
+
+TEST(Inverse, NamesTheKeyThatBindsWhereTheGoalIsOutOfReach) {
+  // From 200 GB/s on, a shard arrives before the GEMM on the last one ends.
+  const Threshold least = least_of(four_shards, "link.bandwidth", "time=400us");
+  EXPECT_FALSE(least.is_met());
+  EXPECT_EQ(least.value, 200e9);
+  EXPECT_NEAR(least.reached, 500, 1e-3);
+  EXPECT_EQ(least.binding_key, "device.flops");
+}
+
+TEST(Inverse, RefusesWhatItCannotAsk) {
+  const auto error_for = [](const char* knob, const char* goal) {
+    return error_of([&] { least_of(four_shards, knob, goal); });
+  };
+  for (const char* goal : {"exposed=5", "exposed<5%", "exposed>=5%", "mfu=0", "time=5", "time=0us", "tokens=5", "fast"})
+    EXPECT_THAT(error_for("m", goal), HasSubstr("--goal")) << goal;
+  EXPECT_THAT(error_for("link.multimem", "pays"), HasSubstr("is a choice"));
+  EXPECT_THAT(error_for("dtype", "pays"), HasSubstr("--least"));
+}
+
+TEST(Inverse, FindsTheFewestTokensAtWhichFusionPays) {
+  const std::string line = "ag-gemm --system h100-sxm --n 57344 --k 8192 --schedule ring";
+  const Threshold least = least_of(line, "tokens", "pays");
+  const auto speedup_at = [&](double m) {
+    return predict(query_of(fmt::format("{} --m {}", line, m)), worker()).schedules[1].speedup;
+  };
+  EXPECT_GT(speedup_at(least.value), 1);
+  EXPECT_LE(speedup_at(least.value - 8), 1);
+}
+
+/// The points of a serial step on `ideal`, each at the least link.bandwidth that meets the goal.
+std::vector<Point> curve_of(Flags flags, const char* goal) {
+  Study study("model");
+  flags.insert({{"system", "ideal"}, {"schedule", "serial"}});
+  study.replace(flags);
+  study.ask(parse_inverse_question(*study.op, "link.bandwidth", goal));
+  Catalog catalog;
+  std::vector<Point> points(study.points());
+  for (size_t number = 0; number < points.size(); ++number) points[number] = evaluate(study, number, catalog, worker());
+  return points;
+}
+
+// A serial step exposes all of its bytes. They take 5% of the time where they take a 19th as long as the FLOPs do.
+double bandwidth_for_a_twentieth(double bytes, double flops) { return 19 * bytes / (flops / 100e12); }
+
+TEST(LeastInASweep, OfLlamasPrefillIsAsDerivedByHand) {
+  const Flags flags{{"config", "llama-3.1-70b"}, {"tp", "8,16,32,64"}, {"batch", "4"}, {"seq", "8192"}};
+  const std::vector<Point> points = curve_of(flags, "exposed=5%");
+  const std::vector<Point> for_tokens = curve_of(flags, "tokens=400");
+  ASSERT_EQ(points.size(), 4);
+  constexpr double tokens = 4 * 8192;
+  constexpr double hidden = 8192;
+  for (const Point& point : points) {
+    const double ranks = 8 << point.number;
+    // The embedding and two products in each of 80 layers end in an all-reduce, whose ring sends 2 (W - 1) / W of it.
+    const double bytes = 161 * 2 * (ranks - 1) / ranks * tokens * hidden * 2;
+    // A rank has its share of Q, O and the MLP, and one whole head of K and V. Causal attention sees half the keys.
+    const double weights = (2 * hidden * hidden + 3 * hidden * 28672) / ranks + 2 * hidden * 128;
+    const double flops = 80 * tokens * (2 * weights + 4 * (hidden / ranks) * 8192 / 2);
+    expect_least(point.least.value(), bandwidth_for_a_twentieth(bytes, flops));
+    EXPECT_NEAR(point.rows.at(0).exposed_share(), 0.05, 1e-4);
+    expect_least(for_tokens[point.number].least.value(), bytes / (tokens / 400 / ranks - flops / 100e12));
+  }
+}
+
+TEST(LeastInASweep, OfDeepSeeksDecodingIsAsDerivedByHand) {
+  const std::vector<Point> points = curve_of({{"config", "deepseek-v3"},
+                                              {"phase", "decode"},
+                                              {"tp", "1"},
+                                              {"ep", "8,16,32,64"},
+                                              {"batch", "128"},
+                                              {"seq", "4096"},
+                                              {"routing", "balanced"},
+                                              {"dispatch", "all-to-all"}},
+                                             "exposed=5%");
+  ASSERT_EQ(points.size(), 4);
+  constexpr double hidden = 7168;
+  // A token passes 61 layers of latent attention, 3 dense MLPs, 58 routers with 9 experts each, and the head.
+  constexpr double attention = hidden * (1536 + 576 + 128 * 128) + 1536 * 128 * 192 + 512 * 128 * 256;
+  constexpr double weights = 61 * attention + hidden * (3 * 3 * 18432 + 58 * (256 + 9 * 3 * 2048) + 129280);
+  // Each of 128 heads scores 576 numbers of each of 4096 keys, and sums 512.
+  constexpr double flops = 128 * 2 * (weights + 61.0 * 128 * 4096 * (576 + 512));
+  for (const Point& point : points) {
+    const double ranks = 8 << point.number;
+    // Each of a token's 8 copies leaves in fp8 and comes back in bf16. A dispatch's scales are not simulated.
+    const double bytes = 58 * 128 * 8 * (ranks - 1) / ranks * (hidden + 2 * hidden);
+    expect_least(point.least.value(), bandwidth_for_a_twentieth(bytes, flops));
+    EXPECT_NEAR(point.mfu(point.rows.at(0)), 0.95, 1e-3);
+    EXPECT_EQ(pack(unpack(pack(point)).value()), pack(point));
+  }
+}
+
+}  // namespace
+}  // namespace fusesim::test
