@@ -190,6 +190,7 @@ std::vector<Takeover> find_takeovers(const Query& asked, const Prediction& predi
         takeovers.push_back(std::move(*found));
     } catch (const Error&) {
       // The query is not even valid without the what-if.
+      continue;
     }
   }
   return takeovers;

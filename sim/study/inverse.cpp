@@ -1,5 +1,7 @@
 #include "fusesim/sim/study/inverse.hpp"
 
+#include <ranges>
+
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/system/figures.hpp"
 #include "fusesim/sim/predict/choices.hpp"
@@ -75,12 +77,12 @@ class Search {
   /// Goes from the best value towards the worst, while the goal holds. Returns none if it misses at the best.
   std::optional<Trial> descend() {
     std::optional<Trial> met;
-    for (auto rung = ladder_.rungs.rbegin(); rung != ladder_.rungs.rend(); ++rung) {
-      const std::optional<Trial> trial = attempt(*rung);
+    for (const double rung : std::views::reverse(ladder_.rungs)) {
+      const std::optional<Trial> trial = attempt(rung);
       if (meets(trial)) {
         met = trial;
       } else if (met) {
-        return narrow(*rung, *met);
+        return narrow(rung, *met);
       } else if (trial) {
         break;
       }

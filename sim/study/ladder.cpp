@@ -67,6 +67,10 @@ Ladder ladder_of(const Op& op, const Flags& flags, const InverseQuestion& questi
     if (knob.starts_with("network.") && !op.step_of && query.placement.nodes() == 1 &&
         devices_of(query) == query.placement.ranks)
       fail("all ranks are in one node, so {} has no effect", knob);
+    const bool gives_ranks = std::ranges::any_of(std::array{"ranks", "tp", "dp", "ep"},
+                                                 [&](const char* flag) { return flags.contains(flag); });
+    if ((knob == "link.ranks" || knob == "host.ranks") && !gives_ranks)
+      fail("the group is one node by default, and would change with {}; give --ranks", knob);
     return ladder_of_key(find_figure(knob), query);
   }
   const bool is_a_size = std::ranges::count(op.sizes, knob) > 0;

@@ -84,6 +84,7 @@ TEST(Inverse, RefusesWhatItCannotAsk) {
   for (const char* goal : {"exposed=5", "exposed<5%", "exposed>=5%", "mfu=0", "time=5", "time=0us", "tokens=5", "fast"})
     EXPECT_THAT(error_for("m", goal), HasSubstr("--goal")) << goal;
   EXPECT_THAT(error_for("link.multimem", "pays"), HasSubstr("is a choice"));
+  EXPECT_THAT(error_of([] { least_of("all-reduce --bytes 1MB", "link.ranks", "time=1ms"); }), HasSubstr("--ranks"));
   EXPECT_THAT(error_for("dtype", "pays"), HasSubstr("--least"));
 }
 
