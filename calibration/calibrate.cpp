@@ -14,6 +14,8 @@
 #include "fusesim/calibration/fit/serving_model.hpp"
 #include "fusesim/calibration/fit/source_spreads.hpp"
 #include "fusesim/calibration/fit/training_model.hpp"
+#include "fusesim/calibration/health/pair_check.hpp"
+#include "fusesim/calibration/health/run_check.hpp"
 #include "fusesim/calibration/trace_rows.hpp"
 #include "fusesim/models/system/coverage.hpp"
 #include "fusesim/models/system/figures.hpp"
@@ -125,6 +127,7 @@ class Calibrator {
   Calibration run() {
     read_files();
     sort_rows();
+    check_runs(rows_[Subject::collective], files_, yardstick(), result_.health);
     fit_peak(system_, gemms_);
     for (const auto& [family, rows] : gemms_) fit(gemm_model(family, family == gemms_.begin()->first), rows);
     fit(collective_model(), rows_[Subject::collective]);
@@ -223,6 +226,20 @@ class Calibrator {
           "files");
   }
 
+  bool is_set(std::string_view key) const {
+    return std::ranges::any_of(request_.settings,
+                               [&](const std::string& setting) { return canonical_name(setting).starts_with(key); });
+  }
+
+  /// The base, with nodes of the size that the files show.
+  Yardstick yardstick() const {
+    const bool is_built_in = request_.base.empty() || std::ranges::count(Catalog::names(), request_.base) > 0;
+    Yardstick yardstick{result_.base, !is_built_in || is_set("network.bandwidth")};
+    yardstick.system.link.ranks = system_.link.ranks;
+    yardstick.system.host_ranks = system_.host_ranks;
+    return yardstick;
+  }
+
   void read_files() {
     result_.warnings = read_inputs_and_traces(request_.inputs, request_.hints, [&](MeasurementFile file) {
       file.require_measured();
@@ -233,16 +250,13 @@ class Calibrator {
     });
     start_from_base();
     mark_own_rows(files_, request_, result_.base);
+    check_pairs(files_, yardstick(), result_.health);
     std::vector<Measurement> probes;
     for (const MeasurementFile& file : files_) probes.insert(probes.end(), file.probes.begin(), file.probes.end());
     std::ranges::move(fit_probes(system_, probes), std::back_inserter(result_.warnings));
     has_probes_ = !probes.empty();
-    const auto sets_the_node = [](const std::string& setting) {
-      return canonical_name(setting).starts_with("link.ranks");
-    };
     settle_nodes(files_, system_,
-                 std::ranges::any_of(request_.settings, sets_the_node) ||
-                     std::ranges::count(probes, "pair-lanes", &Measurement::op) > 0);
+                 is_set("link.ranks") || std::ranges::count(probes, "pair-lanes", &Measurement::op) > 0);
     catalog_.define(own_system, system_);
   }
 
@@ -275,8 +289,8 @@ class Calibrator {
         Subject subject = subject_of(*query);
         if (subject == Subject::overlap && row.flags.at("system") == own_system && pays_handovers(*query))
           subject = Subject::handover;
-        Observation& observation = observations_.emplace_back(
-            Observation{std::move(*query), row.time, row.serial, row.source, row.place, file, row.first_token});
+        Observation& observation = observations_.emplace_back(Observation{
+            std::move(*query), row.time, row.serial, row.source, row.place, file, row.first_token, row.run});
         rows_like(observation.query, subject).push_back(&observation);
         if (subject >= Subject::overlap) fused_.emplace_back(&observation, &row);
       }

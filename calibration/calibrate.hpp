@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fusesim/calibration/fit/validate.hpp"
+#include "fusesim/calibration/health/health.hpp"
 #include "fusesim/calibration/next_benchmark.hpp"
 
 namespace fusesim {
@@ -55,6 +56,7 @@ struct Change {
 struct Calibration {
   System base;  ///< The base system, with the settings applied.
   System system;
+  Health health;
   std::vector<FileReport> files;
   std::vector<Change> changes;
   std::vector<ModelReport> models;

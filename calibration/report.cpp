@@ -127,6 +127,17 @@ void add_scores(Table& table, const std::string& name, const Scores& scores) {
     table.push_back(score_row(indent + (source.empty() ? "(no source)" : source), score));
 }
 
+std::vector<std::string> verdict_items(const Calibration& calibration, NodeNames names) {
+  std::vector<std::string> items = sentences_of(calibration.health, names);
+  items.reserve(items.size() + calibration.health.notes.size() + 1);
+  for (const std::string& note : calibration.health.notes) items.push_back("Note: " + printable(note));
+  if (calibration.next.empty()) return items;
+  const NextBenchmark& next = calibration.next.front();
+  items.push_back(fmt::format("To narrow the intervals most, measure {}, now within {:.0f}%: {}", next.subject,
+                              100 * std::expm1(next.spread), next.command));
+  return items;
+}
+
 Table files_table(const Calibration& calibration) {
   Table table{{"file", "format", "rows", "used", "error when left out"}};
   for (const FileReport& file : calibration.files) {
@@ -173,6 +184,9 @@ std::string to_html(const Calibration& calibration) {
   HtmlPage page("Calibration of " + calibration.system.name);
   page.paragraph(fmt::format("Fitted from the base {}. Whatever these files do not cover keeps the base's value.",
                              calibration.base.name));
+  page.heading("Verdict");
+  page.paragraph(headline_of(calibration.health));
+  page.list(verdict_items(calibration, NodeNames::hidden));
   if (!calibration.models.empty()) {
     page.heading("How far to trust it");
     page.paragraph(

@@ -12,6 +12,9 @@ Table score_header();
 /// Adds a row for the score, and one for each source.
 void add_scores(Table& table, const std::string& name, const Scores& scores);
 
+/// The findings, the notes, and the one measurement that would help most.
+std::vector<std::string> verdict_items(const Calibration& calibration, NodeNames names);
+
 Table files_table(const Calibration& calibration);
 Table changes_table(const Calibration& calibration);
 Table scores_table(const Calibration& calibration);

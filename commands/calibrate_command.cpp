@@ -52,6 +52,10 @@ Json to_json(const CalibrateResult& written) {
   const auto& [result, output] = written;
   Json document = json_document("calibration");
   document.update({{"output", output},
+                   {"healthy", result.health.is_healthy()},
+                   {"findings", sentences_of(result.health, NodeNames::shown)},
+                   {"notes", result.health.notes},
+                   {"runs_judged", result.health.checks},
                    {"changed", Json::object()},
                    {"models", Json::array()},
                    {"next", Json::array()},
@@ -79,6 +83,9 @@ Json to_json(const CalibrateResult& written) {
 
 void print_text(const CalibrateResult& written) {
   const auto& [result, output] = written;
+  fmt::print("{}\n", headline_of(result.health));
+  for (const std::string& item : verdict_items(result, NodeNames::shown)) fmt::print("- {}\n", item);
+  fmt::print("\n");
   const std::array<std::pair<Rows, const char*>, 4> tables{{{files_table(result), "<<>>>"},
                                                             {changes_table(result), "<>>>"},
                                                             {scores_table(result), "<>>>>>>"},
@@ -94,7 +101,7 @@ void print_text(const CalibrateResult& written) {
 
 Command calibrate_command() {
   return {.name = "calibrate",
-          .summary = "Fits a system file to measurements",
+          .summary = "Says whether a cluster is healthy, and fits a system file to its measurements",
           .run = answering(run_calibrate),
           .examples = {"fusesim calibrate logs/ --base h100-sxm -o my-cluster.json --report my-cluster.html",
                        "fusesim calibrate bench.json --base cpu -o this-machine.json"},

@@ -24,10 +24,11 @@ Json one_score_json(const Score& score) {
 }  // namespace
 
 FlagInfo inputs_operand() {
-  return {"FILE", "",
-          "logs of nccl-tests, rccl-tests, hccl_test, DeepEP's tests, nvbandwidth, p2pBandwidthLatencyTest or "
-          "nvidia-smi topo -m; aiconfigurator's tables; "
-          "measurement tables; files of bench; profiler traces; or folders of these"};
+  return {
+      "FILE", "",
+      "logs of nccl-tests, rccl-tests, hccl_test, DeepEP's or MORI's tests, nvbandwidth, p2pBandwidthLatencyTest or "
+      "nvidia-smi topo -m; aiconfigurator's tables; "
+      "measurement tables; files of bench; profiler traces; or folders of these"};
 }
 
 std::vector<FlagInfo> with_log_hints(std::vector<FlagInfo> options) {

@@ -11,10 +11,7 @@ namespace fusesim {
 namespace {
 
 /// Machines with the same link differ by less than this factor. A slower run may have had its ranks on several nodes.
-double slower_than_a_link(const System& system) {
-  const auto basis = system.basis.find("transfer.simple.efficiency");
-  return basis != system.basis.end() && basis->second == Basis::measured ? 1.6 : 3.2;
-}
+double slower_than_a_link(const System& system) { return has_measured_collectives(system) ? 1.6 : 3.2; }
 
 /// A file's device, identified by its name or by the built-in system that its rows name.
 struct NamedDevice {
@@ -126,6 +123,11 @@ void require_one_chip(const std::vector<MeasurementFile>& files, const System& b
 }
 
 }  // namespace
+
+bool has_measured_collectives(const System& system) {
+  const auto basis = system.basis.find("transfer.simple.efficiency");
+  return basis != system.basis.end() && basis->second == Basis::measured;
+}
 
 System system_of(const DeviceSystem& device, Catalog& catalog) {
   System system = *catalog.load(device.system);

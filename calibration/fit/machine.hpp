@@ -7,6 +7,9 @@
 
 namespace fusesim {
 
+/// Whether the library's rates were fitted on timings, and are not guessed from a datasheet.
+bool has_measured_collectives(const System& system);
+
 System system_of(const DeviceSystem& device, Catalog& catalog);
 
 /// The system to start from: `base`, or else the system of the files' device, with `settings` applied. Fails if the

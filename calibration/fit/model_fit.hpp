@@ -15,6 +15,7 @@ struct Observation {
   std::string place;
   size_t file = 0;  ///< The index of its file among the inputs.
   std::optional<Seconds> first_token{};
+  std::shared_ptr<const LoggedRun> run{};
 };
 
 using Observations = std::vector<const Observation*>;

@@ -8,6 +8,7 @@
 #include "fusesim/base/files.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/calibration/logs/measurement_table.hpp"
+#include "fusesim/calibration/logs/nccl_transports.hpp"
 #include "fusesim/calibration/logs/readers.hpp"
 
 namespace fusesim {
@@ -41,11 +42,12 @@ void read_text(std::string_view text, const LogHints& hints, MeasurementFile& fi
   read_peer_test(lines, file);
   read_nvbandwidth_log(lines, file);
   read_deepep_log(lines, hints, file);
-  read_nccl_log(lines, hints, file);
+  read_mori_log(lines, hints, file);
+  read_nccl_log(lines, detours_in(text), hints, file);
   read_hccl_log(lines, hints, file);
   if (!file.formats.empty() || !file.faults.empty()) return;
   fail(
-      "{}: it holds no rows of nccl-tests, rccl-tests, hccl_test, DeepEP's tests, nvbandwidth, "
+      "{}: it holds no rows of nccl-tests, rccl-tests, hccl_test, DeepEP's or MORI's tests, nvbandwidth, "
       "p2pBandwidthLatencyTest or nvidia-smi topo -m, and no header line with a column named 'op'",
       file.path);
 }
@@ -59,6 +61,16 @@ std::string digest_of(const MeasurementFile& file) {
       digest.add(fmt::format("{} {} {}", row.op, row.source, row.time.count()));
       for (const auto& [name, value] : row.flags) digest.add(value);
     }
+  }
+  // Like nodes may print the same rounded times.
+  std::set<const LoggedRun*> runs{nullptr};
+  for (const Measurement& row : file.rows) {
+    if (!runs.insert(row.run.get()).second) continue;
+    for (const std::string& host : row.run->hosts) digest.add(host);
+  }
+  // Matrices with one median may still differ in a slow pair.
+  for (const PairRates& matrix : file.pair_rates) {
+    for (const auto& [pair, rate] : matrix.rates) digest.add(fmt::format("{}", rate));
   }
   return digest.text();
 }

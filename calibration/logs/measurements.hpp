@@ -6,6 +6,22 @@
 
 namespace fusesim {
 
+/// A slower way than the fabric's own, on which NCCL says that it sent data. With `only_sockets_found`, it has no other
+/// network, which matters only to a run across nodes.
+enum class Detour : uint8_t { sockets, only_sockets_found, shared_memory, no_gpudirect };
+
+/// What a log says of one run of a collective, besides its times. None of it may reach a system file.
+struct LoggedRun {
+  std::set<std::string> hosts;    ///< Empty unless the log lists every rank.
+  std::map<Detour, int> detours;  ///< The first line that names each.
+};
+
+/// The rates of copies between the GPUs of one node.
+struct PairRates {
+  std::string place;
+  std::map<std::pair<int, int>, double> rates;  ///< Bytes per second, by the GPUs of the row and of the column.
+};
+
 /// A row of a measurement table: a query, and the time that it took.
 struct Measurement {
   std::string place;  ///< "file:line"
@@ -14,7 +30,8 @@ struct Measurement {
   Seconds time{};
   std::optional<Seconds> serial;
   std::string source;
-  std::optional<Seconds> first_token{};  ///< Of a deployment, whose `time` is that of each further token.
+  std::optional<Seconds> first_token{};    ///< Of a deployment, whose `time` is that of each further token.
+  std::shared_ptr<const LoggedRun> run{};  ///< The rows of one run share it.
 
   /// Parses the row's query. An error names the row's place.
   Query query(Catalog& catalog) const;
@@ -50,6 +67,7 @@ struct MeasurementFile {
   /// Each probe's `op` is one of probe_names, or is "pair-bandwidth", "pair-latency", "pair-lanes" or "local-copy" for
   /// a node's GPUs.
   std::vector<Measurement> probes;
+  std::vector<PairRates> pair_rates;       ///< The matrices behind the probes "pair-bandwidth".
   std::map<std::string, SetAside> unused;  ///< The rows that were set aside, by cause.
   std::set<std::string> notes;             ///< What the reader had to assume.
   /// The errors of the sections that were set aside. The first is thrown if nothing else is left.

@@ -71,7 +71,8 @@ bool continues_row(const LogLine& start, const LogLine& next) {
 
 class Reader {
  public:
-  Reader(const LogHints& hints, MeasurementFile& file) : hints_(hints), file_(file) {}
+  Reader(std::map<int, Detour> detours, const LogHints& hints, MeasurementFile& file)
+      : detours_(std::move(detours)), hints_(hints), file_(file) {}
 
   void read(const LogLine& line) {
     const Words words = line.words;
@@ -147,6 +148,9 @@ class Reader {
     }
     if (starts_a_run(row)) add_rows();
     run_.rows.push_back(std::move(row));
+    // NCCL connects its ranks before a run's first row, or when a size first needs them.
+    for (; !detours_.empty() && detours_.begin()->first <= line; detours_.erase(detours_.begin()))
+      run_.detours.try_emplace(detours_.begin()->second, detours_.begin()->first);
   }
 
   /// Sizes start again for another type or cycle. If only some rows of several runs were kept, a new run's size may
@@ -158,6 +162,7 @@ class Reader {
            !can_be_of_one_run(last, row);
   }
 
+  std::map<int, Detour> detours_;  ///< Those that no run has taken yet.
   const LogHints& hints_;
   MeasurementFile& file_;
   NcclRun run_;
@@ -168,8 +173,8 @@ class Reader {
 
 }  // namespace
 
-void read_nccl_log(const LogLines& lines, const LogHints& hints, MeasurementFile& file) {
-  Reader reader(hints, file);
+void read_nccl_log(const LogLines& lines, std::map<int, Detour> detours, const LogHints& hints, MeasurementFile& file) {
+  Reader reader(std::move(detours), hints, file);
   for (auto next = lines.begin(); next != lines.end();) {
     LogLine line = *next++;
     for (; next != lines.end() && continues_row(line, *next); ++next)

@@ -137,6 +137,12 @@ Measurement describe_run(const NcclRun& run, const NcclRow& row, Collective coll
   const std::vector<NcclDevice> members = listed_members(run);
   if (members.size() > 1 && members.size() < run.devices.size())
     shared.flags["stride"] = std::to_string(members[1].rank - members[0].rank);
+  LoggedRun logged{.detours = run.detours};
+  if (std::ssize(run.devices) >= ranks) {
+    for (const NcclDevice& device : run.devices) logged.hosts.insert(device.host);
+    logged.hosts.erase("");
+  }
+  shared.run = std::make_shared<const LoggedRun>(std::move(logged));
   return shared;
 }
 

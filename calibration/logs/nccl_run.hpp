@@ -42,6 +42,7 @@ struct NcclRun {
   bool is_aggregated = false;  ///< With -m, several ops share one launch.
   bool is_blocking = false;    ///< With -z, the host waits for each op.
   std::vector<NcclDevice> devices;
+  std::map<Detour, int> detours;
   std::vector<NcclRow> rows;
 };
 

@@ -44,6 +44,18 @@ void add_probe(MeasurementFile& file, const std::string& place, const std::strin
   file.probes.push_back({place, name, {{"gpus", std::to_string(matrix.gpus)}, {"value", fmt::format("{}", value)}}});
 }
 
+/// `cells` are in GB/s, row by row and without the diagonal.
+PairRates pair_rates_of(const std::vector<Sample>& cells, int gpus, const std::string& place) {
+  PairRates matrix{place};
+  auto cell = cells.begin();
+  for (int row = 0; row < gpus; ++row) {
+    for (int column = 0; column < gpus; ++column) {
+      if (column != row) matrix.rates[{row, column}] = 1e9 * (cell++)->value;
+    }
+  }
+  return matrix;
+}
+
 void read_peer_matrix(std::span<const LogLine> lines, const std::string& place, MeasurementFile& file) {
   const LogLine& title = lines.front();
   const bool is_latency = title.has("latency");
@@ -63,6 +75,7 @@ void read_peer_matrix(std::span<const LogLine> lines, const std::string& place, 
         fmt::format("its pairs reach from {:.3g} to {:.3g} GB/s; fusesim takes all links for alike, at the median",
                     quantile(values, 0), quantile(values, 1)));
   }
+  if (!is_latency) file.pair_rates.push_back(pair_rates_of(values, static_cast<int>(gpus), place));
   add_probe(file, place, is_latency ? "pair-latency" : "pair-bandwidth", matrix, median * (is_latency ? 1e-6 : 1e9));
 }
 

@@ -19,9 +19,10 @@ void read_aiconfigurator_table(std::string_view text, MeasurementFile& file);
 void read_infersim_table(std::string_view text, MeasurementFile& file);
 void read_vidur_table(std::string_view text, MeasurementFile& file);
 
-void read_nccl_log(const LogLines& lines, const LogHints& hints, MeasurementFile& file);
+void read_nccl_log(const LogLines& lines, std::map<int, Detour> detours, const LogHints& hints, MeasurementFile& file);
 void read_hccl_log(const LogLines& lines, const LogHints& hints, MeasurementFile& file);
 void read_deepep_log(const LogLines& lines, const LogHints& hints, MeasurementFile& file);
+void read_mori_log(const LogLines& lines, const LogHints& hints, MeasurementFile& file);
 void read_nvbandwidth_log(const LogLines& lines, MeasurementFile& file);
 void read_peer_test(const LogLines& lines, MeasurementFile& file);
 void read_topology(const LogLines& lines, MeasurementFile& file);

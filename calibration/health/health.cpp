@@ -1,0 +1,44 @@
+#include "fusesim/calibration/health/health.hpp"
+
+#include <fmt/core.h>
+
+#include "fusesim/base/text.hpp"
+
+namespace fusesim {
+namespace {
+
+std::string subject_of(const HealthFinding& finding, const Health& health, NodeNames names) {
+  constexpr size_t most_named = 8;
+  std::vector<std::string> nodes;
+  for (const std::string& host : std::span(finding.hosts).first(std::min(finding.hosts.size(), most_named))) {
+    const auto number = std::distance(health.hosts.begin(), health.hosts.find(host)) + 1;
+    nodes.push_back(names == NodeNames::shown ? fmt::format("{} (#{})", printable(host), number)
+                                              : fmt::format("#{}", number));
+  }
+  if (nodes.size() == 1) return "Node " + nodes.front();
+  if (finding.hosts.size() > most_named) nodes.back() += fmt::format(" and {} more", finding.hosts.size() - most_named);
+  return "At least one of the nodes " + join(nodes);
+}
+
+}  // namespace
+
+std::string headline_of(const Health& health) {
+  const size_t count = health.findings.size();
+  if (count > 0) return fmt::format("Not healthy: {} finding{}.", count, count == 1 ? "" : "s");
+  if (health.checks == 0)
+    return "No verdict: no file times a large collective or copies between GPUs that can be compared.";
+  return fmt::format("Healthy: {} no slow node, slow fabric or wrong transport.",
+                     health.checks == 1 ? "the one run shows" : fmt::format("{} runs show", health.checks));
+}
+
+std::vector<std::string> sentences_of(const Health& health, NodeNames names) {
+  std::vector<std::string> sentences;
+  sentences.reserve(health.findings.size());
+  for (const HealthFinding& finding : health.findings) {
+    sentences.push_back(printable(
+        finding.hosts.empty() ? finding.text : fmt::format("{} {}", subject_of(finding, health, names), finding.text)));
+  }
+  return sentences;
+}
+
+}  // namespace fusesim

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+namespace fusesim {
+
+/// A fault. Its nodes are kept apart from its words, since a page that gets shared must not name hosts.
+struct HealthFinding {
+  std::string text;                  ///< A sentence, which lacks its subject if there are hosts.
+  std::vector<std::string> hosts{};  ///< The node at fault, or several of which at least one is.
+};
+
+/// What a calibration's files say of the cluster's health.
+struct Health {
+  std::vector<HealthFinding> findings;
+  std::vector<std::string> notes;  ///< What is slower than the base, but may be so by design.
+  std::set<std::string> hosts;     ///< All that the logs name. A node's number is its place among them.
+  int checks = 0;                  ///< The runs and matrices that could be compared with anything.
+
+  bool is_healthy() const { return findings.empty(); }
+};
+
+enum class NodeNames : uint8_t { shown, hidden };
+
+std::string headline_of(const Health& health);
+std::vector<std::string> sentences_of(const Health& health, NodeNames names);
+
+}  // namespace fusesim

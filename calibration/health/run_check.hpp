@@ -1,0 +1,13 @@
+#pragma once
+
+#include "fusesim/calibration/fit/model_fit.hpp"
+#include "fusesim/calibration/health/health.hpp"
+#include "fusesim/calibration/health/yardstick.hpp"
+
+namespace fusesim {
+
+/// Judges the runs of collectives by NCCL's messages, by each other and by the yardstick. The rows of a slow node or a
+/// wrong transport are set aside and leave `collectives`, unless their fabric has no other run.
+void check_runs(Observations& collectives, std::vector<MeasurementFile>& files, Yardstick yardstick, Health& health);
+
+}  // namespace fusesim
