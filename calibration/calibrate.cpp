@@ -127,7 +127,7 @@ class Calibrator {
   Calibration run() {
     read_files();
     sort_rows();
-    check_runs(rows_[Subject::collective], files_, yardstick(), result_.health);
+    check_runs(rows_[Subject::collective], files_, yardstick(), copy_share_, result_.health);
     fit_peak(system_, gemms_);
     for (const auto& [family, rows] : gemms_) fit(gemm_model(family, family == gemms_.begin()->first), rows);
     fit(collective_model(), rows_[Subject::collective]);
@@ -250,7 +250,7 @@ class Calibrator {
     });
     start_from_base();
     mark_own_rows(files_, request_, result_.base);
-    check_pairs(files_, yardstick(), result_.health);
+    copy_share_ = check_pairs(files_, yardstick(), result_.health);
     std::vector<Measurement> probes;
     for (const MeasurementFile& file : files_) probes.insert(probes.end(), file.probes.begin(), file.probes.end());
     std::ranges::move(fit_probes(system_, probes), std::back_inserter(result_.warnings));
@@ -405,6 +405,7 @@ class Calibrator {
   System& system_;
   std::vector<MeasurementFile> files_;
   bool has_probes_ = false;
+  double copy_share_ = 1;  ///< Of the link's rate, if copies between GPUs show it to be slow.
   std::deque<Observation> observations_;
   std::map<DType, Observations> gemms_;
   std::map<std::string, Observations> kernels_;  ///< The kernel rows, by the name of their group.

@@ -58,19 +58,22 @@ std::optional<std::string> fault_of_node(const MeasurementFile& file, const Meas
                      rate_text(sound_rate(file)), fastest.path, rate_text(sound_rate(fastest)));
 }
 
-void check_fastest_node(const MeasurementFile& file, const Yardstick& yardstick, Health& health) {
+double check_fastest_node(const MeasurementFile& file, const Yardstick& yardstick, Health& health) {
   const ScaleUp& link = yardstick.system.link;
   const double expected = link.rate() / (link.topology == Topology::mesh ? std::max(link.ranks - 1, 1) : 1);
   const double share = sound_rate(file) / expected;
-  if (share > slow_share || !yardstick.is_usable()) return;
+  if (share > slow_share || !yardstick.is_usable()) return 1;
   const std::string text = fmt::format(
       "The link inside a node ({}) runs at {:.0f}% of its rate: in {} GPUs copy to each other at {}, and on {} at {}.",
       yardstick.link_name(), 100 * share, file.path, rate_text(sound_rate(file)), yardstick.system.name,
       rate_text(expected));
-  if (!yardstick.describes(file))
-    return health.notes.push_back(text + " The base is another device, so this may be by design.");
+  if (!yardstick.describes(file)) {
+    health.notes.push_back(text + " The base is another device, so this may be by design.");
+    return 1;
+  }
   health.findings.push_back(
       {text + yardstick.host_path_hint(share * link.bandwidth) + " The system file has the link as it ran."});
+  return share;
 }
 
 void check_lanes(const MeasurementFile& file, const System& system, Health& health) {
@@ -94,17 +97,17 @@ void set_copies_aside(MeasurementFile& file) {
 
 }  // namespace
 
-void check_pairs(std::vector<MeasurementFile>& files, const Yardstick& yardstick, Health& health) {
+double check_pairs(std::vector<MeasurementFile>& files, const Yardstick& yardstick, Health& health) {
   std::vector<MeasurementFile*> nodes;
   for (MeasurementFile& file : files) {
     check_lanes(file, yardstick.system, health);
     if (!file.pair_rates.empty()) nodes.push_back(&file);
   }
-  if (nodes.empty()) return;
+  if (nodes.empty()) return 1;
   health.checks += static_cast<int>(nodes.size());
   const MeasurementFile& fastest =
       **std::ranges::max_element(nodes, {}, [](const MeasurementFile* file) { return sound_rate(*file); });
-  check_fastest_node(fastest, yardstick, health);
+  const double share = check_fastest_node(fastest, yardstick, health);
   std::vector<std::pair<MeasurementFile*, std::string>> faults;
   for (MeasurementFile* file : nodes) {
     if (const auto fault = fault_of_node(*file, fastest, yardstick)) faults.emplace_back(file, *fault);
@@ -115,6 +118,7 @@ void check_pairs(std::vector<MeasurementFile>& files, const Yardstick& yardstick
     health.findings.push_back(
         {fault + (has_sound_node ? " Its copies are left out of the fit." : " The fit takes the median pair.")});
   }
+  return share;
 }
 
 }  // namespace fusesim

@@ -21,11 +21,11 @@ constexpr double slower_than_other_settings = 1.5;
 
 using TimedRuns = std::vector<const TimedRun*>;
 
-/// The standard NIC, in Gb/s a GPU, that reaches this bandwidth. Protocols cost up to a fifth.
+/// The standard NIC, in Gb/s a GPU, that reaches this bandwidth. Protocols and the model's error move it by a fifth.
 std::optional<int> nic_class_of(double bandwidth) {
   for (const int gigabits : {25, 50, 100, 200, 400, 800}) {
     const double share = bandwidth / (gigabits * 1e9 / 8);
-    if (share > 0.8 && share < 1.1) return gigabits;
+    if (share > 0.8 && share < 1.2) return gigabits;
   }
   return std::nullopt;
 }
@@ -53,7 +53,11 @@ std::string figures_of(const TimedRun& run, const Lag& lag, const std::string& o
 class FabricCheck {
  public:
   FabricCheck(Fabric fabric, const std::vector<TimedRun>& all, const Yardstick& yardstick, Health& health)
-      : fabric_(fabric), yardstick_(yardstick), health_(health), behind_peers_(lags_behind_peers(all)) {
+      : fabric_(fabric),
+        yardstick_(yardstick),
+        health_(health),
+        is_link_judged_(health.checks > 0),
+        behind_peers_(lags_behind_peers(all)) {
     for (const TimedRun& run : all) {
       if (run.fabric() != fabric) continue;
       runs_.push_back(&run);
@@ -152,13 +156,13 @@ class FabricCheck {
     if (lag.share > slow_share || (!lag.is_bound && lag.factor() < 2))
       return "Libraries and their settings differ by as much.";
     if (fabric_ == Fabric::link) return std::nullopt;
-    if (run.call.collective == Collective::all_to_all)
+    if (run.call.collective == Collective::all_to_all && run.call.placement.ranks > base.network.leaf_ports)
       return "Sound switches may be oversubscribed or congested by an all-to-all, so an all-reduce must judge the "
              "network.";
     const auto nic = nic_class_of(bandwidth_of(run));
     if (!nic || yardstick_.states_network || !run.file->hardware.empty()) return std::nullopt;
     return fmt::format(
-        "That is a sound network of {} Gb/s a GPU, and the file names no device that should have more. If yours "
+        "That is the rate of NICs of {} Gb/s a GPU, and the file names no device that should have more. If yours "
         "should, "
         "give its rate with --set network.bandwidth.",
         *nic);
@@ -210,11 +214,13 @@ class FabricCheck {
     const BaseLag& lag = behind_base_.at(&run);
     const System& base = yardstick_.system;
     std::string text = fmt::format(
-        "The {} runs at {:.0f}% of its rate, {} a GPU for {}: {}.",
+        "The {} runs at {:.0f}% of its rate, {} a GPU where the base has {}: {}.",
         fabric_ == Fabric::link ? fmt::format("link inside a node ({})", fabric_name()) : "network", 100 * lag.share,
         rate_text(bandwidth_of(run)), rate_text(tier_of(base, fabric_).bandwidth), figures_of(run, lag, base.name));
     const std::string hint = transport_hint(run);
     text += hint.empty() && fabric_ == Fabric::network ? causes_of_a_slow_network(bandwidth_of(run)) : hint;
+    if (fabric_ == Fabric::network && !is_link_judged_ && run.call.placement.ranks_per_node > 1)
+      text += fmt::format(" Slow {} could do the same, so add a run inside one node.", yardstick_.link_name());
     health_.findings.push_back({text + " The system file has the fabric as it ran."});
     return lag.share;
   }
@@ -225,7 +231,7 @@ class FabricCheck {
     if (yardstick_.states_network)
       return fmt::format(" That is {} Gb/s a GPU: look for ports that came up slower, and for unused NICs.", *nic);
     return fmt::format(
-        " That is a sound network of {} Gb/s a GPU. If you have such NICs, nothing is broken: say so with --set "
+        " That is the rate of a {} Gb/s NIC for each GPU. If you have such NICs, nothing is broken: say so with --set "
         "network.bandwidth={:g}GB/s. If not, look for ports that came up slower, and for unused NICs.",
         *nic, *nic / 8.0);
   }
@@ -233,6 +239,7 @@ class FabricCheck {
   Fabric fabric_;
   const Yardstick& yardstick_;
   Health& health_;
+  bool is_link_judged_;  ///< All checks before the network's are of the link.
   TimedRuns runs_;
   std::map<const TimedRun*, PeerLag> behind_peers_;
   std::map<const TimedRun*, BaseLag> behind_base_;
@@ -248,7 +255,8 @@ class FabricCheck {
 
 }  // namespace
 
-void check_runs(Observations& collectives, std::vector<MeasurementFile>& files, Yardstick yardstick, Health& health) {
+void check_runs(Observations& collectives, std::vector<MeasurementFile>& files, Yardstick yardstick, double copy_share,
+                Health& health) {
   const std::vector<TimedRun> runs = runs_in(collectives, files);
   for (const TimedRun& run : runs) health.hosts.insert(run.logged.hosts.begin(), run.logged.hosts.end());
   std::set<std::string> blamed;
@@ -261,7 +269,7 @@ void check_runs(Observations& collectives, std::vector<MeasurementFile>& files, 
       left_out.insert(run->rows.begin(), run->rows.end());
       for (const Observation* row : run->rows) run->file->set_aside("the verdict finds its run at fault", row->place);
     }
-    tier_of(yardstick.system, fabric).bandwidth *= share;
+    if (fabric == Fabric::link) yardstick.system.link.bandwidth *= share < 1 ? share : copy_share;
   }
   std::erase_if(collectives, [&](const Observation* row) { return left_out.contains(row); });
 }

@@ -86,6 +86,12 @@ class MoriReader {
     is_in_phase_ = false;
   }
 
+  /// A table that ends without its `average` row is set aside.
+  void finish_table(const LogLine* average) {
+    if (title_ != nullptr) read_section(*title_, [&](const std::string& place) { add_table_row(average, place); });
+    title_ = columns_ = best_ = nullptr;
+  }
+
  private:
   void read_section(const LogLine& line, const std::function<void(const std::string&)>& section) {
     const std::string place = fmt::format("{}:{}", file_.path, line.number);
@@ -127,17 +133,17 @@ class MoriReader {
   void read_across_nodes(const LogLine& line) {
     if (line.has(" recv ") && line.text.ends_with(" rdma tokens")) received_ = &line;
     if (line.has("dispatch duration [")) durations_ = &line;
-    if (line.has("dispatch performance") || line.has("combine performance")) title_ = &line;
+    if (line.text.starts_with("| dispatch performance") || line.text.starts_with("| combine performance")) {
+      finish_table(nullptr);
+      title_ = &line;
+    }
     if (line.has("xgmi bandwidth") && line.has("latency (us)")) columns_ = &line;
-    if (title_ == nullptr || columns_ == nullptr) return;
     if (line.text.starts_with("| best |")) best_ = &line;
-    if (!line.text.starts_with("| average |")) return;
-    read_section(*title_, [&](const std::string& place) { add_table_row(line, place); });
-    title_ = columns_ = best_ = nullptr;
+    if (line.text.starts_with("| average |")) finish_table(&line);
   }
 
   double cell(const LogLine* row, const std::string& column) const {
-    const std::vector<std::string> names = split(columns_->text, "|");
+    const std::vector<std::string> names = split(columns_ != nullptr ? columns_->text : "", "|");
     const std::vector<std::string> cells = split(row != nullptr ? row->text : "", "|");
     const auto at = static_cast<size_t>(std::ranges::find(names, column) - names.begin());
     const double value = cells.size() == names.size() && at < cells.size() ? number_in(cells[at]).value_or(-1) : -1;
@@ -145,7 +151,7 @@ class MoriReader {
     return value;
   }
 
-  void add_table_row(const LogLine& average, const std::string& place) {
+  void add_table_row(const LogLine* average, const std::string& place) {
     constexpr int hidden = 7168;
     if (received_ == nullptr) fail("the line 'rank 0 recv ... rdma tokens' is missing, and only it tells the tokens");
     const std::optional<int> ranks = durations_ != nullptr ? static_cast<int>(list_in(*durations_).size())
@@ -173,7 +179,7 @@ class MoriReader {
     place_ranks(flags, *ranks, hints_.ranks_per_node.value_or(mori_ranks_a_node), file_);
     file_.notes.insert("MORI's benchmark across nodes is taken to have sent each token to 8 of 256 experts");
     file_.add({place, title_->has("dispatch") ? "moe-dispatch" : "moe-combine", flags,
-               Microseconds(cell(&average, "latency (us)"))});
+               Microseconds(cell(average, "latency (us)"))});
   }
 
   const LogHints& hints_;
@@ -198,6 +204,7 @@ void read_mori_log(const LogLines& lines, const LogHints& hints, MeasurementFile
   MoriReader reader(hints, file);
   for (const LogLine& line : lines) reader.read(line);
   reader.finish_node();
+  reader.finish_table(nullptr);
 }
 
 }  // namespace fusesim

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "fusesim/base/files.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/calibration/fit/probe_fit.hpp"
 #include "fusesim/calibration/logs/inputs.hpp"
@@ -295,6 +296,53 @@ TEST(DeepEpLogs, GiveDispatchAndCombine) {
               ElementsAre(testing::EndsWith(" 80"), testing::EndsWith(" 146.8")));
   EXPECT_THAT(error_of([&] { read(line + "146.80 us"); }), HasSubstr("add --ranks"));
   EXPECT_THAT(error_of([&] { read(line + "70.00 us", "ll.log", {.ranks = 8}); }), HasSubstr("default sizes"));
+}
+
+std::string sample_log(const std::string& name) {
+  return read_text_file(source_path("tests/fuzz/seeds/measurements/" + name), largest_measurement_file);
+}
+
+std::string with_replaced(std::string text, const std::string& old, const std::string& with) {
+  return text.replace(text.find(old), old.size(), with);
+}
+
+TEST(MoriLogs, GiveTheMedianRoundInANode) {
+  // The ranks' means are 92, 31 and 30 us in dispatch, and 45, 42 and 41 in combine.
+  const std::string log = sample_log("mori-node.log");
+  const std::string sizes = "experts=64 hidden=4096 ranks=2 ranks-per-node=2 tokens=128 top-k=6";
+  EXPECT_THAT(rows_in(log), ElementsAre("moe-dispatch dispatch=normal dtype=fp8 " + sizes + " 31",
+                                        "moe-combine dispatch=normal dtype=bf16 " + sizes + " 42"));
+  const std::string tuned =
+      "Dispatch result:\nRound 0 duration(us) [20, 22] bandwidth(GB/s) [52, 47]\n"
+      "End-to-end result:\nRound 0 e2e(us) [5, 5]\n";
+  EXPECT_THAT(rows_in(log + tuned), ElementsAre(testing::EndsWith(" 21"), testing::EndsWith(" 42")));
+  EXPECT_EQ(rows_in(log + log).size(), 4);
+  EXPECT_THAT(rows_in(with_replaced(log, "quant_type: none", "quant_type: fp8_direct_cast")),
+              ElementsAre(HasSubstr("moe-dispatch")));
+  EXPECT_THAT(error_of([&] { read(tuned); }), HasSubstr("max_tokens_per_rank"));
+  EXPECT_THAT(error_of([&] { read(with_replaced(log, "hidden_dim: 4096,", "")); }), HasSubstr("hidden_dim"));
+  EXPECT_THAT(error_of([&] { read(with_replaced(log, "(EP): 2", "(EP): 4")); }), HasSubstr("2 ranks, and 4 ran"));
+}
+
+TEST(MoriLogs, GiveTheAverageAcrossNodes) {
+  // 2,000 RDMA tokens on 16 ranks are 1,000 a rank. Of 7,168 bytes each, they take 286.72 us at 50 GB/s.
+  const std::string log = sample_log("mori-nodes.log");
+  const std::string sizes = "experts=256 hidden=7168 ranks=16 ranks-per-node=8 tokens=1000 top-k=8";
+  EXPECT_THAT(rows_in(log), ElementsAre("moe-dispatch dispatch=normal dtype=fp8 " + sizes + " 310",
+                                        "moe-combine dispatch=normal dtype=bf16 " + sizes + " 540"));
+  EXPECT_THAT(read(log.substr(0, log.rfind("| Average"))).warnings(), testing::Contains(HasSubstr("cut off")));
+  const std::string without_rounds = with_replaced(log, "dispatch duration", "");
+  EXPECT_EQ(rows_in(without_rounds, "job.log", {.ranks = 16}), rows_in(log));
+  EXPECT_THAT(error_of([&] { read(without_rounds); }), HasSubstr("add --ranks"));
+  EXPECT_THAT(error_of([&] { read(with_replaced(log, "2000 rdma", "4000 rdma")); }), HasSubstr("default sizes"));
+  EXPECT_THAT(error_of([&] { read(log.substr(log.find('\n'))); }), HasSubstr("rdma tokens"));
+}
+
+TEST(NcclJson, GivesEveryGpuOfAProcessAndItsHost) {
+  const MeasurementFile file = read(sample_log("nccl-tests.json"));
+  EXPECT_THAT(rows_in(sample_log("nccl-tests.json")),
+              ElementsAre("all-reduce bytes=10000000 ranks=2 ranks-per-node=2 100"));
+  EXPECT_THAT(file.rows.at(0).run->hosts, ElementsAre("a"));
 }
 
 TEST(Nvbandwidth, GivesTheLinkAndTheMemory) {
