@@ -79,7 +79,8 @@ class FabricCheck {
     std::ranges::copy_if(low_, std::back_inserter(slow_), is_explained);
     std::erase_if(low_, is_explained);
     faulty_.insert(faulty_.end(), slow_.begin(), slow_.end());
-    std::erase_if(slow_, is_explained);
+    if (std::erase_if(slow_, is_explained) > 0)
+      health_.notes.push_back(fmt::format("A node named above also slows runs on {}.{}", fabric_name(), fate()));
 
     for (const auto& [file, text] : detours_) health_.findings.push_back({text + fate()});
     for (const Blame& blame : blame_hosts(slow_, sound_)) {
@@ -253,10 +254,20 @@ class FabricCheck {
   std::set<std::string> noted_;                 ///< The files that have a note.
 };
 
+void check_results(const MeasurementFile& file, Health& health) {
+  for (const auto& [cause, aside] : file.unused) {
+    if (!cause.ends_with("wrong numbers")) continue;
+    health.findings.push_back(
+        {fmt::format("The run of {} delivered wrong numbers in {} of the file's rows, which are left out of the fit.",
+                     aside.first_place, aside.rows)});
+  }
+}
+
 }  // namespace
 
 void check_runs(Observations& collectives, std::vector<MeasurementFile>& files, Yardstick yardstick, double copy_share,
                 Health& health) {
+  for (const MeasurementFile& file : files) check_results(file, health);
   const std::vector<TimedRun> runs = runs_in(collectives, files);
   for (const TimedRun& run : runs) health.hosts.insert(run.logged.hosts.begin(), run.logged.hosts.end());
   std::set<std::string> blamed;

@@ -109,6 +109,14 @@ TEST_F(ClusterHealth, NamesASlowNodeOnceAndFitsTheOthers) {
   EXPECT_EQ(result.files.at(1).used, 0);
   EXPECT_EQ(result.files.at(4).used, 0);
   EXPECT_LT(result.models.at(0).after.all.time.worst, 0.01);
+  EXPECT_THAT(result.health.notes, ElementsAre(HasSubstr("also slows runs on the network")));
+}
+
+TEST_F(ClusterHealth, NamesARunWithWrongNumbers) {
+  std::string log = MadeRun{{"a"}}.log();
+  log.replace(log.size() - 2, 1, "17");
+  // The last of four rows follows eight lines of devices.
+  EXPECT_THAT(findings_in({log}), ElementsAre(HasSubstr("runA.log:12 delivered wrong numbers in 1 of")));
 }
 
 TEST_F(ClusterHealth, NamesTheNodeThatSlowPairsShare) {
@@ -131,8 +139,8 @@ TEST_F(ClusterHealth, NamesALinkAtHalfItsRateAndNotTheNetworkThatItSlows) {
   EXPECT_THAT(findings({{{"a"}, half_link}, {{"b"}, half_link}, {{"a", "b", "c", "d"}, half_link}}),
               ElementsAre(HasSubstr("(NVLink) runs at 50% of its rate, 225 GB/s a GPU where the base has 450 GB/s")));
   EXPECT_NEAR(result.system.link.bandwidth, 225e9, 10e9);
-  const std::string across = MadeRun{{"a", "b", "c", "d"}, half_link}.log();
-  EXPECT_THAT(findings_in({even_matrix(188), across}), ElementsAre(HasSubstr("(NVLink) runs at 50%")));
+  const std::string across = MadeRun{{"a", "b", "c", "d"}, "link.bandwidth=0.25x"}.log();
+  EXPECT_THAT(findings_in({even_matrix(94), across}), ElementsAre(HasSubstr("(NVLink) runs at 25%")));
   EXPECT_THAT(findings_in({across}), ElementsAre(HasSubstr("Slow NVLink could do the same")));
 }
 
