@@ -17,7 +17,8 @@ class HtmlPage {
   void heading(std::string_view text);
   void paragraph(std::string_view text);
   void list(const std::vector<std::string>& items);
-  /// The first row is the header. `alignment` has '<' or '>' for each column, or '$' for a command.
+  /// The first row is the header. `alignment` has '<' or '>' for each column, or '$' for a command. A table
+  /// that is wider than the page scrolls by itself.
   void table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment);
   /// Adds plots from to_svg, side by side.
   void figures(const std::vector<std::string>& svgs);

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <filesystem>
 
+#include "fusesim/base/error.hpp"
 #include "fusesim/base/html.hpp"
 #include "fusesim/base/plot.hpp"
 #include "fusesim/base/text.hpp"
@@ -86,6 +87,7 @@ Plot plot_of_times(const ModelReport& model, const std::string& title, const std
     }
     plot.series.insert(plot.series.end(), series.begin(), series.end());
   }
+  plot.note = "Dots are measured, and crosses are outliers. Lines are the fit, and dashes the base.";
   return plot;
 }
 
@@ -197,8 +199,6 @@ std::string to_html(const Calibration& calibration) {
   if (!calibration.next.empty()) page.table(next_table(calibration), "<>$");
   for (const ModelReport& model : calibration.models) {
     page.heading(model.name);
-    if (model.has_curves)
-      page.paragraph("Dots are measured, and crosses are outliers. Lines are the fit, and dashes the base.");
     std::vector<std::string> svgs;
     for (const auto& [title, curves] : curves_of(calibration, model)) {
       if (model.has_curves) svgs.push_back(to_svg(plot_of_times(model, title, curves)));
@@ -212,6 +212,29 @@ std::string to_html(const Calibration& calibration) {
   page.heading("What changed");
   page.table(changes_table(calibration), "<>>>");
   return page.text();
+}
+
+std::string to_figure(const Calibration& calibration) {
+  std::optional<Plot> fullest;
+  size_t most_rows = 0;
+  for (const ModelReport& model : calibration.models) {
+    for (const auto& [title, curves] : curves_of(calibration, model)) {
+      size_t rows = 0;
+      for (const auto& [name, curve] : curves) rows += curve.size();
+      if (rows <= most_rows) continue;
+      most_rows = rows;
+      fullest = (model.has_curves ? plot_of_times : plot_of_residuals)(model, title, curves);
+      fullest->title = fmt::format("Calibration of {}, {}", calibration.system.name, fullest->title);
+      if (!model.left_out.empty()) {
+        const auto& [what, scores] =
+            *std::ranges::max_element(model.left_out, {}, [](const auto& each) { return each.second.all.time.p90; });
+        fullest->note += fmt::format(" With {} left out, 90% of the errors on {} are within {:.1f}%.", what, model.name,
+                                     100 * scores.all.time.p90);
+      }
+    }
+  }
+  if (!fullest) fail("--report: these measurements have no curve to draw; name an .html file for their tables");
+  return to_svg(*fullest);
 }
 
 }  // namespace fusesim

@@ -21,5 +21,7 @@ Table scores_table(const Calibration& calibration);
 Table next_table(const Calibration& calibration);
 
 std::string to_html(const Calibration& calibration);
+/// The page's plot that has the most measurements, as an SVG element.
+std::string to_figure(const Calibration& calibration);
 
 }  // namespace fusesim

@@ -19,6 +19,10 @@ if(FUSESIM_SIMULATOR AND TARGET MPI::MPI_CXX)
   add_dependencies(fusesim fusesim-mpi)
 endif()
 
+if(TARGET fusesim-png)
+  add_dependencies(fusesim fusesim-png)
+endif()
+
 if(TARGET fusesim_gui)
   add_executable(fusesim-view view_main.cpp)
   target_link_libraries(fusesim-view PRIVATE fusesim_cli fusesim_gui)

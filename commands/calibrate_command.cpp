@@ -5,6 +5,7 @@
 
 #include "fusesim/base/command_files.hpp"
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/report_file.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/base/writing.hpp"
 #include "fusesim/calibration/report.hpp"
@@ -44,7 +45,9 @@ CalibrateResult run_calibrate(const Arguments& arguments) {
                                   parse_settings(arguments.query), say, parse_log_hints(arguments.options)},
                                  catalog, worker);
   write_file(output, fusesim::to_json(result.system));
-  if (const auto report = arguments.option("report")) write_file(*report, to_html(result));
+  if (const auto report = arguments.option("report"))
+    write_report(
+        *report, [&] { return to_html(result); }, [&] { return to_figure(result); });
   return {std::move(result), output};
 }
 
@@ -112,7 +115,8 @@ Command calibrate_command() {
               {{"base", "NAME|FILE", "the system to start from, after any --set (default: that of the inputs' device)"},
                output_flag("output", "FILE", "the system file to write"),
                {"name", "NAME", "of the new system (default: the file's)"},
-               output_flag("report", "FILE.html", "writes a page with the measured and fitted curves")}),
+               output_flag("report", "FILE",
+                           "writes the measured and fitted curves as a page (.html) or a figure (.svg, .png)")}),
           .required = {"output"}};
 }
 

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/report_file.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/commands/common/op_options.hpp"
 #include "fusesim/commands/common/output.hpp"
@@ -13,7 +14,7 @@
 #include "fusesim/commands/serving_output.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/own/schedule_file.hpp"
-#include "fusesim/sim/study/curves.hpp"
+#include "fusesim/sim/study/cross_overs.hpp"
 #include "fusesim/sim/study/figure_table.hpp"
 #include "fusesim/sim/study/inverse.hpp"
 #include "fusesim/sim/study/sweep_files.hpp"
@@ -79,6 +80,13 @@ SweepPaths paths_of(const Arguments& arguments) {
   return {path_of("csv"), path_of("jsonl"), path_of("report")};
 }
 
+Plotted plotted_of(const Study& study, const Arguments& arguments) {
+  if (arguments.has("plot") && !arguments.has("report")) fail("--plot: name the file to draw into with --report");
+  if (names_a_figure(arguments.option("report").value_or("")) && study.varied().empty())
+    fail("--report: a figure needs an axis; give a flag a list or a range, or name an .html file");
+  return at_place("--plot", [&] { return plotted_in(study, arguments.option("plot").value_or("")); });
+}
+
 /// Writes row by row, since a million rows would not fit in memory as one JSON value.
 void write_json(const SweepResult& result, const Write& write) {
   const auto& [study, points, paths, is_silent] = result;
@@ -104,6 +112,7 @@ void write_json(const SweepResult& result, const Write& write) {
     answer.update(point.least ? least_json(*study.least, *point.least) : Json{{"error", point.rows.front().fault}});
     document["least_values"].push_back(std::move(answer));
   }
+  document["cross_overs"] = cross_overs_json(study, find_cross_overs(study, points));
   if (study.op->step_of) document["frontier"] = frontiers_json(frontiers_of(study, points));
   const auto text_of = [](const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); };
   std::string head = text_of(document);
@@ -114,6 +123,15 @@ void write_json(const SweepResult& result, const Write& write) {
     for (const Json& row : json_rows(study, point)) write(std::exchange(separator, ",\n") + text_of(row));
   }
   write("\n]}\n");
+}
+
+void print_cross_overs(const Study& study, std::span<const Point> points) {
+  const std::vector<Standing> standings = find_cross_overs(study, points);
+  const std::span shown = std::span(standings).first(std::min(standings.size(), most_lines_beside_a_file));
+  for (const auto& [rows, alignment] : cross_over_tables(study, shown))
+    fmt::print("Each against the fastest of the others:\n{}\n", format_table(rows, alignment, "  "));
+  if (shown.size() < standings.size())
+    fmt::print("--json gives {} more of these rows.\n", standings.size() - shown.size());
 }
 
 void print_summary(const Study& study, std::span<const Point> points, const SweepPaths& paths) {
@@ -129,6 +147,7 @@ void print_summary(const Study& study, std::span<const Point> points, const Swee
     const auto [rows, alignment] = frontier_table(frontiers);
     fmt::print("The frontier:\n{}\n", format_table(rows, alignment, "  "));
   }
+  print_cross_overs(study, points);
   const std::vector<BreakEven> break_evens = break_evens_of(study, points);
   for (const BreakEven& each : std::span(break_evens).first(std::min(break_evens.size(), most_lines_beside_a_file)))
     fmt::print("{}.\n", each.text());
@@ -148,6 +167,7 @@ void print_text(const SweepResult& result) {
 
 SweepResult run_sweep(const Arguments& arguments, const SweepPeers& peers) {
   const Study study = study_of(arguments);
+  const Plotted plotted = plotted_of(study, arguments);
   const PointSet wanted = part_of(arguments, study.points());
   constexpr int most_threads = 1024;
   const int threads =
@@ -183,7 +203,11 @@ SweepResult run_sweep(const Arguments& arguments, const SweepPeers& peers) {
     files.abandon();
     fail("no point has a result; the first: {}", points.front().rows.front().fault);
   }
-  if (!paths.report.empty()) write_file(paths.report, sweep_report(study, points, arguments.command));
+  if (!paths.report.empty()) {
+    write_report(
+        paths.report, [&] { return sweep_page(study, points, plotted, arguments.command); },
+        [&] { return sweep_figure(study, points, plotted); });
+  }
   files.finish();
   return {study, std::move(points), paths};
 }
@@ -203,16 +227,19 @@ Command sweep_command(const SweepPeers& peers) {
       .operands = Command::Operands::one,
       .operand = {"OP", "", "an op, or a study file"},
       .query_flags = Command::QueryFlags::all,
-      .options = {output_flag("csv", "FILE", "writes the rows as a table; the same command goes on after a kill"),
-                  output_flag("jsonl", "FILE", "the same, as a JSON object a line"),
-                  output_flag("report", "FILE", "writes one HTML page with plots, a heat map and break-even points"),
-                  least_option(),
-                  goal_option(),
-                  {"weak", "SIZES", "these sizes are given for one rank, and grow with --ranks"},
-                  {"part", "I/N", "only every N-th point from the I-th on, for a job array; I counts from 1"},
-                  {"threads", "COUNT", "default: one a core; under mpirun, one a rank"},
-                  {"restart", "", "drops what an unfinished sweep into the same file had done"},
-                  no_fold_option()}};
+      .options = {
+          output_flag("csv", "FILE", "writes the rows as a table; the same command goes on after a kill"),
+          output_flag("jsonl", "FILE", "the same, as a JSON object a line"),
+          output_flag("report", "FILE",
+                      "writes a page with plots, maps and cross-overs (.html), or one figure (.svg, .png)"),
+          {"plot", "FIGURE", "what the report draws (default: time, or with --least, its answer)", plotted_names()},
+          least_option(),
+          goal_option(),
+          {"weak", "SIZES", "these sizes are given for one rank, and grow with --ranks"},
+          {"part", "I/N", "only every N-th point from the I-th on, for a job array; I counts from 1"},
+          {"threads", "COUNT", "default: one a core; under mpirun, one a rank"},
+          {"restart", "", "drops what an unfinished sweep into the same file had done"},
+          no_fold_option()}};
 }
 
 }  // namespace fusesim::commands

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "fusesim/base/report_file.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/base/writing.hpp"
 #include "fusesim/commands/all_commands.hpp"
 #include "fusesim/commands/common/output.hpp"
 #include "fusesim/commands/prediction_output.hpp"
@@ -155,7 +155,9 @@ DeploymentTuning tune_serving(const Op& op, const Arguments& arguments, Catalog&
     HtmlPage page("Deployments of " + tuning.serving.deployment().model);
     page.table({{"Made by"}, {arguments.command}}, "$");
     add_frontiers(page, tuning.frontiers);
-    write_file(*path, page.text());
+    write_report(
+        *path, [&] { return page.text(); },
+        [&] { return frontier_figure(tuning.frontiers, tuning.serving.deployment().model); });
   }
   return tuning;
 }
@@ -188,7 +190,8 @@ Command tune_command() {
                       {"max-step-time", "TIME", "for a model, whose layout and batch are searched: 50ms"},
                       {"max-tpot", "TIME", "for serve, the most time a token"},
                       {"max-ttft", "TIME", "for serve, the most time to the first token"},
-                      output_flag("report", "FILE", "for serve, writes one HTML page with the frontier")}};
+                      output_flag("report", "FILE",
+                                  "for serve, writes the frontier as a page (.html) or a figure (.svg, .png)")}};
 }
 
 }  // namespace fusesim::commands

@@ -4,6 +4,7 @@
 
 #include "fusesim/base/command_files.hpp"
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/report_file.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/base/writing.hpp"
 
@@ -38,6 +39,7 @@ void require_safe_outputs(const Command& command, Arguments& arguments) {
     if (path == "-") path = "/dev/stdout";
     at_place(name == "output" ? "-o" : "--" + name, [&] {
       require_writable(path);
+      if (name == "report") require_report_format(path);
       if (path == "/dev/stdout" && arguments.has("json"))
         fail("with --json, standard output holds only that; name a file");
       const auto is_same_file = [&](const std::string& other) { return is_same_path(path, other); };

@@ -11,28 +11,36 @@
 namespace fusesim {
 namespace {
 
-std::optional<BreakEven> last_crossing(const Study& study, const StudyAxis& axis, const std::vector<double>& sizes,
-                                       const Curve& curve, const std::string& schedule) {
-  std::optional<BreakEven> found;
-  const SweepRow* before = nullptr;
-  size_t place_before = 0;
-  std::string sure_from;
+/// A schedule whose gain never reaches this is level with `serial`, and has no break-even point.
+constexpr double least_lasting_speedup = 1.01;
+
+/// The crossing from which a gain lasts to the end of the axis, or else up to which it lasts from the start.
+std::optional<BreakEven> lasting_crossing(const Study& study, const StudyAxis& axis, const std::vector<double>& sizes,
+                                          const Curve& curve, const std::string& schedule) {
+  using Entry = std::pair<size_t, const SweepRow*>;
+  std::vector<Entry> rows;
   for (const Point* point : curve.points) {
     const auto row = std::ranges::find(point->rows, schedule, &SweepRow::schedule);
-    if (row == point->rows.end() || !row->fault.empty()) continue;
-    const size_t place = study.place_on(axis, point->number);
-    if (before != nullptr && (before->speedup > 1) != (row->speedup > 1)) {
-      found = {curve.name, schedule, axis.name, axis.values[place_before].label, axis.values[place].label};
-      found->starts_to_pay = row->speedup > 1;
-      const double share = (1 - before->speedup) / (row->speedup - before->speedup);
-      if (sizes[place_before] > 0)
-        found->about = sizes[place_before] * std::pow(sizes[place] / sizes[place_before], share);
-    }
-    if (row->speedup_low <= 1 || sure_from.empty()) sure_from = row->speedup_low > 1 ? axis.values[place].label : "";
-    before = &*row;
-    place_before = place;
+    if (row != point->rows.end() && row->fault.empty()) rows.emplace_back(study.place_on(axis, point->number), &*row);
   }
-  if (found) found->sure_from = sure_from;
+  const auto pays = [](const Entry& entry) { return entry.second->speedup > 1; };
+  if (rows.empty()) return std::nullopt;
+  const bool starts_to_pay = pays(rows.back());
+  const auto above =
+      starts_to_pay ? std::find_if_not(rows.rbegin(), rows.rend(), pays).base() : std::ranges::find_if_not(rows, pays);
+  if (above == rows.begin() || (!starts_to_pay && std::any_of(above, rows.end(), pays))) return std::nullopt;
+  const std::span<const Entry> gains = starts_to_pay ? std::span(above, rows.end()) : std::span(rows.begin(), above);
+  if (std::ranges::all_of(gains, [](const Entry& entry) { return entry.second->speedup < least_lasting_speedup; }))
+    return std::nullopt;
+
+  const auto [place_before, before] = *(above - 1);
+  const auto [place, row] = *above;
+  BreakEven found{curve.name, schedule, axis.name, axis.values[place_before].label, axis.values[place].label};
+  found.starts_to_pay = starts_to_pay;
+  const double share = (1 - before->speedup) / (row->speedup - before->speedup);
+  if (sizes[place_before] > 0) found.about = sizes[place_before] * std::pow(sizes[place] / sizes[place_before], share);
+  for (auto sure = rows.rbegin(); sure != rows.rend() && sure->second->speedup_low > 1; ++sure)
+    found.sure_from = axis.values[sure->first].label;
   return found;
 }
 
@@ -54,7 +62,22 @@ std::vector<const StudyAxis*> axes_by_interest(const Study& study) {
   std::ranges::stable_sort(axes, std::greater<>(), [](const StudyAxis* axis) { return axis->values.size(); });
   const auto main = std::ranges::find_if(axes, [](const StudyAxis* axis) { return magnitudes_of(*axis).has_value(); });
   if (main != axes.end()) std::rotate(axes.begin(), main, main + 1);
+  std::ranges::stable_partition(
+      axes, [algorithms = algorithm_axis(study)](const StudyAxis* axis) { return axis != algorithms; });
   return axes;
+}
+
+const StudyAxis* algorithm_axis(const Study& study) {
+  const std::vector<const StudyAxis*> axes = study.varied();
+  const auto found = std::ranges::find(axes, "algorithm", &StudyAxis::name);
+  return found == axes.end() ? nullptr : *found;
+}
+
+std::string label_of(const StudyAxis& axis, size_t place) {
+  const std::string& label = axis.values[place].label;
+  const bool is_bytes =
+      axis.name == "bytes" && label.find_first_not_of("0123456789") == std::string::npos && label.size() < 19;
+  return is_bytes ? format_bytes(std::stod(label)) : printable(label);
 }
 
 std::string name_of(const Study& study, size_t point, const std::vector<const StudyAxis*>& without) {
@@ -119,7 +142,7 @@ std::vector<BreakEven> find_break_evens(const Study& study, std::span<const Poin
   std::vector<BreakEven> found;
   for (const Curve& curve : sizes ? curves_of(study, points) : std::vector<Curve>{}) {
     for (const ScheduleKind& kind : study.op->schedules) {
-      if (auto crossing = last_crossing(study, *axes.front(), *sizes, curve, kind.name))
+      if (auto crossing = lasting_crossing(study, *axes.front(), *sizes, curve, kind.name))
         found.push_back(std::move(*crossing));
     }
   }

@@ -14,7 +14,14 @@ struct Curve {
 };
 
 /// The axes that vary: first the main one, which is the longest of those with numbers, then the others by length.
+/// The collective's algorithm comes last, since its values contend with each other.
 std::vector<const StudyAxis*> axes_by_interest(const Study& study);
+
+/// The axis of `--algorithm`, or null if that does not vary.
+const StudyAxis* algorithm_axis(const Study& study);
+
+/// A value of an axis, for people.
+std::string label_of(const StudyAxis& axis, size_t place);
 
 /// The numeric sizes of an axis's values, if every value has one and they increase.
 std::optional<std::vector<double>> magnitudes_of(const StudyAxis& axis);
@@ -41,7 +48,7 @@ struct BreakEven {
   std::string text() const;
 };
 
-/// The last break-even point of each schedule on each curve.
+/// The break-even point of each schedule on each curve, if it gains on all of one side of that.
 std::vector<BreakEven> find_break_evens(const Study& study, std::span<const Point> points);
 
 }  // namespace fusesim

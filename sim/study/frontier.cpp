@@ -3,24 +3,11 @@
 #include <fmt/core.h>
 
 #include "fusesim/base/plot.hpp"
+#include "fusesim/base/ticks.hpp"
 #include "fusesim/base/units.hpp"
 
 namespace fusesim {
 namespace {
-
-/// 1, 2 and 5 times the powers of ten, from below `least` to above `most`.
-std::vector<double> ticks_around(double least, double most) {
-  std::vector<double> ticks;
-  for (auto power = static_cast<int>(std::floor(std::log10(least))) - 1; ticks.size() < 2 || ticks.back() < most * 1.1;
-       ++power) {
-    for (const double digit : {1, 2, 5}) {
-      const double tick = digit * std::pow(10.0, power);
-      if (tick < least / 1.02) ticks.clear();
-      if (ticks.size() < 2 || ticks.back() < most * 1.1) ticks.push_back(tick);
-    }
-  }
-  return ticks;
-}
 
 Axis axis_of(const std::string& name, const std::vector<Frontier>& frontiers, double FrontierPoint::*rate) {
   std::vector<double> rates;
@@ -28,8 +15,10 @@ Axis axis_of(const std::string& name, const std::vector<Frontier>& frontiers, do
     for (const FrontierPoint& point : frontier.points) rates.push_back(point.*rate);
   }
   const auto [least, most] = std::ranges::minmax(rates);
-  return {
-      .name = name, .label = [](double tick) { return fmt::format("{:g}", tick); }, .ticks = ticks_around(least, most)};
+  // The labels of the points need room beyond the last.
+  return {.name = name,
+          .label = [](double tick) { return fmt::format("{:g}", tick); },
+          .ticks = logarithmic_ticks(least / 1.02, most * 1.1, 10)};
 }
 
 /// Points that several schedules have share a number.
@@ -51,7 +40,6 @@ std::string number_in(const std::vector<std::string>& layouts, const FrontierPoi
 }
 
 Plot frontier_plot(const std::vector<Frontier>& frontiers) {
-  constexpr size_t grey = 7;
   const std::vector<std::string> layouts = layouts_in(frontiers);
   Plot plot{"Throughput against a user's speed",
             axis_of("tokens a second a user", frontiers, &FrontierPoint::tokens_a_user),
@@ -98,6 +86,16 @@ std::pair<std::vector<std::vector<std::string>>, std::string> frontier_table(con
     }
   }
   return {rows, "<>>>><<"};
+}
+
+std::string frontier_figure(const std::vector<Frontier>& frontiers, const std::string& note) {
+  constexpr size_t most_layouts = 24;
+  Plot plot = frontier_plot(frontiers);
+  plot.note = note;
+  const std::vector<std::string> layouts = layouts_in(frontiers);
+  for (size_t index = 0; index < std::min(layouts.size(), most_layouts); ++index)
+    plot.series.push_back({fmt::format("{}: {}", index + 1, layouts[index]), Series::Style::dots, grey});
+  return to_svg(plot);
 }
 
 void add_frontiers(HtmlPage& page, const std::vector<Frontier>& frontiers) {

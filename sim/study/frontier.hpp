@@ -28,6 +28,9 @@ void keep_the_frontier(Frontier& frontier);
 /// A table's rows, and its alignment. It numbers the points as the plot does.
 std::pair<std::vector<std::vector<std::string>>, std::string> frontier_table(const std::vector<Frontier>& frontiers);
 
+/// The plot as an SVG element that needs no table, since its legend names the numbered points.
+std::string frontier_figure(const std::vector<Frontier>& frontiers, const std::string& note);
+
 /// Adds the plot and the table.
 void add_frontiers(HtmlPage& page, const std::vector<Frontier>& frontiers);
 

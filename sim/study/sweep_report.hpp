@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "fusesim/sim/study/point.hpp"
+#include "fusesim/sim/study/plotted.hpp"
 
 namespace fusesim {
 
@@ -11,6 +11,10 @@ std::pair<std::vector<std::vector<std::string>>, std::string> summary_table(cons
                                                                             std::span<const Point> points);
 
 /// The report as one self-contained HTML page.
-std::string sweep_report(const Study& study, std::span<const Point> points, const std::string& command);
+std::string sweep_page(const Study& study, std::span<const Point> points, const Plotted& plotted,
+                       const std::string& command);
+
+/// The report as one SVG element. The study must have an axis that varies.
+std::string sweep_figure(const Study& study, std::span<const Point> points, const Plotted& plotted);
 
 }  // namespace fusesim

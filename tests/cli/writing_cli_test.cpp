@@ -130,13 +130,14 @@ TEST_F(Writing, PassesOnNoAbsolutePath) {
   commands.push_back(fmt::format("run {} --system cpu.json --csv OUT", small_op));
   scratch.write("a folder/cpu.json", R"({"format": "fusesim-system", "version": 1, "base": "cpu"})");
   for (const std::string& command : commands) {
+    const std::string file = command.ends_with("--report OUT") ? "out.html" : "out.csv";
     std::string line;
-    for (const std::string& word : split(into(command, "out.csv"), " "))
-      line +=
-          (word.ends_with(".json") || word.ends_with(".csv") ? shell_word(fmt::format("{}/{}", folder, word)) : word) +
-          " ";
+    for (const std::string& word : split(into(command, file), " ")) {
+      const bool is_a_file = word == file || word.ends_with(".json") || word.ends_with(".csv");
+      line += (is_a_file ? shell_word(fmt::format("{}/{}", folder, word)) : word) + " ";
+    }
     ASSERT_EQ(scratch.run("rm -f 'a folder/out.csv'; " + line).status, 0) << line;
-    EXPECT_THAT(scratch.read("a folder/out.csv"), testing::Not(HasSubstr(scratch.path("")))) << line;
+    EXPECT_THAT(scratch.read("a folder/" + file), testing::Not(HasSubstr(scratch.path("")))) << line;
   }
   EXPECT_EQ(scratch.run("fusesim validate 'a folder/out.csv'").status, 0);
   scratch.run(fmt::format(
