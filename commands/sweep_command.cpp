@@ -215,10 +215,9 @@ SweepResult run_sweep(const Arguments& arguments, const SweepPeers& peers) {
 }  // namespace
 
 Command sweep_command(const SweepPeers& peers) {
-  return {
+  Command command{
       .name = "sweep",
       .summary = "Predicts over lists (2,4,8) and ranges (256:65536:x2, 0:96:8) of any flag or key",
-      .run = answering([peers](const Arguments& arguments) { return run_sweep(arguments, peers); }),
       .examples =
           {"fusesim sweep ag-gemm --m 256:65536:x2 --n 57344 --k 8192 --ranks 2,4,8 --report study.html",
            "fusesim sweep all-reduce --bytes 1MiB:1GiB:x4 --set link.bandwidth=1x,2x --csv rows.csv",
@@ -240,6 +239,8 @@ Command sweep_command(const SweepPeers& peers) {
           {"threads", "COUNT", "default: one a core; under mpirun, one a rank"},
           {"restart", "", "drops what an unfinished sweep into the same file had done"},
           no_fold_option()}};
+  command.run = answering([peers](const Arguments& arguments) { return run_sweep(arguments, peers); });
+  return command;
 }
 
 }  // namespace fusesim::commands
