@@ -40,11 +40,14 @@ using Curves = std::map<std::string, std::map<std::string, Curve>>;
 Curves curves_of(const Calibration& calibration, const ModelReport& model) {
   std::map<std::pair<std::string, std::string>, std::set<size_t>> files;
   for (const FittedRow& row : model.rows) files[{row.locus.plot, row.locus.curve}].insert(row.file);
+  std::vector<std::string> labels;
+  labels.reserve(calibration.files.size());
+  for (const FileReport& file : calibration.files)
+    labels.push_back(without_hosts(std::filesystem::path(file.path).stem().string(), calibration.health));
   Curves curves;
   for (const FittedRow& row : model.rows) {
     std::string name = row.locus.curve;
-    if (files[{row.locus.plot, name}].size() > 1)
-      name += ", " + std::filesystem::path(calibration.files[row.file].path).stem().string();
+    if (files[{row.locus.plot, name}].size() > 1) name += ", " + labels.at(row.file);
     curves[row.locus.plot][name].push_back(&row);
   }
   for (auto& [plot, plot_curves] : curves) {
@@ -183,12 +186,16 @@ Table next_table(const Calibration& calibration) {
 }
 
 std::string to_html(const Calibration& calibration) {
+  const auto shareable = [&](std::vector<std::string> texts) {
+    for (std::string& text : texts) text = without_hosts(text, calibration.health);
+    return texts;
+  };
   HtmlPage page("Calibration of " + calibration.system.name);
   page.paragraph(fmt::format("Fitted from the base {}. Whatever these files do not cover keeps the base's value.",
                              calibration.base.name));
   page.heading("Verdict");
   page.paragraph(headline_of(calibration.health));
-  page.list(verdict_items(calibration, NodeNames::hidden));
+  page.list(shareable(verdict_items(calibration, NodeNames::hidden)));
   if (!calibration.models.empty()) {
     page.heading("How far to trust it");
     page.paragraph(
@@ -207,8 +214,10 @@ std::string to_html(const Calibration& calibration) {
     page.figures(svgs);
   }
   page.heading("Files");
-  page.table(files_table(calibration), "<<>>>");
-  page.list(calibration.warnings);
+  Table files = files_table(calibration);
+  for (auto& row : files) row = shareable(row);
+  page.table(files, "<<>>>");
+  page.list(shareable(calibration.warnings));
   page.heading("What changed");
   page.table(changes_table(calibration), "<>>>");
   return page.text();

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cctype>
 #include "fusesim/base/text.hpp"
 
 namespace fusesim {
@@ -21,6 +23,31 @@ std::string subject_of(const HealthFinding& finding, const Health& health, NodeN
 }
 
 }  // namespace
+
+std::string without_hosts(std::string_view text, const Health& health) {
+  const auto is_in_a_word = [&](size_t at) {
+    return at < text.size() && std::isalnum(static_cast<unsigned char>(text[at])) != 0;
+  };
+  std::string result;
+  for (size_t at = 0; at < text.size();) {
+    std::string part(1, text[at]);
+    size_t length = 0;
+    int number = 0;
+    for (const std::string_view host : health.hosts) {
+      ++number;
+      for (const std::string_view name : {host, host.substr(0, host.find('.'))}) {
+        if (name.size() <= length || !text.substr(at).starts_with(name) || is_in_a_word(at - 1) ||
+            is_in_a_word(at + name.size()))
+          continue;
+        length = name.size();
+        part = fmt::format("#{}", number);
+      }
+    }
+    result += part;
+    at += std::max<size_t>(length, 1);
+  }
+  return result;
+}
 
 std::string headline_of(const Health& health) {
   const size_t count = health.findings.size();

@@ -27,4 +27,7 @@ enum class NodeNames : uint8_t { shown, hidden };
 std::string headline_of(const Health& health);
 std::vector<std::string> sentences_of(const Health& health, NodeNames names);
 
+/// The text with each host's name as its node's number, since users name files after their hosts.
+std::string without_hosts(std::string_view text, const Health& health);
+
 }  // namespace fusesim

@@ -94,6 +94,15 @@ double MachineChange::spread_of(const Piece& piece, double factor) {
   return changes_system() ? std::hypot(on(from_), on(to_)) : change_allowance * std::abs(std::log(factor));
 }
 
+double MachineChange::doubt_of(const Piece& piece, double factor, bool is_modelled, Guess guess) {
+  if (guess == Guess::likeliest || piece.keeps_its_time) return 1;
+  // On the same system, no time changes by more than the rate that bounds it.
+  if (!is_modelled && !changes_system() && (factor < 1) == (guess == Guess::fastest)) return 1;
+  const auto [spread, is_new] = spreads_.try_emplace({piece.shape, piece.reach, factor});
+  if (is_new) spread->second = spread_of(piece, factor);
+  return std::exp(guess == Guess::fastest ? -spread->second : spread->second);
+}
+
 double MachineChange::apply(Graph& graph, Guess guess) {
   // Devices reach different shares of their peaks.
   const Shape large = from_.stand_in(workload_, {});
@@ -111,7 +120,6 @@ double MachineChange::apply(Graph& graph, Guess guess) {
     return piece.resource == Piece::Resource::flops ? flops : memory;
   };
   std::map<std::pair<int, int>, std::optional<double>> factors;
-  std::map<std::tuple<int, int, double>, double> spreads;
   for (Piece& piece : graph.pieces) {
     const auto [modelled, is_new] = factors.try_emplace({piece.shape, piece.reach});
     if (is_new) {
@@ -119,13 +127,7 @@ double MachineChange::apply(Graph& graph, Guess guess) {
                                          to_.placed(workload_, piece.shape, piece.reach));
     }
     const double factor = modelled->second.value_or(scaled(piece));
-    piece.ns *= factor;
-    if (guess == Guess::likeliest || piece.keeps_its_time) continue;
-    const auto [spread, is_unknown] = spreads.try_emplace({piece.shape, piece.reach, factor});
-    if (is_unknown) spread->second = spread_of(piece, factor);
-    // On the same system, no time changes by more than the rate that bounds it.
-    const bool is_at_its_limit = !modelled->second && !changes_system() && (factor < 1) == (guess == Guess::fastest);
-    if (!is_at_its_limit) piece.ns *= std::exp(guess == Guess::fastest ? -spread->second : spread->second);
+    piece.ns *= factor * doubt_of(piece, factor, modelled->second.has_value(), guess);
   }
   graph.scale(Edge::Cause::host, ratio(to_.system.host_launch.count(), from_.system.host_launch.count()));
 

@@ -40,6 +40,8 @@ class MachineChange {
   std::optional<double> modelled_factor(const std::optional<Shape>& before, const std::optional<Shape>& after);
   /// The spread of a piece's new time, which is `factor` times its recorded one.
   double spread_of(const Piece& piece, double factor);
+  /// The factor that takes that time to the guess's end of its interval.
+  double doubt_of(const Piece& piece, double factor, bool is_modelled, Guess guess);
   /// The least and the greatest factor on a transfer's time. They differ where the wire is unknown.
   std::pair<double, double> wire_factors(const Reach& reach) const;
 
@@ -47,6 +49,7 @@ class MachineChange {
   Costs& costs_;
   Machine from_;
   Machine to_;
+  std::map<std::tuple<int, int, double>, double> spreads_;
 };
 
 }  // namespace fusesim::replay

@@ -79,6 +79,8 @@ Workload read_workload(const std::vector<std::string>& paths, const NamePatterns
         !what_if.contains("from") || (own != recorded.simulation.end() && own->second == system);
     at_place(paths.front(), [&] { restore_simulation(workload, is_of_own_system, costs); });
     if (what_if.contains("from")) workload.system = system;
+    // A run that `fusesim run` measured may be a CPU's, of whose contention no GPU's figures say anything.
+    workload.keeps_its_contention |= workload.system.empty();
   } else {
     place_profile(workload, what_if, costs);
   }

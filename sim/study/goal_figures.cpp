@@ -59,11 +59,18 @@ GoalFigure figure_of(const Goal& goal, const Query& query, const ScheduleScope& 
                             (query.schedule != nullptr && query.schedule != kinds.front());
   const auto results = std::span(prediction.schedules).subspan(skips_serial && kinds.size() > 1 ? 1 : 0);
   if (results.empty()) fail("{}", prediction.left_out.front().second);
-  // A tie goes to the schedule that is listed first, as it does in a prediction.
-  const Seconds least = std::ranges::min_element(results, {}, &ScheduleResult::time)->time;
-  const ScheduleResult& best =
-      *std::ranges::find_if(results, [&](const ScheduleResult& result) { return result.time <= least * (1 + 1e-9); });
-  return {best.kind, figure_in(goal, prediction, best)};
+  // On a faster link the fastest schedule may expose more, so a slower one that meets the goal counts too.
+  const auto shortfall = [&](const ScheduleResult& result) {
+    const double figure = figure_in(goal, prediction, result);
+    return goal.kind == Goal::Kind::exposed && !goal.is_met_by(figure) ? figure : 0;
+  };
+  const ScheduleResult* best = &results.front();
+  for (const ScheduleResult& result : results) {
+    // A tie goes to the schedule that is listed first, as it does in a prediction.
+    if (std::pair(shortfall(result), result.time * (1 + 1e-9)) < std::pair(shortfall(*best), best->time))
+      best = &result;
+  }
+  return {best->kind, figure_in(goal, prediction, *best)};
 }
 
 std::vector<KeySaving> keys_towards(const Goal& goal, const Query& query, const ScheduleKind& kind, size_t most,

@@ -100,9 +100,23 @@ class Search {
         ++past;
       } else if (trial && meets(trial)) {
         met = rung == ladder_.first_usual ? *trial : narrow(ladder_.rungs[rung - 1], *trial);
+      } else if (!trial && rung > ladder_.first_usual) {
+        met = below_the_limit(ladder_.rungs[rung - 1], ladder_.rungs[rung]);
       }
     }
     return met;
+  }
+
+  /// Searches between a valid size and the next, which is past a limit such as the memory. Throughput peaks there.
+  std::optional<Trial> below_the_limit(double valid, double invalid) {
+    if (ladder_.step == 0 || ladder_.descends || !attempt(valid)) return std::nullopt;
+    while (invalid - valid > std::max(ladder_.step, precision * invalid)) {
+      const double middle = valid + std::max(std::floor((invalid - valid) / ladder_.step / 2), 1.0) * ladder_.step;
+      const std::optional<Trial> trial = attempt(middle);
+      if (trial && meets(trial)) return narrow(valid, *trial);
+      (trial ? valid : invalid) = middle;
+    }
+    return std::nullopt;
   }
 
   Trial narrow(double missed, Trial met) {
@@ -209,6 +223,7 @@ InverseQuestion parse_inverse_question(const Op& op, const std::string& knob, co
   });
   at_place("--least", [&] {
     question.knob = is_a_key(knob) ? find_figure(knob).key : flag_to_search(op, knob);
+    if (question.knob == "device.sms") fail("the FLOP/s do not follow device.sms; search device.flops instead");
     if (is_a_key(knob) && !find_figure(knob).choices.empty()) {
       fail("{0} is a choice, which has no least value; compare its values with sweep --set {0}={1}", question.knob,
            join(find_figure(knob).choices, ","));

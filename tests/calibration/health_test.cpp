@@ -219,6 +219,9 @@ TEST_F(ClusterHealth, NamesHostsOnlyToTheUser) {
   EXPECT_THAT(answer["findings"].get<std::vector<std::string>>(), ElementsAre(HasSubstr("secret-b")));
   EXPECT_THAT(scratch.read("mine.html"), AllOf(HasSubstr("Node #2 is slow"), Not(HasSubstr("secret"))));
   EXPECT_THAT(scratch.read("mine.json"), Not(HasSubstr("secret")));
+  scratch.run(
+      "mv 1.log secret-a.log; mv 2.log secret-b.log; fusesim calibrate secret-*.log -o mine.json --report mine.html");
+  EXPECT_THAT(scratch.read("mine.html"), AllOf(HasSubstr("#2.log"), Not(HasSubstr("secret"))));
 }
 
 TEST_F(ClusterHealth, FindsNothingInThePublicLogs) {

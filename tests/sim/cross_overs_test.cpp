@@ -12,6 +12,7 @@ std::vector<std::string> break_evens_with(const std::array<double, 4>& speedups)
   Study study("ag-gemm");
   study.give("m", {"100:6400:x4"});
   std::vector<Point> points;
+  points.reserve(speedups.size());
   for (const double speedup : speedups)
     points.push_back({points.size(), {}, {{.schedule = "ring", .speedup = speedup, .speedup_low = speedup - 0.3}}});
   std::vector<std::string> texts;

@@ -77,6 +77,22 @@ TEST(Inverse, NamesTheKeyThatBindsWhereTheGoalIsOutOfReach) {
   EXPECT_EQ(least.binding_key, "device.flops");
 }
 
+TEST(Inverse, SearchesUpToTheSizeThatStillFits) {
+  // A batch of 512 fits and one of 1024 does not. The throughput of 640 lies between them.
+  const std::string step = "model --system h100-sxm --config llama-3.1-70b --phase decode --seq 2048 --schedule serial";
+  const Query query = query_of(step + " --batch 640");
+  const double tokens = query.op->job(query).throughput(predict_time(query, query.op->schedules.front(), worker()));
+  const Threshold least = least_of(step, "batch", fmt::format("tokens={:.0f}", std::floor(tokens)));
+  EXPECT_TRUE(least.is_met());
+  EXPECT_LE(least.value, 640);
+}
+
+TEST(Inverse, NeedsNoMoreBandwidthForAnyScheduleThanForOne) {
+  const std::string op = "gemm-rs --system h100-sxm --m 8192 --n 8192 --k 28672";
+  EXPECT_LE(least_of(op, "link.bandwidth", "exposed=5%").value,
+            1.002 * least_of(op + " --schedule tile-signal", "link.bandwidth", "exposed=5%").value);
+}
+
 TEST(Inverse, RefusesWhatItCannotAsk) {
   const auto error_for = [](const char* knob, const char* goal) {
     return error_of([&] { least_of(four_shards, knob, goal); });
@@ -85,6 +101,7 @@ TEST(Inverse, RefusesWhatItCannotAsk) {
     EXPECT_THAT(error_for("m", goal), HasSubstr("--goal")) << goal;
   EXPECT_THAT(error_for("link.multimem", "pays"), HasSubstr("is a choice"));
   EXPECT_THAT(error_of([] { least_of("all-reduce --bytes 1MB", "link.ranks", "time=1ms"); }), HasSubstr("--ranks"));
+  EXPECT_THAT(error_for("device.sms", "pays"), HasSubstr("device.flops"));
   EXPECT_THAT(error_for("dtype", "pays"), HasSubstr("--least"));
 }
 
