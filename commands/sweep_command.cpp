@@ -186,7 +186,6 @@ SweepResult run_sweep(const Arguments& arguments, const SweepPeers& peers) {
     files.flush();
     progress.count(points.size(), wanted.size(), "points");
   };
-  constexpr size_t points_a_tick = 256;
   sweep(
       study, wanted.after(points.size()), threads, peers,
       [&](Point point) {
@@ -195,7 +194,6 @@ SweepResult run_sweep(const Arguments& arguments, const SweepPeers& peers) {
         if (!arguments.has("json") && !study.op->step_of && !study.least) {
           for (SweepRow& row : points.back().rows) row.knobs = Knobs();
         }
-        if (points.size() % points_a_tick == 0) tick();
       },
       tick);
   // One part of many may well hold no valid point.

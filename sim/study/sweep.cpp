@@ -115,9 +115,15 @@ void sweep(const Study& study, PointSet points, int threads, const SweepPeers& p
       peers.size > 1 ? fmt::format("{} {} {} {}", study.fingerprint(), points.first, points.step, points.end) : "";
   for (int peer = 1; peer < peers.size; ++peer) peers.send(peer, order);
   Sweeper sweeper(study, points.part(0, peers.size), threads);
+  auto next_tick = std::chrono::steady_clock::now();
   for (size_t index = 0; index < points.size(); ++index) {
     const auto owner = static_cast<int>(index % peers.size);
     take(owner == 0 ? await(sweeper, tick) : unpack(await(peers, owner, tick)).value());
+    // Points that are quicker than a moment never make `await` tick.
+    if (const auto now = std::chrono::steady_clock::now(); now >= next_tick) {
+      tick();
+      next_tick = now + moment;
+    }
   }
 }
 

@@ -56,7 +56,7 @@ TEST_F(UnderMpi, AStoppedOrKilledRankIsNamed) {
     scratch.write(
         "rank",
         fmt::format(
-            R"([ "$OMPI_COMM_WORLD_RANK" = 0 ] || (until [ -e saved/out_rank_1.npy ]; do sleep 0.1; done; kill -{} $$) &
+            R"([ "$OMPI_COMM_WORLD_RANK" = 0 ] || (until [ -e saved/out_rank_1.npy ]; do kill -0 $$ || exit; sleep 0.1; done; kill -{} $$) &
 exec fusesim run gemm-rs --m 1024 --n 1024 --k 1024 --schedule serial --repeats 10000 --timeout 2 --save saved)",
             signal));
     const auto run = scratch.run("rm -rf saved; " + on_ranks(2) + "bash rank");
@@ -143,7 +143,8 @@ TEST(BenchCommand, WritesWhatCalibrateReads) {
 TEST(BenchCommand, KeepsWhatItHasWhenInterrupted) {
   const Scratch scratch;
   const auto run = scratch.run(
-      "fusesim bench -o b.json --budget 500 --json &\nuntil [ -e b.json.partial ]; do sleep 0.1; done\nkill -TERM "
+      "fusesim bench -o b.json --budget 500 --json &\nuntil [ -e b.json.partial ]; do kill -0 $!; sleep 0.1; "
+      "done\nkill -TERM "
       "$!\nwait $!");
   ASSERT_EQ(run.status, 0) << run.err;
   const Json answer = Json::parse(run.out);

@@ -55,13 +55,18 @@ TEST(Sweep, HasTheSameRowsOnThreadsInPartsAndUnderMpi) {
   EXPECT_EQ(scratch.read("mpi.csv"), scratch.read("one.csv"));
 }
 
+/// Kills a sweep once it has saved rows. It cannot end first on any machine, since its rows also go to a pipe that
+/// fills.
+void kill_midway(const Scratch& scratch, const std::string& sweep) {
+  scratch.run(fmt::format(
+      "mkfifo pipe; exec 3<> pipe; {} --jsonl pipe & timeout 60 head -c 12000 <&3; kill -9 $!; wait", sweep));
+}
+
 TEST(Sweep, GoesOnAfterAKillWithNoRowLostOrDoubled) {
   const Scratch scratch;
   const std::string sweep = "fusesim sweep gemm-rs --m 8:16000:8 --n 8192 --k 28672 --threads 1";
   ASSERT_EQ(scratch.run(sweep + " --csv whole.csv --report whole.html").status, 0);
-  scratch.run(
-      sweep +
-      " --csv cut.csv & until [ $(cat cut.csv.partial | wc -l) -gt 60 ]; do sleep 0.01; done; kill -9 $!; wait");
+  kill_midway(scratch, sweep + " --csv cut.csv");
   EXPECT_NE(scratch.run("test -e cut.csv").status, 0);
   ASSERT_LT(scratch.read("cut.csv.partial").size(), scratch.read("whole.csv").size());
   // The files are truncated as if the kill had come in the middle of a line.
@@ -108,11 +113,9 @@ TEST(Sweep, KeepsLeastValuesInPartsAndAfterAStop) {
   EXPECT_EQ(scratch.read("parts.csv"), scratch.read("whole.csv"));
 
   const std::string sweep =
-      "fusesim sweep gemm-rs --m 512:32768:512 --n 8192 --k 28672 --schedule ring --least link.bandwidth ";
+      "fusesim sweep gemm-rs --m 256:49152:256 --n 8192 --k 28672 --schedule serial --least link.bandwidth ";
   scratch.run(sweep + "--goal exposed=20% --csv long.csv");
-  scratch.run(sweep +
-              "--goal exposed=20% --csv cut.csv --threads 1 & until [ $(cat cut.csv.progress | wc -l) -gt 3 ]; do "
-              "sleep 0.01; done; kill -9 $!; wait");
+  kill_midway(scratch, sweep + "--goal exposed=20% --csv cut.csv --threads 1");
   EXPECT_THAT(scratch.run(sweep + "--goal exposed=10% --csv cut.csv").err, HasSubstr("--restart"));
   EXPECT_THAT(scratch.run(sweep + "--goal exposed=20% --csv cut.csv").err, HasSubstr("Going on after"));
   EXPECT_EQ(scratch.read("cut.csv"), scratch.read("long.csv"));
