@@ -4,6 +4,7 @@
 
 #include "fusesim/base/interrupt.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/ops/knob_flags.hpp"
 #include "fusesim/models/routing/logged_steps.hpp"
 #include "fusesim/models/system/figures.hpp"
 
@@ -12,8 +13,6 @@ namespace {
 
 constexpr int64_t most_bytes = int64_t{1} << 50;
 
-constexpr int most_chunks = 1024;
-constexpr int largest_tile_side = 65536;
 constexpr int ranks_of_an_unbounded_node = 8;
 
 std::map<std::string, int64_t> parse_sizes(const Op& op, const Flags& flags) {
@@ -71,20 +70,6 @@ SlowRank parse_straggler(const std::string& text, int ranks) {
                       parse_number(sides[1])};
   if (slow.factor < 1 || slow.factor > slowest) fail("the factor must lie between 1 and {}", slowest);
   return slow;
-}
-
-std::vector<int64_t> parse_wave_groups(const std::string& text) {
-  std::vector<int64_t> sizes;
-  for (const std::string& size : split(text, "+")) sizes.push_back(parse_integer(size, 1, 1'000'000));
-  if (sizes.empty() || sizes.size() > most_chunks) fail("give 1 to {} sizes, as in 1+2+4", most_chunks);
-  return sizes;
-}
-
-/// One number gives the rows. A kernel's tile then has the usual width, and a collective's message whole rows.
-Tile parse_tile(const std::string& text, const Op& op) {
-  constexpr int64_t usual_columns = 256;
-  if (text.find_first_of("xX") != std::string::npos) return parse_sides(text, largest_tile_side);
-  return {parse_integer(text, 1, largest_tile_side), op.sizes.front() == "bytes" ? largest_dimension : usual_columns};
 }
 
 Anchors parse_anchors(const std::string& text) {
@@ -239,18 +224,12 @@ Query completed(Query query, const Flags& flags) {
   query.dtype = parse_flag(flags, "dtype", parse_dtype).value_or(DType::bf16);
   query.out_dtype = parse_flag(flags, "out-dtype", parse_dtype).value_or(default_output(query.dtype));
   query.comm_dtype = parse_flag(flags, "comm-dtype", parse_dtype);
-  query.algorithm = static_cast<Algorithm>(parse_choice(flags, "algorithm", algorithm_names()).value_or(0));
   if (const auto baseline = parse_choice(flags, "baseline", algorithm_names()))
     query.baseline = static_cast<Algorithm>(*baseline);
   query.schedule = parse_flag(flags, "schedule", [&](const std::string& text) {
                      return &find_schedule(*query.op, text);
                    }).value_or(nullptr);
-  query.chunks = parse_count(flags, "chunks", 1, most_chunks);
-  query.sms = parse_count(flags, "sms", 1, most_ranks);
-  query.tile = parse_flag(flags, "tile", [&](const std::string& text) { return parse_tile(text, *query.op); });
-  query.wave_groups = parse_flag(flags, "wave-groups", parse_wave_groups).value_or(query.wave_groups);
-  if (query.chunks && !query.wave_groups.empty())
-    fail("--wave-groups: --chunks gives equal groups; leave one of them out");
+  read_knobs(flags, query);
   query.eager = parse_choice(flags, "launch", {"graph", "eager"}) == 1;
   query.anchors = parse_flag(flags, "measured", parse_anchors).value_or(Anchors{});
 
