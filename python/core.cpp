@@ -1,4 +1,4 @@
-// fusesim._core: the commands, in this process, and the writer of schedules.
+// fusesim._core: the commands, in this process.
 
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -10,8 +10,8 @@
 #include "fusesim/base/interrupt.hpp"
 #include "fusesim/base/programs.hpp"
 #include "fusesim/commands/all_commands.hpp"
-#include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/sim/engine/worker.hpp"
+#include "schedule_binding.hpp"
 
 namespace py = pybind11;
 
@@ -72,28 +72,6 @@ void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-v
   } catch (const engine::EngineFailed& error) {
     set_python_error("Error", error);
   }
-}
-
-void define_schedule(py::module_& module) {
-  py::class_<OwnSchedule>(module, "Schedule")
-      .def(py::init<std::string, const std::string&, const Flags&>())
-      .def_static("load", &read_schedule)
-      .def_property_readonly("name", &OwnSchedule::name)
-      .def_property_readonly("op", &OwnSchedule::op)
-      .def_property_readonly("ranks", &OwnSchedule::ranks)
-      .def("save", [](const OwnSchedule& schedule, const std::string& path) { write_schedule(path, schedule); })
-      .def("add",
-           [](OwnSchedule& schedule, int rank, const std::string& step) { schedule.add(rank, parse_step(step)); })
-      .def("scratch",
-           [](OwnSchedule& schedule, const std::string& name, int64_t rows, int64_t columns, const std::string& dtype) {
-             schedule.scratch(name, rows, columns, dtype.empty() ? std::nullopt : std::optional(parse_dtype(dtype)));
-           })
-      .def("buffers", [](const OwnSchedule& schedule, int rank) {
-        py::dict shapes;
-        for (const Buffer& buffer : schedule.buffers(rank))
-          shapes[buffer.name.c_str()] = py::make_tuple(buffer.rows, buffer.columns, name_of(buffer.dtype));
-        return shapes;
-      });
 }
 
 }  // namespace

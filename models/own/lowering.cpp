@@ -2,6 +2,8 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/models/hardware/transfer_cost.hpp"
+#include "fusesim/models/ops/fused/levels.hpp"
 #include "fusesim/models/own/step_form.hpp"
 
 namespace fusesim {
@@ -26,36 +28,84 @@ std::string usual_label(const own::Step& step) {
 
 }  // namespace
 
+std::vector<Region*> regions_in(Promise& promise) {
+  std::vector<Region*> regions{&promise.region};
+  for (Contribution& part : promise.contributions) {
+    regions.push_back(&part.input);
+    if (part.weight) regions.push_back(&*part.weight);
+  }
+  return regions;
+}
+
 void OwnLowering::write() {
-  b_.break_symmetry();
-  for (const Buffer& buffer : schedule_.buffers(b_.rank())) buffers_[buffer.name] = b_.declare(buffer).buffer;
-  for (const Promise& promise : schedule_.operands_[b_.rank()].promises) b_.promise(promise);
-  flags_.resize(schedule_.flag_numbers_.size());
-  for (Flag& each : flags_) each = b_.shared_flag();
-  streams_ = streams_for(schedule_.steps(b_.rank()));
-  for (const own::Step& step : schedule_.steps(b_.rank())) {
-    stream_ = streams_.at(step.stream);
-    label_ = printable(step.label);
-    if (label_.empty()) label_ = usual_label(step);
-    std::visit(*this, step.work);
+  const std::vector<own::Step>& steps = schedule_.steps(b_.rank());
+  if (!steps.empty() && std::holds_alternative<own::Shipped>(steps.front().work))
+    return std::visit(*this, steps.front().work);
+  if (!symmetry_.holds_on(b_.placement())) b_.break_symmetry();
+  declare_buffers();
+  write_steps();
+}
+
+void OwnLowering::declare_buffers() {
+  std::vector<int> numbers;
+  for (const Buffer& buffer : schedule_.buffers(b_.rank()))
+    numbers.push_back(buffers_[buffer.name] = b_.declare(buffer).buffer);
+  if (!b_.wants_promises()) return;
+  for (Promise promise : schedule_.operands_[b_.rank()].promises) {
+    for (Region* region : regions_in(promise)) region->buffer = numbers[region->buffer];
+    b_.promise(std::move(promise));
   }
 }
 
-void OwnLowering::operator()(const own::Gemm& gemm) {
-  Gemm kernel{.whole = *query_.op->parts(query_).gemm};
-  for (const own::Product& product : gemm.products) kernel.products.push_back(on_regions(product));
-  b_.launch(stream_, label_, std::move(kernel));
+void OwnLowering::write_steps() {
+  const std::vector<own::Step>& steps = schedule_.steps(b_.rank());
+  flags_.resize(symmetry_.flags());
+  for (Flag& each : flags_) each = b_.shared_flag();
+  streams_ = streams_for(steps);
+  if (const auto gemm = query_.op->parts(query_).gemm)
+    tiles_ = time_tiles(steps, b_.system(), *gemm, {query_.dtype, query_.out_dtype});
+  for (place_ = 0; place_ < steps.size(); ++place_) {
+    const own::Step& step = steps[place_];
+    stream_ = streams_.at(step.stream);
+    in_kernel_ = step.in_kernel;
+    label_ = step.label.empty() ? usual_label(step) : printable(step.label);
+    std::visit(*this, step.work);
+  }
+  if (!tiles_.empty()) b_.then(Stream::main, "Python wrapper", Opaque{b_.system().host_fused_call, Opaque::Role::host});
 }
 
-std::vector<Region> OwnLowering::on_regions(const std::vector<own::Box>& boxes) const {
-  std::vector<Region> regions(boxes.size());
-  std::ranges::transform(boxes, regions.begin(), [&](const own::Box& box) { return region(box); });
-  return regions;
+void OwnLowering::operator()(const own::Gemm& gemm) {
+  append(Gemm{on_regions(gemm.products), query_.op->parts(query_).gemm.value()});
+}
+
+void OwnLowering::operator()(const own::Tiles& tiles) {
+  const TimedTiles& timed = tiles_.at(place_);
+  in_kernel_ = !timed.launches;
+  // A proof and a run take the products as they were written.
+  append(Gemm{on_regions(b_.wants_promises() ? tiles.products : timed.products), timed.whole, timed.waves});
+}
+
+void OwnLowering::operator()(const own::ResetFlags& /*unused*/) {
+  append(Opaque{b_.system().device.kernel_latency, Opaque::Role::barrier});
+}
+
+void OwnLowering::operator()(const own::Shipped& shipped) {
+  const Query query = with_knobs_of(shipped, query_);
+  query.schedule->build(b_, query);
 }
 
 void OwnLowering::operator()(const own::Norm& norm) {
   const Contribution* promised = schedule_.promised(norm_function);
-  b_.launch(stream_, label_, ResidualNorm{on_regions(norm), promised != nullptr ? promised->epsilon : usual_epsilon});
+  append(ResidualNorm{on_regions(norm), promised != nullptr ? promised->epsilon : usual_epsilon});
+}
+
+Mover OwnLowering::mover_of(const own::Copy& copy) const {
+  if (copy.sms == 0 && !in_kernel_) return Mover::copy_engine;
+  if (copy.from != everyone && copy.to != everyone) return Mover::tma;
+  // Two ranks send each other less without the switch.
+  const Group group = ranks_in(everyone, copy.group, b_.ranks());
+  return group.size > 2 && has_multimem(b_.system(), placement_of(group, b_.placement())) ? Mover::multimem
+                                                                                          : Mover::tma;
 }
 
 void OwnLowering::operator()(const own::Copy& copy) {
@@ -65,46 +115,64 @@ void OwnLowering::operator()(const own::Copy& copy) {
          b_.system().name);
   // The CPU has cores in place of SMs, and keeps one for computation.
   const int sms = std::min(copy.sms, std::max(device.sms - 1, device.vector_cores));
-  b_.launch(stream_, label_,
-            Transfer{.from = copy.from,
-                     .to = copy.to,
-                     .source = region(copy.source),
-                     .target = region(copy.target),
-                     .accumulate = copy.accumulate,
-                     .notify = copy.notify.empty() ? std::nullopt : std::optional(flag(copy.notify)),
-                     .dtype = wire(copy.source),
-                     .mover = copy.sms == 0 ? Mover::copy_engine : Mover::tma,
-                     .sms = sms});
+  append(Transfer{.from = copy.from,
+                  .to = copy.to,
+                  .source = region(copy.source),
+                  .target = region(copy.target),
+                  .plus = on_regions(copy.plus),
+                  .accumulate = copy.accumulate,
+                  .notify = copy.notify.empty() ? std::nullopt : std::optional(flag(copy.notify, copy.to)),
+                  .dtype = wire(copy.source),
+                  .group = copy.group,
+                  .mover = mover_of(copy),
+                  .sms = sms,
+                  // A kernel's stores do not wait to land.
+                  .pipelined = in_kernel_ && copy.from == b_.rank()});
 }
 
 void OwnLowering::operator()(const own::Signal& signal) {
-  b_.then(stream_, label_, Signal{signal.to, flag(signal.flag)});
+  b_.then(stream_, label_, Signal{signal.to, flag(signal.flag, signal.to), signal.group});
 }
-void OwnLowering::operator()(const own::Wait& wait) { b_.then(stream_, label_, Wait{flag(wait.flag), wait.count}); }
+void OwnLowering::operator()(const own::Wait& wait) {
+  b_.then(stream_, label_, Wait{flag(wait.flag, b_.rank()), wait.count});
+}
 void OwnLowering::operator()(const own::Follow& follow) { b_.order(streams_.at(follow.other), stream_); }
-void OwnLowering::operator()(const own::Barrier& /*unused*/) { b_.barrier(stream_); }
+void OwnLowering::operator()(const own::Barrier& barrier) {
+  among(barrier.group, [&] { b_.barrier(stream_); });
+}
 
-void OwnLowering::collective(const own::Box& data, const std::function<void(const Channel&)>& call) {
+void OwnLowering::among(Group group, const std::function<void()>& build) {
+  b_.in_group(ranks_in(everyone, group, b_.ranks()), build);
+}
+
+void OwnLowering::collective(const auto& step, const own::Box& data, const std::function<void(const Channel&)>& call) {
+  Channel channel{stream_, query_.algorithm, wire(data), step.sms > 0 ? step.sms : query_.sms, in_kernel_};
+  if (!step.algorithm.empty())
+    channel.algorithm = static_cast<Algorithm>(index_of_name("algorithm", step.algorithm, algorithm_names()));
   b_.with_own_scratch(fmt::format("collective {}", collectives_++), [&] {
-    call({stream_, query_.algorithm, wire(data), query_.sms});
+    among(step.group, [&] {
+      // A kernel cannot call the library, and its own warps do the work unless it gives SMs.
+      if (in_kernel_) channel.sms = step.sms;
+      call(in_kernel_ ? kernel_channel(b_, channel) : channel);
+    });
   });
 }
 
 void OwnLowering::operator()(const own::AllGather& gather) {
-  collective(gather.source, [&](const Channel& channel) {
+  collective(gather, gather.source, [&](const Channel& channel) {
     all_gather(b_, channel, region(gather.source), [&](int owner) { return region(gather.targets[owner]); });
   });
 }
 
 void OwnLowering::operator()(const own::ReduceScatter& scatter) {
-  collective(scatter.sources.front(), [&](const Channel& channel) {
+  collective(scatter, scatter.sources.front(), [&](const Channel& channel) {
     reduce_scatter(
         b_, channel, [&](int owner) { return region(scatter.sources[owner]); }, region(scatter.target));
   });
 }
 
 void OwnLowering::operator()(const own::AllReduce& reduce) {
-  collective(reduce.source,
+  collective(reduce, reduce.source,
              [&](const Channel& channel) { all_reduce(b_, channel, region(reduce.source), region(reduce.target)); });
 }
 

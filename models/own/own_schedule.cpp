@@ -4,6 +4,7 @@
 
 #include "fusesim/models/check/check.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/own/common_steps.hpp"
 #include "fusesim/models/own/lowering.hpp"
 #include "fusesim/models/own/step_form.hpp"
 
@@ -18,13 +19,31 @@ bool shapes_buffers(const Op& op, const std::string& flag) {
          std::ranges::count(*op.own_schedules_fix, flag) > 0;
 }
 
-Query shape_of(const std::string& name, Flags flags) {
-  const Op& op = find_op(name);
+void require_open_to_own_schedules(const Op& op) {
+  if (op.own_schedules_fix) return;
   std::vector<std::string> ops;
   for (const Op& each : all_ops()) {
     if (each.own_schedules_fix) ops.push_back(each.name);
   }
-  if (!op.own_schedules_fix) fail("a schedule of one's own is for {}, not {}", join(ops), op.name);
+  fail("a schedule of one's own is for {}, not {}", join(ops), op.name);
+}
+
+/// The query without what does not shape its buffers.
+Query shape_of(Query query) {
+  query.op = &find_op(query.op->name);
+  require_open_to_own_schedules(*query.op);
+  if (query.placement.ranks < 2 || query.placement.ranks > most_ranks_to_check)
+    throw TooLarge(fmt::format("a schedule of one's own is for 2 to {} ranks", most_ranks_to_check));
+  query.schedule = nullptr;
+  query.algorithm = Algorithm::library;
+  query.baseline.reset();
+  query.sms.reset();
+  return query;
+}
+
+Query shape_of(const std::string& name, Flags flags) {
+  const Op& op = find_op(name);
+  require_open_to_own_schedules(op);
   refuse_foreign_flags(op, flags);
   for (const auto& [flag, value] : flags) {
     if (!shapes_buffers(op, flag)) fail("--{}: a schedule holds only its shape; give this when you predict", flag);
@@ -36,15 +55,10 @@ Query shape_of(const std::string& name, Flags flags) {
 }
 
 /// The inputs and outputs of `serial`, and the stages that its promises name.
-Program operands_of(Program serial) {
+Program operands_of(const Query& shape, int rank) {
+  Program serial = make_schedule(shape, shape.op->schedules.front()).program(rank, true);
   std::vector<Region*> promised;
-  for (Promise& promise : serial.promises) {
-    promised.push_back(&promise.region);
-    for (Contribution& part : promise.contributions) {
-      promised.push_back(&part.input);
-      if (part.weight) promised.push_back(&*part.weight);
-    }
-  }
+  for (Promise& promise : serial.promises) std::ranges::copy(regions_in(promise), std::back_inserter(promised));
   std::set<int> stages;
   for (const Region* region : promised) stages.insert(region->buffer);
   Program operands;
@@ -59,24 +73,70 @@ Program operands_of(Program serial) {
   return operands;
 }
 
-}  // namespace
-
-OwnSchedule::OwnSchedule(std::string name, const std::string& op, const Flags& flags)
-    : name_(std::move(name)), flags_(flags), shape_(shape_of(op, flags)), steps_(ranks()) {
-  require_plain_name("schedule", name_);
-  for (const ScheduleKind& kind : shape_.op->schedules) {
-    if (kind.name == canonical_name(name_)) fail("{} has a schedule '{}' already; take another name", op, kind.name);
-  }
-  const Schedule serial = make_schedule(shape_, shape_.op->schedules.front());
-  for (int rank = 0; rank < ranks(); ++rank) operands_.push_back(operands_of(serial.program(rank, true)));
-}
-
-const Contribution* OwnSchedule::promised(const KernelFunction& function) const {
-  for (const Promise& promise : operands_.front().promises) {
+const Contribution* first_use(const Program& operands, const KernelFunction& function) {
+  for (const Promise& promise : operands.promises) {
     const auto found = std::ranges::find(promise.contributions, &function, &Contribution::function);
     if (found != promise.contributions.end()) return &*found;
   }
   return nullptr;
+}
+
+/// The flags that a file needs to give the same buffers.
+Flags flags_for(const Query& shape, const Program& operands) {
+  Flags flags{{"ranks", std::to_string(shape.placement.ranks)}, {"dtype", name_of(shape.dtype)}};
+  for (const auto& [name, size] : shape.sizes) {
+    if (shapes_buffers(*shape.op, name)) flags[name] = std::to_string(size);
+  }
+  if (shape.out_dtype != default_output(shape.dtype) && std::ranges::count(shape.op->common_flags, "out-dtype") > 0)
+    flags["out-dtype"] = name_of(shape.out_dtype);
+  if (const Contribution* norm = first_use(operands, norm_function))
+    flags["epsilon"] = fmt::format("{}", norm->epsilon);
+  if (const Contribution* codes = first_use(operands, quantised_function)) flags["quant"] = name_of(codes->codes);
+  return flags;
+}
+
+}  // namespace
+
+OwnSchedule::OwnSchedule(std::string name, const std::string& op, const Flags& flags)
+    : name_(std::move(name)), flags_(flags), shape_(shape_of(op, flags)), steps_(ranks()) {
+  find_operands();
+}
+
+OwnSchedule::OwnSchedule(std::string name, const Query& query)
+    : name_(std::move(name)), shape_(shape_of(query)), steps_(ranks()) {
+  find_operands();
+  flags_ = flags_for(shape_, operands_.front());
+}
+
+std::string OwnSchedule::key_of(const Query& query) {
+  const Query shape = shape_of(query);
+  const Program operands = operands_of(shape, 0);
+  std::string key = fmt::format("{} {} {}", shape.op->name, shape.placement.ranks_on(0), shape.system->device.sms);
+  for (const auto& [flag, value] : flags_for(shape, operands)) key += fmt::format(" {}={}", flag, value);
+  for (const Buffer& buffer : operands.buffers)
+    key += fmt::format(" {}:{}x{}:{}", buffer.name, buffer.rows, buffer.columns, name_of(buffer.dtype));
+  return key;
+}
+
+void OwnSchedule::find_operands() {
+  require_plain_name("schedule", name_);
+  for (const ScheduleKind& kind : shape_.op->schedules) {
+    if (kind.name == canonical_name(name_)) fail("{} has a schedule '{}' already; take another name", op(), kind.name);
+  }
+  for (int rank = 0; rank < ranks(); ++rank) operands_.push_back(operands_of(shape_, rank));
+}
+
+int64_t OwnSchedule::size(const std::string& name) const {
+  std::vector<std::string> names;
+  for (const auto& [known, size] : shape_.sizes) {
+    if (known == name) return size;
+    names.push_back(known);
+  }
+  fail_unknown("size", name, names);
+}
+
+const Contribution* OwnSchedule::promised(const KernelFunction& function) const {
+  return first_use(operands_.front(), function);
 }
 
 void OwnSchedule::require_rank(int rank) const {
@@ -123,12 +183,7 @@ own::Box OwnSchedule::scratch(const std::string& name, int64_t rows, int64_t col
 void OwnSchedule::add(int rank, own::Step step) {
   require_rank(rank);
   if (steps_[rank].size() >= most_steps / ranks()) fail("the limit is {} steps over all ranks", most_steps);
-  StepForm(*this, rank).require(step);
-  std::string flag;
-  if (const auto* copy = std::get_if<own::Copy>(&step.work)) flag = copy->notify;
-  if (const auto* signal = std::get_if<own::Signal>(&step.work)) flag = signal->flag;
-  if (const auto* wait = std::get_if<own::Wait>(&step.work)) flag = wait->flag;
-  if (!flag.empty()) flag_numbers_.emplace(flag, flag_numbers_.size());
+  StepForm(*this, rank, step).require();
   steps_[rank].push_back(std::move(step));
 }
 
@@ -141,13 +196,9 @@ Query OwnSchedule::unproven_query(const Flags& machine, Catalog& catalog) const 
   all.insert(flags_.begin(), flags_.end());
   all.erase("schedule");
   Query query = parse_query(op(), all, catalog);
-  require_same_collectives(*this);
 
   auto extended = std::make_shared<Op>(*query.op);
-  const auto build = [kept = std::make_shared<const OwnSchedule>(*this)](Builder& b, const Query& asked) {
-    OwnLowering(*kept, asked, b).write();
-  };
-  extended->schedules.push_back({name_, build, "a schedule of your own", "your own"});
+  extended->schedules.push_back({name_, build_of(*this), "a schedule of your own", "your own"});
   query.own_op = std::move(extended);
   query.op = query.own_op.get();
   query.schedule = parse_flag(machine, "schedule", [&](const std::string& text) {
@@ -156,14 +207,25 @@ Query OwnSchedule::unproven_query(const Flags& machine, Catalog& catalog) const 
   return query;
 }
 
+void OwnSchedule::prove(const Query& query) const {
+  const std::vector<Finding> findings = check(schedule_of(query, query.placement, build_of(*this))).findings;
+  if (findings.empty()) return;
+  throw CheckFailed(fmt::format("{} fails its check. The first finding is: {}: {}", name_,
+                                name_of(findings.front().kind), findings.front().message));
+}
+
 Query OwnSchedule::query(const Flags& machine, Catalog& catalog) const {
   Query query = unproven_query(machine, catalog);
-  const std::vector<Finding> findings = check(make_schedule(query, query.op->schedules.back())).findings;
-  if (!findings.empty()) {
-    throw CheckFailed(fmt::format("{} fails its check. The first finding is: {}: {}", name_,
-                                  name_of(findings.front().kind), findings.front().message));
-  }
+  prove(query);
   return query;
+}
+
+BuildProgram build_of(OwnSchedule schedule) {
+  require_same_collectives(schedule);
+  const auto kept = std::make_shared<const OwnSchedule>(std::move(schedule));
+  return [kept, symmetry = std::make_shared<const Symmetry>(*kept)](Builder& b, const Query& query) {
+    OwnLowering(*kept, *symmetry, query, b).write();
+  };
 }
 
 }  // namespace fusesim

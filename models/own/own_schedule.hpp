@@ -11,11 +11,21 @@ class OwnSchedule {
  public:
   /// `flags` are those that shape the buffers: the op's sizes, ranks, dtype, out-dtype, quant and epsilon.
   OwnSchedule(std::string name, const std::string& op, const Flags& flags);
+  /// The same for the shape of a query, which also gives the nodes and the device.
+  OwnSchedule(std::string name, const Query& query);
+
+  /// Queries with the same key give the same empty schedule.
+  static std::string key_of(const Query& query);
 
   const std::string& name() const { return name_; }
   const std::string& op() const { return shape_.op->name; }
   const Flags& flags() const { return flags_; }
   int ranks() const { return shape_.placement.ranks; }
+  /// The ranks that share a scale-up domain.
+  int ranks_per_node() const { return shape_.placement.ranks_on(0); }
+  int sms() const { return shape_.system->device.sms; }
+  /// One of the op's sizes, such as "m".
+  int64_t size(const std::string& name) const;
 
   /// The op's buffers, then the scratch ones.
   std::vector<Buffer> buffers(int rank) const;
@@ -35,11 +45,14 @@ class OwnSchedule {
   Query query(const Flags& machine, Catalog& catalog) const;
   /// The same query without the proof. Only `check` may use it.
   Query unproven_query(const Flags& machine, Catalog& catalog) const;
+  /// Throws CheckFailed unless `check` proves the schedule for a query of its shape.
+  void prove(const Query& query) const;
 
  private:
   friend class OwnLowering;
   friend class StepForm;
 
+  void find_operands();
   DType result_dtype() const { return shape_.multiplies() ? shape_.out_dtype : shape_.dtype; }
   /// The first promised contribution that uses `function`, or null. A norm takes its epsilon from it.
   const Contribution* promised(const KernelFunction& function) const;
@@ -51,8 +64,10 @@ class OwnSchedule {
   Query shape_;
   std::vector<Program> operands_;  ///< Each rank's program, with only its buffers and promises.
   std::vector<Buffer> scratch_;
-  std::map<std::string, int> flag_numbers_;
   std::vector<std::vector<own::Step>> steps_;
 };
+
+/// Lowers a finished schedule as the `build` of a ScheduleKind does, alone or inside another op. It proves nothing.
+BuildProgram build_of(OwnSchedule schedule);
 
 }  // namespace fusesim

@@ -20,7 +20,7 @@ constexpr int64_t largest_count = std::numeric_limits<int>::max();
 /// A key of a step, and the member that it is read into and written from.
 struct FileKey {
   std::string key;
-  std::variant<int*, bool*, std::string*, own::Box*, std::vector<own::Box>*, std::vector<own::Product>*> member;
+  std::variant<int*, bool*, std::string*, own::Box*, std::vector<own::Box>*, std::vector<own::Product>*, Group*> member;
   bool is_optional = false;
 };
 
@@ -62,6 +62,17 @@ struct ReadMember {
     *box = {parts[0], {at(1), at(2)}, {at(3), at(4)}};
   }
 
+  void operator()(Group* group) const {
+    const std::string text = flag_text(value);
+    const std::vector<std::string> parts = split(text, ":");
+    if (parts.size() != 2 && parts.size() != 3)
+      fail("'{:.80}' is no range of ranks, such as 8:16 or 1:16:8", printable(text));
+    const int64_t first = parse_integer(parts[0], 0, most_ranks);
+    const int64_t end = parse_integer(parts[1], first + 1, most_ranks + 1);
+    const int64_t stride = parts.size() == 3 ? parse_integer(parts[2], 1, most_ranks) : 1;
+    *group = {static_cast<int>(first), static_cast<int>(divide_up(end - first, stride)), static_cast<int>(stride)};
+  }
+
   template <typename Item>
   void operator()(std::vector<Item>* items) const {
     if (!value.is_array()) fail("it must be a list");
@@ -72,6 +83,7 @@ struct ReadMember {
 struct WriteMember {
   Json operator()(auto* plain) const { return *plain; }
   Json operator()(own::Box* box) const { return text_of(*box); }
+  Json operator()(Group* group) const { return group->empty() ? "" : text_of(*group); }
   Json operator()(own::Product* product) const { return write_fields(fields_of(*product), Json::object()); }
 
   template <typename Item>
@@ -98,7 +110,8 @@ void read_fields(const Json& object, const FileKeys& fields) {
 Json write_fields(const FileKeys& fields, Json object) {
   for (const FileKey& field : fields) {
     Json value = std::visit(WriteMember{}, field.member);
-    if (!field.is_optional || (value != 0 && value != false && value != Json(""))) object[field.key] = std::move(value);
+    if (!field.is_optional || (value != 0 && value != false && value != Json("") && value != Json::array()))
+      object[field.key] = std::move(value);
   }
   return object;
 }

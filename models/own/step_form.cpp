@@ -2,6 +2,9 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/ops/knob_flags.hpp"
+#include "fusesim/models/own/persistent_kernels.hpp"
 
 namespace fusesim {
 namespace {
@@ -38,21 +41,8 @@ void require_summable(const own::Box& box, DType dtype) {
   if (size_of(dtype) < 2) fail("{} is {}, which can be copied but not added up", text_of(box), name_of(dtype));
 }
 
-/// The part of a step that must be the same on all ranks; empty for a step that involves no collective or barrier.
-std::string common_part(const own::Step& step) {
-  const std::string kind = step_names()[step.work.index()];
-  const auto listed = [](const std::vector<own::Box>& boxes) {
-    std::vector<std::string> texts(boxes.size());
-    std::ranges::transform(boxes, texts.begin(), [](const own::Box& box) { return text_of(box); });
-    return join(texts, " ");
-  };
-  if (const auto* gather = std::get_if<own::AllGather>(&step.work))
-    return fmt::format("{} of {} to {}", kind, gather->source.buffer, listed(gather->targets));
-  if (const auto* scatter = std::get_if<own::ReduceScatter>(&step.work))
-    return fmt::format("{} of {}", kind, listed(scatter->sources));
-  if (const auto* reduce = std::get_if<own::AllReduce>(&step.work))
-    return fmt::format("{} of {} to {}", kind, text_of(reduce->source), text_of(reduce->target));
-  return std::holds_alternative<own::Barrier>(step.work) ? kind : "";
+void require_sms(int sms) {
+  if (sms < 0 || sms > most_ranks) fail("it cannot take {} SMs", sms);
 }
 
 }  // namespace
@@ -78,25 +68,22 @@ void require_plain_name(std::string_view what, const std::string& name) {
   }
 }
 
-void require_same_collectives(const OwnSchedule& schedule) {
-  const auto calls_of = [&](int rank) {
-    std::vector<std::string> calls;
-    for (const own::Step& step : schedule.steps(rank)) {
-      if (std::string call = common_part(step); !call.empty()) calls.push_back(std::move(call));
-    }
-    calls.emplace_back("no more");
-    return calls;
-  };
-  const std::vector<std::string> first = calls_of(0);
-  for (int rank = 1; rank < schedule.ranks(); ++rank) {
-    const std::vector<std::string> calls = calls_of(rank);
-    if (const auto [theirs, own] = std::ranges::mismatch(first, calls); own != calls.end()) {
-      throw CheckFailed(
-          fmt::format("all ranks must call the same barriers and collectives, but after {} of them "
-                      "rank 0 calls {:.200}, and rank {} {:.200}",
-                      own - calls.begin(), *theirs, rank, *own));
-    }
+std::string text_of(Group group) {
+  return group.stride == 1 ? fmt::format("{}:{}", group.first, group.last() + 1)
+                           : fmt::format("{}:{}:{}", group.first, group.last() + 1, group.stride);
+}
+
+Query with_knobs_of(const own::Shipped& shipped, Query query) {
+  const ScheduleKind& kind = find_schedule(find_op(query.op->name), shipped.schedule);
+  Flags knobs;
+  for (const std::string& word : split(shipped.knobs, " ")) {
+    const std::vector<std::string> sides = split(word, "=");
+    if (sides.size() != 2) fail("'{}' is not KNOB=VALUE, as in chunks=4", printable(word));
+    knobs[kind.knobs.at(index_of_name(kind.name + " knob", sides[0], kind.knobs))] = sides[1];
   }
+  read_knobs(knobs, query);
+  query.schedule = &kind;
+  return query;
 }
 
 DType StepForm::read(const own::Box& box, int rank) const {
@@ -128,8 +115,29 @@ void StepForm::passes(const own::Box& source, int from, const own::Box& target, 
   }
 }
 
-void StepForm::blocks(const std::vector<own::Box>& boxes) const {
-  if (std::ssize(boxes) != schedule_.ranks()) fail("it lists {} boxes for {} ranks", boxes.size(), schedule_.ranks());
+Group StepForm::ranks_of(int rank, Group group) const {
+  if (rank != everyone) schedule_.require_rank(rank);
+  if (group.size < 0 || group.stride < 1 || group.first < 0 ||
+      group.first + (group.size - int64_t{1}) * group.stride >= schedule_.ranks())
+    fail("its group has ranks outside 0 to {}", schedule_.ranks() - 1);
+  return ranks_in(rank, group, schedule_.ranks());
+}
+
+Group StepForm::own_group(Group group) const {
+  const Group all = ranks_of(everyone, group);
+  if (!all.contains(rank_)) fail("rank {} is not in its group {}", rank_, text_of(group));
+  return all;
+}
+
+int StepForm::place_in(Group group, const std::string& algorithm, int sms) const {
+  if (!algorithm.empty()) index_of_name("algorithm", algorithm, algorithm_names());
+  require_sms(sms);
+  return own_group(group).index_of(rank_);
+}
+
+void StepForm::blocks(const std::vector<own::Box>& boxes, Group group) const {
+  const int ranks = own_group(group).size;
+  if (std::ssize(boxes) != ranks) fail("it lists {} boxes for {} ranks", boxes.size(), ranks);
   for (const own::Box& box : boxes) {
     read(box, rank_);
     if (box.buffer != boxes.front().buffer || box.columns != boxes.front().columns)
@@ -137,27 +145,58 @@ void StepForm::blocks(const std::vector<own::Box>& boxes) const {
   }
 }
 
-void StepForm::require(const own::Step& step) const {
-  at_place(step_names()[step.work.index()], [&] {
-    require_stream(step.stream);
-    if (step.label.size() > longest_name) fail("a label has {} bytes at most", longest_name);
-    std::visit(*this, step.work);
+void StepForm::require() const {
+  at_place(step_names()[step_.work.index()], [&] {
+    require_stream(step_.stream);
+    if (step_.label.size() > longest_name) fail("a label has {} bytes at most", longest_name);
+    const std::vector<own::Step>& before = schedule_.steps(rank_);
+    const auto is_shipped = [](const own::Step& step) { return std::holds_alternative<own::Shipped>(step.work); };
+    if (!before.empty() && (is_shipped(step_) || is_shipped(before.front())))
+      fail("a shipped schedule must be the only step");
+    std::visit(*this, step_.work);
   });
 }
 
 void StepForm::operator()(const own::Gemm& gemm) const {
+  if (step_.in_kernel) fail("the library's GEMM is a launch of its own; inside a kernel, use tiles");
+  multiplies(gemm.products);
+}
+
+void StepForm::operator()(const own::Tiles& tiles) const {
+  multiplies(tiles.products);
+  require_sms(tiles.spare_sms);
+  if (!tiles.tile.empty()) parse_own_tile(tiles.tile);
+  const own::Tiles* running = &tiles;
+  if (step_.in_kernel) {
+    const std::vector<own::Step>& before = schedule_.steps(rank_);
+    const auto last = std::find_if(before.rbegin(), before.rend(), [&](const own::Step& step) {
+      return step.stream == step_.stream && std::holds_alternative<own::Tiles>(step.work);
+    });
+    if (last == before.rend()) fail("stream {} has launched no kernel to go on with", step_.stream);
+    running = &std::get<own::Tiles>(last->work);
+  }
+  const int64_t depth = running->products.front().input.columns.size();
+  for (const own::Product& product : tiles.products) {
+    if (depth == 0 || product.input.columns.size() != depth)
+      fail("all tiles of a kernel have one K above 0, but {} has not {}", text_of(product.input), depth);
+  }
+}
+
+void StepForm::operator()(const own::Shipped& shipped) const { with_knobs_of(shipped, schedule_.shape_); }
+
+void StepForm::multiplies(const std::vector<own::Product>& products) const {
   const Query& shape = schedule_.shape_;
   if (!shape.multiplies()) fail("{} has nothing to multiply", shape.op->name);
   constexpr size_t most_products = 512;
-  if (gemm.products.empty() || gemm.products.size() > most_products) fail("it takes 1 to {} products", most_products);
-  for (const own::Product& product : gemm.products) {
-    for (const own::Product& other : gemm.products) {
+  if (products.empty() || products.size() > most_products) fail("it takes 1 to {} products", most_products);
+  for (const own::Product& product : products) {
+    for (const own::Product& other : products) {
       require_apart(product.out, other.input);
       require_apart(product.out, other.weight);
       if (&other != &product) require_apart(product.out, other.out);
     }
   }
-  for (const auto& [input, weight, out] : gemm.products) {
+  for (const auto& [input, weight, out] : products) {
     if (read(input, rank_) != shape.dtype || read(weight, rank_) != shape.dtype)
       fail("{} and {} must both be {}", input.buffer, weight.buffer, name_of(shape.dtype));
     if (const DType dtype = written(out, rank_); dtype != shape.out_dtype && dtype != DType::fp32)
@@ -198,17 +237,28 @@ void StepForm::operator()(const own::Quantise& quantise) const {
 }
 
 void StepForm::operator()(const own::Copy& copy) const {
-  passes(copy.source, copy.from, copy.target, copy.to);
+  const Group senders = ranks_of(copy.from, copy.group);
+  const Group receivers = ranks_of(copy.to, copy.group);
   if (copy.from != rank_ && copy.to != rank_)
     fail("rank {} cannot copy from rank {} to rank {}", rank_, copy.from, copy.to);
+  if (copy.from == everyone || copy.to == everyone) own_group(copy.group);
+  for (const int from : senders) {
+    for (const int to : receivers) passes(copy.source, from, copy.target, to);
+  }
+  for (const own::Box& addend : copy.plus) {
+    read(addend, rank_);
+    require_same_shape(addend, copy.target);
+    if (receivers.contains(rank_)) passes(addend, rank_, copy.target, rank_);
+  }
   if (!copy.notify.empty()) require_plain_name("flag", copy.notify);
-  if (copy.sms < 0) fail("it cannot take {} SMs", copy.sms);
-  if (copy.accumulate && copy.sms == 0) fail("a copy engine cannot add; give the copy some SMs");
-  if (copy.accumulate) require_summable(copy.target, read(copy.target, copy.to));
+  require_sms(copy.sms);
+  if (!copy.accumulate && copy.plus.empty() && copy.from != everyone) return;
+  if (copy.sms == 0 && !step_.in_kernel) fail("a copy engine cannot add; give the copy some SMs, or do it in a kernel");
+  require_summable(copy.target, read(copy.target, receivers.first));
 }
 
 void StepForm::operator()(const own::Signal& signal) const {
-  schedule_.require_rank(signal.to);
+  ranks_of(signal.to, signal.group);
   require_plain_name("flag", signal.flag);
 }
 
@@ -220,17 +270,18 @@ void StepForm::operator()(const own::Wait& wait) const {
 void StepForm::operator()(const own::Follow& follow) const { require_stream(follow.other); }
 
 void StepForm::operator()(const own::AllGather& gather) const {
-  blocks(gather.targets);
-  passes(gather.source, rank_, gather.targets[rank_], rank_);
+  blocks(gather.targets, gather.group);
+  passes(gather.source, rank_, gather.targets[place_in(gather.group, gather.algorithm, gather.sms)], rank_);
 }
 
 void StepForm::operator()(const own::ReduceScatter& scatter) const {
   require_summable(scatter.target, written(scatter.target, rank_));
-  blocks(scatter.sources);
-  passes(scatter.sources[rank_], rank_, scatter.target, rank_);
+  blocks(scatter.sources, scatter.group);
+  passes(scatter.sources[place_in(scatter.group, scatter.algorithm, scatter.sms)], rank_, scatter.target, rank_);
 }
 
 void StepForm::operator()(const own::AllReduce& reduce) const {
+  place_in(reduce.group, reduce.algorithm, reduce.sms);
   require_summable(reduce.target, written(reduce.target, rank_));
   passes(reduce.source, rank_, reduce.target, rank_);
 }

@@ -4,7 +4,7 @@
 #include <variant>
 #include <vector>
 
-#include "fusesim/models/kernel_kinds/all_kinds.hpp"
+#include "fusesim/models/schedule/schedule.hpp"
 
 // The steps in which users write their own schedules. They refer to buffers and flags by name.
 
@@ -36,7 +36,26 @@ struct Gemm {
   static constexpr auto fields() { return std::tuple{plain_field("products", &Gemm::products)}; }
 };
 
-/// Copies `source` on rank `from` to `target` on rank `to`. One of the two is the step's own rank.
+/// Tiles of a persistent kernel, which keeps its SMs and pays for whole waves. A step that is `in_kernel` goes on with
+/// the stream's last such kernel, and takes that one's tile and SMs.
+struct Tiles {
+  static constexpr const char* name = "tiles";
+
+  std::vector<Product> products;
+  std::string tile;   ///< Such as "128x256". If empty, it is the device's best for the op's GEMM.
+  int spare_sms = 0;  ///< The kernel leaves so many SMs to copies.
+
+  static constexpr auto fields() {
+    return std::tuple{plain_field("products", &Tiles::products), optional_field("tile", &Tiles::tile),
+                      optional_field("spare-sms", &Tiles::spare_sms)};
+  }
+};
+
+/// Copies `source` on rank `from` to `target` on rank `to`. One of the two is the step's own rank, and the other may be
+/// `everyone` in `group`: a multicast, or the sum of all their sources. A switch does those if it can.
+///
+/// With `sms`, those SMs move the data. Without, a copy engine does, or in a step that is `in_kernel` the warps of the
+/// running kernel, which hold no further SM.
 struct Copy {
   static constexpr const char* name = "copy";
 
@@ -45,26 +64,31 @@ struct Copy {
   Box source;
   Box target;
   std::string notify;       ///< A flag that is raised on `to` when the data is there.
-  bool accumulate = false;  ///< The copy adds to the target atomically, which needs SMs.
-  int sms = 0;              ///< The SMs that move the data; with 0, a copy engine does.
+  bool accumulate = false;  ///< The copy adds to the target atomically. A copy engine cannot add.
+  int sms = 0;
+  std::vector<Box> plus{};  ///< Boxes of the step's own rank that are added on the way.
+  Group group{};            ///< An empty group is all ranks.
 
   static constexpr auto fields() {
     return std::tuple{plain_field("from", &Copy::from),        plain_field("to", &Copy::to),
                       plain_field("source", &Copy::source),    plain_field("target", &Copy::target),
                       optional_field("notify", &Copy::notify), optional_field("accumulate", &Copy::accumulate),
-                      optional_field("sms", &Copy::sms)};
+                      optional_field("sms", &Copy::sms),       optional_field("plus", &Copy::plus),
+                      optional_field("group", &Copy::group)};
   }
 };
 
-/// Raises a rank's flag by one. Every rank has every flag, at first 0.
+/// Raises a flag by one, on a rank or on `everyone` in `group`. Every rank has every flag, at first 0.
 struct Signal {
   static constexpr const char* name = "signal";
 
   int to = 0;
   std::string flag;
+  Group group{};
 
   static constexpr auto fields() {
-    return std::tuple{plain_field("to", &Signal::to), plain_field("flag", &Signal::flag)};
+    return std::tuple{plain_field("to", &Signal::to), plain_field("flag", &Signal::flag),
+                      optional_field("group", &Signal::group)};
   }
 };
 
@@ -89,22 +113,54 @@ struct Follow {
   static constexpr auto fields() { return std::tuple{plain_field("other", &Follow::other)}; }
 };
 
-// All ranks call the steps below in the same order. The lists have a box for each rank.
+/// The small kernel that zeroes the flags before each call. It only takes time.
+struct ResetFlags {
+  static constexpr const char* name = "reset-flags";
+
+  static constexpr auto fields() { return std::tuple{}; }
+};
+
+/// The whole of one of the op's own schedules. It is then every rank's only step.
+struct Shipped {
+  static constexpr const char* name = "shipped";
+
+  std::string schedule;
+  std::string knobs;  ///< Such as "chunks=4 tile=128x256".
+
+  static constexpr auto fields() {
+    return std::tuple{plain_field("schedule", &Shipped::schedule), optional_field("knobs", &Shipped::knobs)};
+  }
+};
+
+// All ranks call the steps below in the same order, each among its own `group`. The lists have a box for each rank of
+// the group. An `algorithm` or `sms` overrides the query's.
 
 struct Barrier {
   static constexpr const char* name = "barrier";
 
-  static constexpr auto fields() { return std::tuple{}; }
+  Group group{};
+
+  static constexpr auto fields() { return std::tuple{optional_field("group", &Barrier::group)}; }
 };
+
+template <typename Call>
+constexpr auto collective_fields(auto source, auto target) {
+  return std::tuple{source, target, optional_field("group", &Call::group),
+                    optional_field("algorithm", &Call::algorithm), optional_field("sms", &Call::sms)};
+}
 
 struct AllGather {
   static constexpr const char* name = "all-gather";
 
   Box source;
   std::vector<Box> targets;
+  Group group{};
+  std::string algorithm{};
+  int sms = 0;
 
   static constexpr auto fields() {
-    return std::tuple{plain_field("source", &AllGather::source), plain_field("targets", &AllGather::targets)};
+    return collective_fields<AllGather>(plain_field("source", &AllGather::source),
+                                        plain_field("targets", &AllGather::targets));
   }
 };
 
@@ -113,9 +169,13 @@ struct ReduceScatter {
 
   std::vector<Box> sources;
   Box target;
+  Group group{};
+  std::string algorithm{};
+  int sms = 0;
 
   static constexpr auto fields() {
-    return std::tuple{plain_field("sources", &ReduceScatter::sources), plain_field("target", &ReduceScatter::target)};
+    return collective_fields<ReduceScatter>(plain_field("sources", &ReduceScatter::sources),
+                                            plain_field("target", &ReduceScatter::target));
   }
 };
 
@@ -124,24 +184,30 @@ struct AllReduce {
 
   Box source;
   Box target;
+  Group group{};
+  std::string algorithm{};
+  int sms = 0;
 
   static constexpr auto fields() {
-    return std::tuple{plain_field("source", &AllReduce::source), plain_field("target", &AllReduce::target)};
+    return collective_fields<AllReduce>(plain_field("source", &AllReduce::source),
+                                        plain_field("target", &AllReduce::target));
   }
 };
 
-using Work =
-    std::variant<Gemm, Sum, Norm, Quantise, Copy, Signal, Wait, Follow, Barrier, AllGather, ReduceScatter, AllReduce>;
+using Work = std::variant<Gemm, Sum, Norm, Quantise, Copy, Signal, Wait, Follow, Barrier, AllGather, ReduceScatter,
+                          AllReduce, Tiles, ResetFlags, Shipped>;
 
 inline constexpr int most_streams = 8;
 
 struct Step {
   Work work;
-  int stream = 0;     ///< A stream's steps run in order, concurrently with other streams.
-  std::string label;  ///< The step's name in findings and timelines.
+  int stream = 0;          ///< A stream's steps run in order, concurrently with other streams.
+  std::string label;       ///< The step's name in findings and timelines.
+  bool in_kernel = false;  ///< A kernel that is running does the step, so nothing is launched.
 
   static constexpr auto fields() {
-    return std::tuple{optional_field("stream", &Step::stream), optional_field("label", &Step::label)};
+    return std::tuple{optional_field("stream", &Step::stream), optional_field("label", &Step::label),
+                      optional_field("in-kernel", &Step::in_kernel)};
   }
 };
 

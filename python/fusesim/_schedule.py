@@ -48,33 +48,71 @@ class Box:
         return f"{self.buffer}[{self.rows.start}:{self.rows.stop}, {self.columns.start}:{self.columns.stop}]"
 
 
+EVERYONE = -1
+
+
 def plain(value: object) -> object:
-    """Turns a box, or one of NumPy's integers, into a value of JSON."""
+    """Turns a box, a range of ranks, or one of NumPy's integers, into a value of JSON."""
+    if isinstance(value, range):
+        return f"{value.start}:{value.stop}:{value.step}"
     return str(value) if isinstance(value, Box) else operator.index(value)  # type: ignore[arg-type]
+
+
+def products(input: Box | Sequence[Box], weight: Box, out: Box | Sequence[Box]) -> list[dict[str, Box]]:
+    inputs, outs = ([boxes] if isinstance(boxes, Box) else boxes for boxes in (input, out))
+    if len(inputs) != len(outs):
+        raise Error(f"gemm: it has {len(inputs)} inputs and {len(outs)} outputs")
+    return [{"input": a, "weight": weight, "out": c} for a, c in zip(inputs, outs)]
+
+
+def addressed(key: str, peer: int | range) -> dict[str, object]:
+    if isinstance(peer, range):
+        return {key: EVERYONE, "group": peer}
+    if peer < 0:
+        raise Error(f"there is no rank {peer}; for several ranks, give a range")
+    return {key: peer}
 
 
 class Stream:
     """One rank's queue of steps. They run in order, beside those of its other streams. A label names a step in
     findings and timelines."""
 
-    def __init__(self, schedule: _core.Schedule, rank: int, number: int) -> None:
+    def __init__(self, schedule: _core.Schedule, rank: int, number: int, in_kernel: bool = False) -> None:
         self._schedule = schedule
         self.rank = rank
         self.number = number
+        self._in_kernel = in_kernel
+
+    @property
+    def in_kernel(self) -> Stream:
+        """The same stream, for steps that a running kernel does. They need no launch, and its copies no copy engine."""
+        return Stream(self._schedule, self.rank, self.number, in_kernel=True)
 
     def _add(self, kind: str, label: str = "", **fields: object) -> None:
-        step = {"do": kind, "stream": self.number, "label": label, **fields}
-        self._schedule.add(self.rank, json.dumps(step, default=plain))
+        step = {"do": kind, "stream": self.number, "label": label, "in-kernel": self._in_kernel, **fields}
+        self._schedule.add(self.rank, json.dumps({k: v for k, v in step.items() if v is not None}, default=plain))
 
-    def _blocks(self, boxes: Box | Sequence[Box]) -> list[Box]:
-        return boxes.split(self._schedule.ranks) if isinstance(boxes, Box) else list(boxes)
+    def _blocks(self, boxes: Box | Sequence[Box], group: range | None) -> list[Box]:
+        count = self._schedule.ranks if group is None else len(group)
+        return boxes.split(count) if isinstance(boxes, Box) else list(boxes)
 
     def gemm(self, input: Box | Sequence[Box], weight: Box, out: Box | Sequence[Box], *, label: str = "") -> None:
-        """out = input x weight^T. Lists of inputs and outputs are multiplied in one kernel."""
-        inputs, outs = ([boxes] if isinstance(boxes, Box) else boxes for boxes in (input, out))
-        if len(inputs) != len(outs):
-            raise Error(f"gemm: it has {len(inputs)} inputs and {len(outs)} outputs")
-        self._add("gemm", label, products=[{"input": a, "weight": weight, "out": c} for a, c in zip(inputs, outs)])
+        """out = input x weight^T, by the library. Lists of inputs and outputs are multiplied in one kernel."""
+        self._add("gemm", label, products=products(input, weight, out))
+
+    def tiles(
+        self,
+        input: Box | Sequence[Box],
+        weight: Box,
+        out: Box | Sequence[Box],
+        *,
+        tile: tuple[int, int] | None = None,
+        spare_sms: int = 0,
+        label: str = "",
+    ) -> None:
+        """The same in a persistent kernel, which leaves `spare_sms` to copies. `in_kernel.tiles` goes on with it."""
+        kernel = {"tile": tile and "x".join(map(str, tile)), "spare-sms": spare_sms}
+        self._add("tiles", label, products=products(input, weight, out), **kernel)
 
     def sum(self, terms: Sequence[Box], out: Box, *, label: str = "") -> None:
         """Adds the terms into `out`. With one term that is a copy, and with none it clears."""
@@ -91,31 +129,41 @@ class Stream:
     def put(
         self,
         source: Box,
-        peer: int,
+        peer: int | range,
         target: Box,
         *,
         notify: str | None = None,
         accumulate: bool = False,
+        plus: Sequence[Box] = (),
         sms: int = 0,
         label: str = "put",
     ) -> None:
         """Copies to a peer, by a copy engine or by so many SMs, and then raises the peer's flag `notify`.
 
-        With `accumulate`, which needs SMs, it adds to the target atomically.
+        A range of ranks, this one among them, makes it a multicast. It adds the boxes in `plus` on the way, and with
+        `accumulate` adds to the target atomically. A copy engine can do neither.
         """
-        ends = {"from": self.rank, "to": peer}
-        self._add("copy", label, **ends, source=source, target=target, notify=notify, accumulate=accumulate, sms=sms)
+        ends = {"from": self.rank, **addressed("to", peer), "source": source, "target": target}
+        self._add("copy", label, **ends, notify=notify, accumulate=accumulate, plus=list(plus), sms=sms)
 
     def get(
-        self, peer: int, source: Box, target: Box, *, notify: str | None = None, sms: int = 0, label: str = "get"
+        self,
+        peer: int | range,
+        source: Box,
+        target: Box,
+        *,
+        notify: str | None = None,
+        plus: Sequence[Box] = (),
+        sms: int = 0,
+        label: str = "get",
     ) -> None:
-        """Copies from a peer, and then raises this rank's flag `notify`."""
-        ends = {"from": peer, "to": self.rank}
-        self._add("copy", label, **ends, source=source, target=target, notify=notify, sms=sms)
+        """Copies from a peer, or the sum over a range of ranks, and then raises this rank's flag `notify`."""
+        ends = {**addressed("from", peer), "to": self.rank, "source": source, "target": target}
+        self._add("copy", label, **ends, notify=notify, plus=list(plus), sms=sms)
 
-    def signal(self, peer: int, flag: str, *, label: str = "") -> None:
-        """Raises a rank's flag by one. Every rank has every flag, at first 0."""
-        self._add("signal", label, to=peer, flag=flag)
+    def signal(self, peer: int | range, flag: str, *, label: str = "") -> None:
+        """Raises the flag of a rank, or of a range of them, by one. Every rank has every flag, at first 0."""
+        self._add("signal", label, **addressed("to", peer), flag=flag)
 
     def wait(self, flag: str, count: int = 1, *, label: str = "") -> None:
         """Holds this stream until the rank's own flag has reached `count`."""
@@ -127,20 +175,32 @@ class Stream:
             raise Error(f"follow: that stream is rank {other.rank}'s; between ranks, use signal and wait")
         self._add("follow", other=other.number)
 
-    def barrier(self) -> None:
-        """No rank passes until all have arrived. All ranks call barriers and collectives in the same order."""
-        self._add("barrier")
+    def reset_flags(self) -> None:
+        """The small kernel that zeroes the flags before each call. It only takes time."""
+        self._add("reset-flags")
 
-    def all_gather(self, source: Box, targets: Box | Sequence[Box]) -> None:
+    def barrier(self, group: range | None = None) -> None:
+        """No rank of the group passes until all have arrived. All ranks call barriers and collectives in one order."""
+        self._add("barrier", group=group)
+
+    def all_gather(
+        self, source: Box, targets: Box | Sequence[Box], *, group: range | None = None, algorithm: str = "", sms: int = 0
+    ) -> None:
         """`targets` has a box for each rank's source, or is one box that is split by rows."""
-        self._add("all-gather", source=source, targets=self._blocks(targets))
+        blocks = self._blocks(targets, group)
+        self._add("all-gather", source=source, targets=blocks, group=group, algorithm=algorithm, sms=sms)
 
-    def reduce_scatter(self, sources: Box | Sequence[Box], target: Box) -> None:
+    def reduce_scatter(
+        self, sources: Box | Sequence[Box], target: Box, *, group: range | None = None, algorithm: str = "", sms: int = 0
+    ) -> None:
         """`sources` has a box for each rank's target, or is one box that is split by rows."""
-        self._add("reduce-scatter", sources=self._blocks(sources), target=target)
+        blocks = self._blocks(sources, group)
+        self._add("reduce-scatter", sources=blocks, target=target, group=group, algorithm=algorithm, sms=sms)
 
-    def all_reduce(self, source: Box, target: Box) -> None:
-        self._add("all-reduce", source=source, target=target)
+    def all_reduce(
+        self, source: Box, target: Box, *, group: range | None = None, algorithm: str = "", sms: int = 0
+    ) -> None:
+        self._add("all-reduce", source=source, target=target, group=group, algorithm=algorithm, sms=sms)
 
 
 class Schedule:
@@ -154,10 +214,14 @@ class Schedule:
         self._core = _core.Schedule(name, op, flag_texts(shape))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Schedule:
+    def _around(cls, core: _core.Schedule) -> Schedule:
         schedule = cls.__new__(cls)
-        schedule._core = _core.Schedule.load(os.fsencode(path))
+        schedule._core = core
         return schedule
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Schedule:
+        return cls._around(_core.Schedule.load(os.fsencode(path)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the schedule as a file that the command line takes in place of an op."""
@@ -180,6 +244,31 @@ class Schedule:
     @property
     def ranks(self) -> int:
         return self._core.ranks
+
+    @property
+    def ranks_per_node(self) -> int:
+        """The ranks that share a scale-up domain. A function's schedule has those of the system that it is asked for."""
+        return self._core.ranks_per_node
+
+    @property
+    def nodes(self) -> int:
+        return -(-self.ranks // self.ranks_per_node)
+
+    @property
+    def sms(self) -> int:
+        return self._core.sms
+
+    def size(self, name: str) -> int:
+        """One of the op's sizes, such as "m"."""
+        return self._core.size(name.replace("_", "-"))
+
+    def node_of(self, rank: int) -> range:
+        first = rank - rank % self.ranks_per_node
+        return range(first, min(first + self.ranks_per_node, self.ranks))
+
+    def twins_of(self, rank: int) -> range:
+        """The ranks that have this one's place in each node."""
+        return range(rank % self.ranks_per_node, self.ranks, self.ranks_per_node)
 
     def buffers(self, rank: int) -> dict[str, Box]:
         """All of each of a rank's buffers, by name: the op's, then the scratch ones."""

@@ -88,6 +88,11 @@ Facts describe_levels(const Query& query) {
                        format_bytes(once), format_bytes(once * placement.ranks_per_node))}};
 }
 
+Channel kernel_channel(const Builder& b, Channel channel) {
+  if (channel.algorithm == Algorithm::library && b.placement().nodes() > 1) channel.algorithm = Algorithm::two_shot;
+  return inside_node(b, Levels(b), channel);
+}
+
 void reduce_scatter_in_kernel(Builder& b, Channel channel, const Region& tiles, const std::vector<Range>& rows,
                               const Region& out) {
   const Levels levels(b);

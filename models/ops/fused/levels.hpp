@@ -47,6 +47,9 @@ Facts describe_levels(const Query& query);
 // Collectives that a running kernel does on `channel`, whose stream is the side stream. Unless the channel names an
 // algorithm, they take two levels, and the switch where there is one.
 
+/// The channel of such a collective in one level, among the builder's ranks.
+Channel kernel_channel(const Builder& b, Channel channel);
+
 /// `rows` are each rank's rows of `tiles`. The sum of the rank's own lands in `out`.
 void reduce_scatter_in_kernel(Builder& b, Channel channel, const Region& tiles, const std::vector<Range>& rows,
                               const Region& out);
