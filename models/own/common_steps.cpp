@@ -34,7 +34,17 @@ CommonStep common_step(const auto& call, const std::string& boxes) {
 struct CommonPart {
   using Result = std::optional<CommonStep>;
 
-  Result operator()(const auto& /*unused*/) const { return std::nullopt; }
+  template <typename Work>
+  Result operator()(const Work& work) const {
+    if constexpr (requires { work.experts; })
+      return CommonStep{
+          fmt::format("{} of tokens {} and experts {}", Work::name, text_of(work.tokens), text_of(work.experts))};
+    return std::nullopt;
+  }
+  Result operator()(const own::Collect& collect) const {
+    return CommonStep{"collect of tokens " + text_of(collect.tokens)};
+  }
+  Result operator()(const own::SharedExperts& /*unused*/) const { return CommonStep{own::SharedExperts::name}; }
   Result operator()(const own::Barrier& barrier) const { return common_step(own::Barrier::name, barrier.group, ""); }
   Result operator()(const own::AllGather& gather) const {
     return common_step(gather, gather.source.buffer + " to " + listed(gather.targets));
@@ -53,6 +63,9 @@ std::vector<CommonStep> common_steps_of(const std::vector<own::Step>& steps) {
   for (const own::Step& step : steps) {
     std::optional<CommonStep> call = std::visit(CommonPart{}, step.work);
     if (!call) continue;
+    // The combines of the same tokens go one way, which the first rank's steps are checked for.
+    if (const auto* combine = std::get_if<own::Combine>(&step.work))
+      call->kind += fmt::format(" on stream {} and {} SMs", step.stream, combine->sms);
     if (step.in_kernel) call->kind += " in a kernel";
     calls.push_back(std::move(*call));
   }

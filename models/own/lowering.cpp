@@ -9,14 +9,19 @@
 namespace fusesim {
 namespace {
 
-/// A tree all-reduce uses the streams above its own. Sharing them would order steps that the user left unordered.
+/// A tree all-reduce and an exchange of tokens use streams above their own. Sharing those would order steps that the
+/// user left unordered.
 std::array<Stream, own::most_streams> streams_for(const std::vector<own::Step>& steps) {
-  std::array<bool, own::most_streams> all_reduces{};
-  for (const own::Step& step : steps) all_reduces.at(step.stream) |= std::holds_alternative<own::AllReduce>(step.work);
+  std::array<int, own::most_streams> widths{};
+  for (const own::Step& step : steps) {
+    const bool relays =
+        std::holds_alternative<own::Dispatch>(step.work) || std::holds_alternative<own::Combine>(step.work);
+    const int width = std::holds_alternative<own::AllReduce>(step.work) ? most_streams_an_op : relays ? 2 : 1;
+    widths.at(step.stream) = std::max(widths.at(step.stream), width);
+  }
   std::array<Stream, own::most_streams> streams{};
   for (size_t number = 1; number < streams.size(); ++number)
-    streams.at(number) =
-        Stream{static_cast<int>(streams.at(number - 1)) + (all_reduces.at(number - 1) ? most_streams_an_op : 1)};
+    streams.at(number) = Stream{static_cast<int>(streams.at(number - 1)) + std::max(widths.at(number - 1), 1)};
   return streams;
 }
 
@@ -42,7 +47,32 @@ void OwnLowering::write() {
   if (!steps.empty() && std::holds_alternative<own::Shipped>(steps.front().work))
     return std::visit(*this, steps.front().work);
   if (!symmetry_.holds_on(b_.placement())) b_.break_symmetry();
+  streams_ = streams_for(steps);
+  if (schedule_.attends()) return write_attention();
   declare_buffers();
+  if (schedule_.routes()) experts_.emplace(b_, query_, schedule_.name(), steps);
+  write_steps();
+  if (experts_) experts_->finish();
+}
+
+void OwnLowering::write_attention() {
+  if (AttentionBlocks* given = query_.options.get<GivenBlocks>().blocks) return write_on(*given);
+  // The shipped schedule with the same chunks declares the op's tensors, and takes these steps in place of its own.
+  Query query = query_;
+  query.options.get<KeySteps>().write = [this](Builder& /*unused*/, const ContextAttention& /*unused*/,
+                                               AttentionBlocks& blocks) { write_on(blocks); };
+  find_schedule(*query.op, "zigzag").build(b_, query);
+}
+
+void OwnLowering::write_on(AttentionBlocks& blocks) {
+  blocks_ = &blocks;
+  buffers_ = {{own_keys_name, blocks.own_keys().buffer}, {landed_keys_name, blocks.keys_of(0).buffer}};
+  for (const Buffer& buffer : schedule_.scratch()) buffers_[buffer.name] = b_.declare(buffer).buffer;
+  // The keys are ready once the main stream has come this far.
+  std::set<int> begun{0};
+  for (const own::Step& step : schedule_.steps(b_.rank())) {
+    if (begun.insert(step.stream).second) b_.order(Stream::main, streams_.at(step.stream));
+  }
   write_steps();
 }
 
@@ -61,7 +91,6 @@ void OwnLowering::write_steps() {
   const std::vector<own::Step>& steps = schedule_.steps(b_.rank());
   flags_.resize(symmetry_.flags());
   for (Flag& each : flags_) each = b_.shared_flag();
-  streams_ = streams_for(steps);
   if (const auto gemm = query_.op->parts(query_).gemm)
     tiles_ = time_tiles(steps, b_.system(), *gemm, {query_.dtype, query_.out_dtype});
   for (place_ = 0; place_ < steps.size(); ++place_) {

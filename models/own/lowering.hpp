@@ -1,6 +1,8 @@
 #pragma once
 
 #include "fusesim/models/collectives/collectives.hpp"
+#include "fusesim/models/ops/context/blocks.hpp"
+#include "fusesim/models/own/expert_steps.hpp"
 #include "fusesim/models/own/persistent_kernels.hpp"
 #include "fusesim/models/own/symmetry.hpp"
 
@@ -32,8 +34,12 @@ class OwnLowering {
   void operator()(const own::AllGather& gather);
   void operator()(const own::ReduceScatter& scatter);
   void operator()(const own::AllReduce& reduce);
+  void operator()(const own::Attend& attend) { blocks_->attend_to(attend.owners); }
+  void operator()(const auto& stage) { experts_.value().write(stage, stream_, in_kernel_); }
 
  private:
+  void write_attention();
+  void write_on(AttentionBlocks& blocks);
   void declare_buffers();
   void write_steps();
 
@@ -74,6 +80,8 @@ class OwnLowering {
   std::array<Stream, own::most_streams> streams_{};
   int collectives_ = 0;
   std::map<size_t, TimedTiles> tiles_;
+  std::optional<ExpertSteps> experts_;
+  AttentionBlocks* blocks_ = nullptr;
 
   // The current step.
   size_t place_ = 0;

@@ -38,6 +38,8 @@ Query shape_of(Query query) {
   query.algorithm = Algorithm::library;
   query.baseline.reset();
   query.sms.reset();
+  query.options.get<ExpertWork>() = {};
+  query.options.get<GivenBlocks>() = {};
   return query;
 }
 
@@ -54,8 +56,18 @@ Query shape_of(const std::string& name, Flags flags) {
   return parse_query(op.name, flags, catalog);
 }
 
+Program keys_of(const Query& shape, int rank) {
+  const AttentionCall& call = shape.options.get<AttentionCall>();
+  const Chunks chunks{shape.placement.ranks, call.shape.batch, call.shape.queries, /*is_zigzag=*/true};
+  const int64_t columns = call.shape.key_heads * (call.shape.width + call.shape.value_width);
+  return {{{own_keys_name, chunks.rows_on(rank), columns, call.key_dtype, Buffer::Role::input},
+           {landed_keys_name, chunks.ranks * chunks.most_rows(), columns, call.key_dtype}}};
+}
+
 /// The inputs and outputs of `serial`, and the stages that its promises name.
 Program operands_of(const Query& shape, int rank) {
+  if (shape.routing) return {};
+  if (shape.op->name == "attention") return keys_of(shape, rank);
   Program serial = make_schedule(shape, shape.op->schedules.front()).program(rank, true);
   std::vector<Region*> promised;
   for (Promise& promise : serial.promises) std::ranges::copy(regions_in(promise), std::back_inserter(promised));
@@ -92,6 +104,8 @@ Flags flags_for(const Query& shape, const Program& operands) {
   if (const Contribution* norm = first_use(operands, norm_function))
     flags["epsilon"] = fmt::format("{}", norm->epsilon);
   if (const Contribution* codes = first_use(operands, quantised_function)) flags["quant"] = name_of(codes->codes);
+  if (const AttentionCall& call = shape.options.get<AttentionCall>(); shape.op->name == "attention")
+    flags.insert({{"value-dim", std::to_string(call.shape.value_width)}, {"kv-dtype", name_of(call.key_dtype)}});
   return flags;
 }
 
@@ -208,7 +222,10 @@ Query OwnSchedule::unproven_query(const Flags& machine, Catalog& catalog) const 
 }
 
 void OwnSchedule::prove(const Query& query) const {
-  const std::vector<Finding> findings = check(schedule_of(query, query.placement, build_of(*this))).findings;
+  const BuildProgram build = build_of(*this);
+  Query alone = routes() ? with_few_tokens(query, steps_.front()) : query;
+  alone.options.get<GivenBlocks>() = {};
+  const std::vector<Finding> findings = check(schedule_of(alone, alone.placement, build)).findings;
   if (findings.empty()) return;
   throw CheckFailed(fmt::format("{} fails its check. The first finding is: {}: {}", name_,
                                 name_of(findings.front().kind), findings.front().message));
@@ -222,6 +239,7 @@ Query OwnSchedule::query(const Flags& machine, Catalog& catalog) const {
 
 BuildProgram build_of(OwnSchedule schedule) {
   require_same_collectives(schedule);
+  if (schedule.routes()) require_whole_layer(schedule.steps(0));
   const auto kept = std::make_shared<const OwnSchedule>(std::move(schedule));
   return [kept, symmetry = std::make_shared<const Symmetry>(*kept)](Builder& b, const Query& query) {
     OwnLowering(*kept, *symmetry, query, b).write();

@@ -5,8 +5,13 @@
 
 namespace fusesim {
 
-/// A user's schedule for one of the fused ops, at one shape and number of ranks. The op gives the inputs, the outputs
-/// and their required contents, so that `check` and `run` hold the schedule to the same result as `serial`.
+/// In a schedule of `attention`, these buffers hold the rank's keys and values side by side, and a slot for each
+/// rank's.
+inline constexpr const char* own_keys_name = "keys";
+inline constexpr const char* landed_keys_name = "landed";
+
+/// A user's schedule for a fused op, `moe` or `attention`, at one shape and number of ranks. The op gives the inputs,
+/// the outputs and their required contents, so that `check` and `run` hold the schedule to the same result as `serial`.
 class OwnSchedule {
  public:
   /// `flags` are those that shape the buffers: the op's sizes, ranks, dtype, out-dtype, quant and epsilon.
@@ -51,8 +56,12 @@ class OwnSchedule {
  private:
   friend class OwnLowering;
   friend class StepForm;
+  friend BuildProgram build_of(OwnSchedule schedule);
 
   void find_operands();
+  /// Whether the op is `moe`, and whether it is `attention`. Their buffers are mostly hidden behind steps of their own.
+  bool routes() const { return shape_.routing != nullptr; }
+  bool attends() const { return shape_.op->name == "attention"; }
   DType result_dtype() const { return shape_.multiplies() ? shape_.out_dtype : shape_.dtype; }
   /// The first promised contribution that uses `function`, or null. A norm takes its epsilon from it.
   const Contribution* promised(const KernelFunction& function) const;

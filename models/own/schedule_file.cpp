@@ -20,7 +20,9 @@ constexpr int64_t largest_count = std::numeric_limits<int>::max();
 /// A key of a step, and the member that it is read into and written from.
 struct FileKey {
   std::string key;
-  std::variant<int*, bool*, std::string*, own::Box*, std::vector<own::Box>*, std::vector<own::Product>*, Group*> member;
+  std::variant<int*, bool*, std::string*, own::Box*, std::vector<own::Box>*, std::vector<own::Product>*, Group*,
+               Portion*, std::vector<int>*>
+      member;
   bool is_optional = false;
 };
 
@@ -62,6 +64,17 @@ struct ReadMember {
     *box = {parts[0], {at(1), at(2)}, {at(3), at(4)}};
   }
 
+  void operator()(Portion* portion) const {
+    const std::string text = flag_text(value);
+    const std::vector<std::string> parts = split(text, ":/");
+    if (parts.size() < 2 || parts.size() > 3 || text.find('/') == std::string::npos)
+      fail("'{:.80}' is no portion, such as 2/4 or 1:3/4", printable(text));
+    const int64_t all = parse_integer(parts.back(), 1, largest_count);
+    const int64_t first = parse_integer(parts[0], 0, all - 1);
+    const int64_t end = parts.size() == 3 ? parse_integer(parts[1], first + 1, all) : first + 1;
+    *portion = {static_cast<int>(first), static_cast<int>(all), static_cast<int>(end - first)};
+  }
+
   void operator()(Group* group) const {
     const std::string text = flag_text(value);
     const std::vector<std::string> parts = split(text, ":");
@@ -83,6 +96,7 @@ struct ReadMember {
 struct WriteMember {
   Json operator()(auto* plain) const { return *plain; }
   Json operator()(own::Box* box) const { return text_of(*box); }
+  Json operator()(Portion* portion) const { return *portion == Portion{} ? "" : text_of(*portion); }
   Json operator()(Group* group) const { return group->empty() ? "" : text_of(*group); }
   Json operator()(own::Product* product) const { return write_fields(fields_of(*product), Json::object()); }
 

@@ -73,6 +73,11 @@ std::string text_of(Group group) {
                            : fmt::format("{}:{}:{}", group.first, group.last() + 1, group.stride);
 }
 
+std::string text_of(Portion portion) {
+  return portion.count == 1 ? fmt::format("{}/{}", portion.first, portion.parts)
+                            : fmt::format("{}:{}/{}", portion.first, portion.first + portion.count, portion.parts);
+}
+
 Query with_knobs_of(const own::Shipped& shipped, Query query) {
   const ScheduleKind& kind = find_schedule(find_op(query.op->name), shipped.schedule);
   Flags knobs;
@@ -182,11 +187,51 @@ void StepForm::operator()(const own::Tiles& tiles) const {
   }
 }
 
-void StepForm::operator()(const own::Shipped& shipped) const { with_knobs_of(shipped, schedule_.shape_); }
+void StepForm::operator()(const own::Shipped& shipped) const {
+  if (schedule_.routes() || schedule_.attends()) fail("it is a step of the fused ops, not of {}", schedule_.op());
+  with_knobs_of(shipped, schedule_.shape_);
+}
+
+void StepForm::in_layer(std::initializer_list<Portion> portions, int sms) const {
+  constexpr int most_parts = 256;
+  if (!schedule_.routes()) fail("it is a step of moe, not of {}", schedule_.op());
+  require_sms(sms);
+  for (const auto [first, parts, count] : portions) {
+    if (parts < 1 || parts > most_parts)
+      fail("tokens and experts are cut into 1 to {} parts, not {}", most_parts, parts);
+    if (first < 0 || count < 1 || count > parts - first)
+      fail("of {} parts, there are not {} from part {} on", parts, count, first);
+  }
+}
+
+void StepForm::computes() const {
+  if (step_.stream != 0) fail("it runs on stream 0, not on stream {}", step_.stream);
+}
+
+void StepForm::operator()(const own::Experts& experts) const {
+  in_layer({experts.tokens, experts.experts}, 0);
+  computes();
+}
+
+void StepForm::operator()(const own::SharedExperts& /*unused*/) const {
+  in_layer({}, 0);
+  computes();
+}
+
+void StepForm::operator()(const own::Attend& attend) const {
+  if (!schedule_.attends()) fail("it is a step of attention, not of {}", schedule_.op());
+  computes();
+  if (step_.in_kernel) fail("it is a launch of its own");
+  if (attend.owners.empty()) fail("it names no rank's keys");
+  for (const int owner : attend.owners) {
+    schedule_.require_rank(owner);
+    if (std::ranges::count(attend.owners, owner) > 1) fail("it names rank {} twice", owner);
+  }
+}
 
 void StepForm::multiplies(const std::vector<own::Product>& products) const {
   const Query& shape = schedule_.shape_;
-  if (!shape.multiplies()) fail("{} has nothing to multiply", shape.op->name);
+  if (!shape.op->parts(shape).gemm) fail("{} has nothing to multiply", shape.op->name);
   constexpr size_t most_products = 512;
   if (products.empty() || products.size() > most_products) fail("it takes 1 to {} products", most_products);
   for (const own::Product& product : products) {

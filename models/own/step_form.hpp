@@ -27,12 +27,20 @@ class StepForm {
   void operator()(const own::AllGather& gather) const;
   void operator()(const own::ReduceScatter& scatter) const;
   void operator()(const own::AllReduce& reduce) const;
+  void operator()(const own::Dispatch& dispatch) const { in_layer({dispatch.tokens, dispatch.experts}, dispatch.sms); }
+  void operator()(const own::Combine& combine) const { in_layer({combine.tokens, combine.experts}, combine.sms); }
+  void operator()(const own::Collect& collect) const { in_layer({collect.tokens}, 0); }
+  void operator()(const own::Experts& experts) const;
+  void operator()(const own::SharedExperts& shared) const;
+  void operator()(const own::Attend& attend) const;
 
  private:
   /// These two functions validate a box and return its buffer's dtype.
   DType read(const own::Box& box, int rank) const;
   DType written(const own::Box& box, int rank) const;
   void passes(const own::Box& source, int from, const own::Box& target, int to) const;
+  void in_layer(std::initializer_list<Portion> portions, int sms) const;
+  void computes() const;
   void multiplies(const std::vector<own::Product>& products) const;
   /// These two functions validate a group, and return its ranks.
   Group ranks_of(int rank, Group group) const;
@@ -53,6 +61,8 @@ void require_plain_name(std::string_view what, const std::string& name);
 std::string text_of(const own::Box& box);
 /// The group as a range in Python, such as "1:16:8".
 std::string text_of(Group group);
+/// The portion as "2/4" for the third of four parts, or "1:3/4" for the second and third.
+std::string text_of(Portion portion);
 
 /// The query with the knobs of a shipped schedule.
 Query with_knobs_of(const own::Shipped& shipped, Query query);

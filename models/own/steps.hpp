@@ -4,6 +4,7 @@
 #include <variant>
 #include <vector>
 
+#include "fusesim/models/routing/portion.hpp"
 #include "fusesim/models/schedule/schedule.hpp"
 
 // The steps in which users write their own schedules. They refer to buffers and flags by name.
@@ -194,8 +195,76 @@ struct AllReduce {
   }
 };
 
-using Work = std::variant<Gemm, Sum, Norm, Quantise, Copy, Signal, Wait, Follow, Barrier, AllGather, ReduceScatter,
-                          AllReduce, Tiles, ResetFlags, Shipped>;
+// The steps of `moe`, which all ranks call in the same order. A batch is a portion of each rank's `tokens`, with their
+// picks of a portion of each rank's `experts`. It is dispatched, computed and combined once, in that order. Without
+// `sms`, the library chooses them, or in a kernel its own warps move the rows.
+
+template <typename Stage>
+constexpr auto batch_fields(auto... more) {
+  return std::tuple{optional_field("tokens", &Stage::tokens), optional_field("experts", &Stage::experts), more...};
+}
+
+/// Holds its stream until the batch's rows for this rank's experts have arrived.
+struct Dispatch {
+  static constexpr const char* name = "dispatch";
+
+  Portion tokens{};
+  Portion experts{};
+  int sms = 0;
+
+  static constexpr auto fields() { return batch_fields<Dispatch>(optional_field("sms", &Dispatch::sms)); }
+};
+
+/// The two grouped GEMMs and the activation between them, on stream 0.
+struct Experts {
+  static constexpr const char* name = "experts";
+
+  Portion tokens{};
+  Portion experts{};
+
+  static constexpr auto fields() { return batch_fields<Experts>(); }
+};
+
+/// Sends the batch's results back, and does not wait for the other ranks'.
+struct Combine {
+  static constexpr const char* name = "combine";
+
+  Portion tokens{};
+  Portion experts{};
+  int sms = 0;
+
+  static constexpr auto fields() { return batch_fields<Combine>(optional_field("sms", &Combine::sms)); }
+};
+
+/// Waits for the results of all batches of these tokens, and sums them by their gates.
+struct Collect {
+  static constexpr const char* name = "collect";
+
+  Portion tokens{};
+
+  static constexpr auto fields() { return std::tuple{optional_field("tokens", &Collect::tokens)}; }
+};
+
+/// The shared experts, if there are any, on stream 0. Without this step they come last.
+struct SharedExperts {
+  static constexpr const char* name = "shared-experts";
+
+  static constexpr auto fields() { return std::tuple{}; }
+};
+
+/// The step of `attention`, on stream 0: one kernel on the keys of `owners`, and one that merges its results with those
+/// so far. It reads the rank's own from "keys", and the others from their slots in "landed".
+struct Attend {
+  static constexpr const char* name = "attend";
+
+  std::vector<int> owners;
+
+  static constexpr auto fields() { return std::tuple{plain_field("owners", &Attend::owners)}; }
+};
+
+using Work =
+    std::variant<Gemm, Sum, Norm, Quantise, Copy, Signal, Wait, Follow, Barrier, AllGather, ReduceScatter, AllReduce,
+                 Tiles, ResetFlags, Shipped, Dispatch, Experts, Combine, Collect, SharedExperts, Attend>;
 
 inline constexpr int most_streams = 8;
 

@@ -26,6 +26,7 @@ class Signature {
   void add_all(const auto&... parts) { (add(parts), ...); }
   void add(std::integral auto number) { text += fmt::format("{} ", number); }
   void add(const std::string& word) { text += word + ' '; }
+  void add(Portion portion) { add_all(portion.first, portion.parts, portion.count); }
   void add(const own::Box& box) { add_all(box.buffer, box.rows.size(), box.columns.size()); }
 
   template <typename Work>
@@ -59,6 +60,10 @@ class Signature {
   }
   void add(const own::Signal& signal) {
     add_all(distance_to(signal.to), signal.group, symmetry_.number_of(signal.flag, signal.to));
+  }
+  void add(const own::Attend& attend) {
+    add(attend.owners.size());
+    for (const int owner : attend.owners) add(distance_to(owner));
   }
   void add(const own::Wait& wait) { add_all(symmetry_.number_of(wait.flag, rank_), wait.count); }
   void add(const own::AllGather& gather) {

@@ -18,17 +18,17 @@ Hop::Hop(Kind kind, int ranks, const std::function<int64_t(int from, int to)>& r
 }
 
 const Batch& Batch::of(const Routing& routing, Placement placement, bool direct, Cut cut) {
-  return routing.shared(
-      {cut.token_part, cut.token_parts, cut.slot_part, cut.slot_parts, placement.ranks_per_node, direct ? 1 : 0},
-      [&] { return Batch(routing, placement, direct, cut); });
+  return routing.shared({cut.tokens.first, cut.tokens.parts, cut.tokens.count, cut.slots.first, cut.slots.parts,
+                         cut.slots.count, placement.ranks_per_node, direct ? 1 : 0},
+                        [&] { return Batch(routing, placement, direct, cut); });
 }
 
 Batch::Batch(const Routing& routing, Placement placement, bool direct, Cut cut)
     : routing_(&routing),
       placement_(placement),
       cut_(cut),
-      tally_(&routing.tally(cut.token_part, cut.token_parts, placement.ranks_per_node)),
-      slots_(Range{0, routing.slots_a_rank()}.part(cut.slot_part, cut.slot_parts)),
+      tally_(&routing.tally(cut.tokens, placement.ranks_per_node)),
+      slots_(cut.slots.of(routing.slots_a_rank())),
       relayed_(placement.ranks) {
   for (int rank = 0; rank < placement.ranks; ++rank) {
     int64_t end = 0;

@@ -48,13 +48,12 @@ class Hop {
   std::vector<int64_t> receiver_ends_;
 };
 
-/// Selects part `token_part` of each rank's tokens, restricted to the picks that go to part `slot_part` of each rank's
-/// slots.
+/// Selects a portion of each rank's tokens, restricted to the picks that go to a portion of each rank's slots.
 struct Cut {
-  int token_part = 0;
-  int token_parts = 1;
-  int slot_part = 0;
-  int slot_parts = 1;
+  Portion tokens{};
+  Portion slots{};
+
+  auto operator<=>(const Cut&) const = default;
 };
 
 /// Rows that are dispatched and combined together. Its counts are cheap; its lists of rows are for checking and
@@ -67,7 +66,7 @@ class Batch {
   const Routing& routing() const { return *routing_; }
   const Tally& tally() const { return *tally_; }
   const std::vector<Hop>& hops() const { return hops_; }
-  Range tokens(int rank) const { return Range{0, routing_->tokens(rank)}.part(cut_.token_part, cut_.token_parts); }
+  Range tokens(int rank) const { return cut_.tokens.of(routing_->tokens(rank)); }
   Range slots() const { return slots_; }
 
   /// Where a slot's rows lie among those of its rank, which are ordered by slot, source, token and pick.

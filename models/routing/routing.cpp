@@ -144,11 +144,12 @@ bool Routing::is_symmetric() const {
          request_.tp == 1 && request_.shared_ranks == 0 && request_.redundant == 0;
 }
 
-const Tally& Routing::tally(int part, int parts, int ranks_per_node) const {
-  return shared({part, parts, ranks_per_node}, [&] { return count(part, parts, ranks_per_node); });
+const Tally& Routing::tally(Portion tokens, int ranks_per_node) const {
+  return shared({tokens.first, tokens.parts, tokens.count, ranks_per_node},
+                [&] { return count(tokens, ranks_per_node); });
 }
 
-Tally Routing::count(int part, int parts, int ranks_per_node) const {
+Tally Routing::count(Portion portion, int ranks_per_node) const {
   const auto ranks = static_cast<size_t>(request_.ranks);
   const auto nodes = static_cast<size_t>(divide_up(request_.ranks, ranks_per_node));
   Tally tally{request_.ranks,
@@ -164,7 +165,7 @@ Tally Routing::count(int part, int parts, int ranks_per_node) const {
   std::vector<int64_t> at_node(nodes, -1);
   int64_t number = 0;
   for (int source = 0; source < request_.ranks; ++source) {
-    const Range tokens = Range{0, tokens_[source]}.part(part, parts);
+    const Range tokens = portion.of(tokens_[source]);
     const int64_t period = std::ssize(places_[source]) / request_.top_k;
     for (int64_t step = 0; step < std::min(tokens.size(), period); ++step, ++number) {
       const auto times = static_cast<int32_t>(divide_up(tokens.size() - step, period));
@@ -187,7 +188,7 @@ Tally Routing::count(int part, int parts, int ranks_per_node) const {
 }
 
 int busiest_holder(const Routing& routing) {
-  const std::vector<double> loads = loads_of_holders(routing.tally(0, 1, 1).rows, routing.request().holders);
+  const std::vector<double> loads = loads_of_holders(routing.tally({}, 1).rows, routing.request().holders);
   return static_cast<int>(std::ranges::max_element(loads) - loads.begin());
 }
 
@@ -212,7 +213,7 @@ RoutingRequest balanced_form(const Routing& routing) {
 
 Imbalance imbalance_of(const Routing& routing, int ranks_per_node) {
   const RoutingRequest& request = routing.request();
-  const Tally& tally = routing.tally(0, 1, ranks_per_node);
+  const Tally& tally = routing.tally({}, ranks_per_node);
   Imbalance result;
   int64_t all = 0;
   int64_t routed = 0;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "fusesim/base/range.hpp"
+#include "fusesim/models/routing/portion.hpp"
 
 namespace fusesim {
 
@@ -110,8 +111,8 @@ class Routing {
   /// Whether each rank's tokens go where the first rank's do, counted from itself.
   bool is_symmetric() const;
 
-  /// The tally for part `part` of `parts` of each rank's tokens.
-  const Tally& tally(int part, int parts, int ranks_per_node) const;
+  /// The tally for a portion of each rank's tokens.
+  const Tally& tally(Portion tokens, int ranks_per_node) const;
 
   /// Keeps what `make` returns under `key`, so that the programs of all ranks share it.
   template <typename Make>
@@ -124,7 +125,7 @@ class Routing {
 
  private:
   void place_by_load();
-  Tally count(int part, int parts, int ranks_per_node) const;
+  Tally count(Portion portion, int ranks_per_node) const;
 
   RoutingRequest request_;
   int slots_ = 1;

@@ -13,12 +13,13 @@ from ._commands import calibrate, check, ops, predict, replay, run, shard, sweep
 from ._core import version as __version__
 from ._errors import CheckFailed, Error, ResultWarning
 from ._result import Result
-from ._schedule import Box, Schedule, Stream
+from ._schedule import Box, Portion, Schedule, Stream, portions
 
 __all__ = [
     "Box",
     "CheckFailed",
     "Error",
+    "Portion",
     "Result",
     "ResultWarning",
     "Schedule",
@@ -27,6 +28,7 @@ __all__ = [
     "calibrate",
     "check",
     "ops",
+    "portions",
     "predict",
     "replay",
     "run",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import operator
 import os
@@ -48,14 +49,36 @@ class Box:
         return f"{self.buffer}[{self.rows.start}:{self.rows.stop}, {self.columns.start}:{self.columns.stop}]"
 
 
+@dataclass(frozen=True)
+class Portion:
+    """The parts `first` to `end` - 1 of so many near-equal `parts`."""
+
+    first: int = 0
+    end: int = 1
+    parts: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.first}:{self.end}/{self.parts}"
+
+
+def portions(sizes: int | Sequence[int]) -> list[Portion]:
+    """Cuts an MoE layer's tokens or experts into so many equal portions, or in the ratio of a list such as [1, 2, 1]."""
+    counts = list(sizes) if isinstance(sizes, Sequence) else [1] * sizes
+    if not counts or min(counts) < 1:
+        raise Error(f"portions: {sizes} is no count above 0, and no list of them")
+    ends = list(itertools.accumulate(counts))
+    return [Portion(end - count, end, ends[-1]) for count, end in zip(counts, ends)]
+
+
+ALL = Portion()
 EVERYONE = -1
 
 
 def plain(value: object) -> object:
-    """Turns a box, a range of ranks, or one of NumPy's integers, into a value of JSON."""
+    """Turns a box, a portion, a range of ranks, or one of NumPy's integers, into a value of JSON."""
     if isinstance(value, range):
         return f"{value.start}:{value.stop}:{value.step}"
-    return str(value) if isinstance(value, Box) else operator.index(value)  # type: ignore[arg-type]
+    return str(value) if isinstance(value, (Box, Portion)) else operator.index(value)  # type: ignore[arg-type]
 
 
 def products(input: Box | Sequence[Box], weight: Box, out: Box | Sequence[Box]) -> list[dict[str, Box]]:
@@ -202,6 +225,30 @@ class Stream:
     ) -> None:
         self._add("all-reduce", source=source, target=target, group=group, algorithm=algorithm, sms=sms)
 
+    def dispatch(self, tokens: Portion = ALL, experts: Portion = ALL, *, sms: int = 0) -> None:
+        """Sends those tokens to those of each rank's experts, and holds the stream until this rank's have arrived."""
+        self._add("dispatch", tokens=tokens, experts=experts, sms=sms)
+
+    def experts(self, tokens: Portion = ALL, experts: Portion = ALL) -> None:
+        """Runs the experts on what that dispatch brought. It is a step of stream 0."""
+        self._add("experts", tokens=tokens, experts=experts)
+
+    def combine(self, tokens: Portion = ALL, experts: Portion = ALL, *, sms: int = 0) -> None:
+        """Sends the results back, and does not wait for the other ranks'."""
+        self._add("combine", tokens=tokens, experts=experts, sms=sms)
+
+    def collect(self, tokens: Portion = ALL) -> None:
+        """Waits for all results of those tokens, and sums them by their gates."""
+        self._add("collect", tokens=tokens)
+
+    def shared_experts(self) -> None:
+        """Runs the shared experts, if there are any, on stream 0. Without this step they come last."""
+        self._add("shared-experts")
+
+    def attend(self, owners: int | Sequence[int]) -> None:
+        """Attends to the keys of one rank or several, in one kernel on stream 0, and merges that into the result."""
+        self._add("attend", owners=list(owners) if isinstance(owners, Sequence) else [owners])
+
 
 class Schedule:
     """Your own schedule for a fused op, at one shape. `check`, `predict`, `run` and `view` take it in place of an op.
@@ -274,6 +321,13 @@ class Schedule:
         """All of each of a rank's buffers, by name: the op's, then the scratch ones."""
         shapes = self._core.buffers(rank)
         return {name: Box(name, range(rows), range(columns)) for name, (rows, columns, _) in shapes.items()}
+
+    def keys_of(self, owner: int) -> Box:
+        """For `attention`: where the keys and values of `owner` must land on any other rank."""
+        buffers = self.buffers(owner)
+        if "landed" not in buffers:
+            raise Error(f"keys_of: {self._core.op} has no keys")
+        return buffers["landed"].split(self.ranks)[owner][: buffers["keys"].shape[0]]
 
     def scratch(self, name: str, rows: int, columns: int, dtype: str | None = None) -> Box:
         """Adds a buffer to every rank. Its dtype is by default that of the op's results."""

@@ -17,7 +17,7 @@ std::shared_ptr<const Routing> routing_of(const std::string& flags) {
 }
 
 std::vector<int64_t> rows_by_expert(const Routing& routing) {
-  const Tally& tally = routing.tally(0, 1, 8);
+  const Tally& tally = routing.tally({}, 8);
   std::vector<int64_t> rows(static_cast<size_t>(tally.ranks) * tally.slots);
   for (int place = 0; place < std::ssize(rows); ++place)
     rows[place] = tally.rows_of({place / tally.slots, place % tally.slots});

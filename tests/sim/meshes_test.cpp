@@ -193,7 +193,7 @@ TEST(CloudMatrix, HasSharedRanksAndRedundantExperts) {
   const Query query = query_of(
       "moe-dispatch --system ascend-910-93 --ranks 320 --shared-ranks 32 --experts 256 "
       "--redundant 32 --top-k 8 --tokens 96 --hidden 7168");
-  const Tally& tally = query.routing->tally(0, 1, 320);
+  const Tally& tally = query.routing->tally({}, 320);
   int64_t routed = 0;
   for (int rank = 0; rank < 320; ++rank) {
     // A shared rank serves itself and nine others.

@@ -86,7 +86,8 @@ Lowering::Experts& Lowering::experts_of(const Value& value) {
   const int slices = graph_.expert_mesh.sizes[slice_axis];
   const int holder = holders > 1 && !b_.wants_promises() ? busiest_holder(*layer.routing) : rank_ / slices % holders;
   experts.slots = layer.slots_on(holder * slices, slices);
-  experts.batch = &Batch::of(*layer.routing, experts.query.placement, experts.carrier.direct, {0, 1, holder, holders});
+  experts.batch =
+      &Batch::of(*layer.routing, experts.query.placement, experts.carrier.direct, {.slots = {holder, holders}});
   return experts_[value.experts] = std::move(experts);
 }
 

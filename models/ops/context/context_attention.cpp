@@ -5,6 +5,7 @@
 #include "fusesim/models/collectives/collective_call.hpp"
 #include "fusesim/models/ops/context/blocks.hpp"
 #include "fusesim/models/ops/context/head_exchange.hpp"
+#include "fusesim/models/ops/query.hpp"
 
 namespace fusesim {
 namespace {
@@ -50,7 +51,16 @@ class KeyRing {
   int on_node_;
 };
 
-// In the backward pass, these two schedules return the sum of the gradients of the rank's own keys and values.
+// In the backward pass, these functions return the sum of the gradients of the rank's own keys and values.
+
+Region scatter_gradients(Builder& b, const AttentionBlocks& blocks) {
+  if (!blocks.is_backward()) return {};
+  const Region own = blocks.gradient_for(b.rank());
+  const Region sum = b.scratch("gradient sum", own.rows.size(), own.columns.size(), b.dtype_of(own));
+  reduce_scatter(
+      b, {.dtype = b.dtype_of(own)}, [&](int owner) { return blocks.gradient_for(owner); }, sum);
+  return sum;
+}
 
 Region ring(Builder& b, AttentionBlocks& blocks) {
   const KeyRing ring(b);
@@ -100,15 +110,14 @@ Region gather(Builder& b, AttentionBlocks& blocks, bool overlaps) {
     b.order(Stream::side, Stream::main);
   }
   blocks.attend_to(owners);
-  if (!blocks.is_backward()) return {};
-  const Region own = blocks.gradient_for(b.rank());
-  const Region sum = b.scratch("gradient sum", own.rows.size(), own.columns.size(), b.dtype_of(own));
-  reduce_scatter(
-      b, {.dtype = b.dtype_of(own)}, [&](int owner) { return blocks.gradient_for(owner); }, sum);
-  return sum;
+  return scatter_gradients(b, blocks);
 }
 
 Region visit_all_keys(Builder& b, const ContextAttention& x, AttentionBlocks& blocks) {
+  if (x.own_steps.write) {
+    x.own_steps.write(b, x, blocks);
+    return scatter_gradients(b, blocks);
+  }
   return x.schedule == ContextSchedule::ring ? ring(b, blocks)
                                              : gather(b, blocks, x.schedule == ContextSchedule::all_gather);
 }
@@ -173,6 +182,25 @@ Region reordered(Builder& b, const Chunks& chunks, const Region& source, bool un
 
 }  // namespace context
 }  // namespace
+
+KeySteps key_steps_of(BuildProgram build, const Query& whole) {
+  return {[build = std::move(build), system = whole.system](Builder& b, const ContextAttention& x,
+                                                            AttentionBlocks& blocks) {
+    const AttentionShape& shape = x.shape;
+    Query part{.op = &find_op("attention"),
+               .system = system,
+               .placement = b.placement(),
+               .sizes = {{"batch", shape.batch},
+                         {"seq", shape.queries},
+                         {"heads", shape.heads},
+                         {"kv-heads", shape.key_heads},
+                         {"head-dim", shape.width}},
+               .dtype = b.dtype_of(x.queries)};
+    part.options.get<AttentionCall>() = {shape, part.dtype, b.dtype_of(x.keys)};
+    part.options.get<GivenBlocks>().blocks = &blocks;
+    build(b, part);
+  }};
+}
 
 Attended room_for_attended(Builder& b, const ContextAttention& x) {
   const DType dtype = b.dtype_of(x.queries);

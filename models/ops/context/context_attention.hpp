@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fusesim/models/ops/context/chunks.hpp"
-#include "fusesim/models/schedule/builder.hpp"
+#include "fusesim/models/ops/op.hpp"
 
 // Attention on sequences that the builder's ranks share. The op `attention` and a model's --cp both run this.
 
@@ -15,6 +15,23 @@ inline ContextSchedule context_schedule_named(std::string_view name) {
   return name == "all-to-all" ? ContextSchedule::all_to_all : ContextSchedule::serial;
 }
 
+class AttentionBlocks;
+struct ContextAttention;
+
+/// A user's way to bring all ranks' keys to `blocks` and attend to them. The backward pass takes it too, and then sums
+/// the keys' gradients with the library's reduce-scatter.
+struct KeySteps {
+  std::function<void(Builder&, const ContextAttention&, AttentionBlocks&)> write;
+};
+
+/// Among the options of a query of `attention`, this has a user's schedule write only its steps, on these blocks.
+struct GivenBlocks {
+  AttentionBlocks* blocks = nullptr;
+};
+
+/// The steps of a user's schedule of the op `attention`, for a model on the system of `whole`.
+KeySteps key_steps_of(BuildProgram build, const Query& whole);
+
 /// One rank's operands. Each is a whole input, or a whole buffer that was handed on.
 struct ContextAttention {
   AttentionShape shape;  ///< That of the whole sequences.
@@ -23,6 +40,7 @@ struct ContextAttention {
   Region queries;
   Region keys;
   Region values;
+  KeySteps own_steps{};  ///< If set, they replace `schedule`.
 };
 
 /// The output, followed by what else the backward pass needs of the forward one.

@@ -253,7 +253,7 @@ void by_tokens(Builder& b, const Query& query, int chunks) {
   std::vector<Region> landed;
   exchange_counts(b, carrier);
   for (int chunk = 0; chunk < chunks; ++chunk) {
-    parts.push_back(&Batch::of(routing, b.placement(), /*direct=*/false, {chunk, chunks}));
+    parts.push_back(&Batch::of(routing, b.placement(), /*direct=*/false, {.tokens = {chunk, chunks}}));
     landed.push_back(b.scratch("y", parts.back()->rows_on(me), hidden, query.dtype));
     dispatch(b, carrier, *parts.back(), tokens, landed.back());
     b.then(Stream::side, "event", Signal{me, arrived});

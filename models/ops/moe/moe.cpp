@@ -1,7 +1,7 @@
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/ops/fused/fused_kernel.hpp"
 #include "fusesim/models/ops/moe/expert_kernel.hpp"
-#include "fusesim/models/ops/moe/expert_work.hpp"
+#include "fusesim/models/ops/moe/moe_layer.hpp"
 #include "fusesim/models/ops/moe/routed_op.hpp"
 #include "fusesim/models/ops/moe/token_exchange.hpp"
 #include "fusesim/models/ops/single/grouped_gemm.hpp"
@@ -19,153 +19,6 @@ constexpr Stream dispatch_relay{2};
 constexpr Stream combining{3};
 constexpr Stream combine_relay{4};
 
-class Layer {
- public:
-  Layer(Builder& b, const Query& query, bool direct, const std::vector<Cut>& cuts)
-      : b_(b),
-        query_(query),
-        routing_(*query.routing),
-        work_(query.options.get<ExpertWork>()),
-        hidden_(query.sizes.at("hidden")),
-        x_(b.input("x", routing_.tokens(b.rank()), hidden_, query.dtype)),
-        out_(b.output("out", x_.rows.end, hidden_, query.out_dtype)),
-        routed_(expert_options(query).shared > 0 ? b.scratch("routed", x_.rows.end, hidden_, DType::fp32) : out_),
-        terms_(b.wants_promises() ? x_.rows.end : 0) {
-    if (!work_.compute) experts_ = weights("", routing_.slots_a_rank(), query.sizes.at("ffn") / routing_.request().tp);
-    if (expert_options(query).shared > 0)
-      shared_ = weights("shared_", 1, expert_options(query).shared * query.sizes.at("ffn"));
-    // Each batch keeps a count for every pair of ranks.
-    constexpr size_t most_pairs = size_t{1} << 24U;
-    if (cuts.size() * b.ranks() * b.ranks() > most_pairs)
-      throw TooLarge(fmt::format("{} chunks on {} ranks are too many; use fewer --chunks", cuts.size(), b.ranks()));
-    for (const Cut& cut : cuts) batches.push_back(&Batch::of(routing_, b.placement(), direct, cut));
-  }
-
-  /// Returns the rows that the rank's experts get.
-  Region dispatch(const Carrier& carrier, const Batch& batch) {
-    const Region y = b_.scratch("y", batch.rows_on(b_.rank()), hidden_, query_.dtype);
-    fusesim::dispatch(b_, carrier, batch, x_, y);
-    return y;
-  }
-
-  /// Runs the rank's experts on `y`, and returns their results.
-  Region compute(const Batch& batch, const Region& y, Launches launches) {
-    if (work_.compute) return compute_elsewhere(batch, y, launches);
-    std::vector<Range> rows(routing_.slots_a_rank());
-    for (auto index = static_cast<int>(batch.slots().begin); index < batch.slots().end; ++index)
-      rows[index] = batch.rows_of({b_.rank(), index});
-    const auto [activated, results] = feed_forward(experts_, y, rows, launches);
-    if (!b_.wants_promises()) return results;
-    for (const auto& [own, slot, row] : batch.landings(b_.rank())) {
-      terms_[own.token].push_back({slot.rank, activated.with_rows({row, row + 1}), slot.rank,
-                                   experts_.down_of(slot.index), routing_.gate(b_.rank(), own.token, own.pick)});
-    }
-    return results;
-  }
-
-  void compute_shared() {
-    if (work_.meanwhile) work_.meanwhile();
-    if (!shared_) return;
-    Region activated;
-    std::tie(activated, shared_results_) = feed_forward(*shared_, x_, {x_.rows}, Launches::each);
-    for (int64_t token = 0; token < std::ssize(terms_); ++token)
-      terms_[token].push_back({b_.rank(), activated.with_rows({token, token + 1}), b_.rank(), shared_->down});
-  }
-
-  Combine combine(Carrier carrier, std::vector<const Batch*> some) const {
-    carrier.applies_gates = !work_.compute;
-    return {b_, carrier, std::move(some), hidden_, query_.out_dtype};
-  }
-  void sum(Combine& combine, Stream stream, Range tokens) const {
-    combine.finish(stream, routed_.with_rows(tokens), tokens.begin);
-  }
-
-  /// `last` is the stream that has summed the routed results.
-  void finish(Stream last) {
-    if (shared_ && last != Stream::main) b_.order(last, Stream::main);
-    if (shared_)
-      b_.launch(Stream::main, "add shared experts", Sum{{routed_, shared_results_}, out_}, 3 * b_.bytes_of(out_));
-    for (int64_t token = 0; token < std::ssize(terms_); ++token)
-      b_.promise(out_.with_rows({token, token + 1}), std::move(terms_[token]));
-  }
-
-  std::vector<const Batch*> batches;
-
- private:
-  /// The weights of all experts, stacked by rows.
-  struct Weights {
-    Region up;
-    Region down;
-    int count = 1;
-
-    Region up_of(int expert) const { return up.with_rows(up.rows.part(expert, count)); }
-    Region down_of(int expert) const { return down.with_rows(down.rows.part(expert, count)); }
-  };
-
-  Weights weights(const std::string& prefix, int count, int64_t width) {
-    const Weights all{b_.weight(prefix + "w_gate_up", 2 * width * count, hidden_, query_.dtype),
-                      b_.weight(prefix + "w_down", count * hidden_, width, query_.dtype), count};
-    if (const auto& formats = expert_options(query_).formats) {
-      b_.time_as(all.up, formats->up);
-      b_.time_as(all.down, formats->down);
-    }
-    return all;
-  }
-
-  Region compute_elsewhere(const Batch& batch, const Region& y, Launches launches) {
-    const Region results = work_.compute(batch, y, launches);
-    if (!b_.wants_promises()) return results;
-    for (const auto& [own, slot, row] : batch.landings(b_.rank()))
-      terms_[own.token].push_back({slot.rank, results.with_rows({row, row + 1})});
-    return results;
-  }
-
-  /// Returns SwiGLU's output and the results.
-  std::pair<Region, Region> feed_forward(const Weights& weights, const Region& input, const std::vector<Range>& rows_of,
-                                         Launches launches) {
-    const int64_t rows = input.rows.end;
-    const int64_t width = weights.down.columns.end;
-    const bool is_routed = &weights == &experts_;
-    const Region widened = b_.scratch("gate and up", rows, 2 * width, query_.out_dtype);
-    const Region activated = b_.scratch("activated", rows, width, query_.dtype);
-    const Region results = b_.scratch("results", rows, hidden_, query_.out_dtype);
-    Gemm up = is_routed ? expert_gemm(query_, launches) : Gemm{.whole = {rows, 2 * width, hidden_}};
-    Gemm down = is_routed ? up : Gemm{.whole = {rows, hidden_, width}};
-    for (int expert = 0; expert < weights.count; ++expert) {
-      const Range some = rows_of[expert];
-      if (some.empty()) continue;
-      up.products.push_back({input.with_rows(some), weights.up_of(expert), widened.with_rows(some)});
-      down.products.push_back({activated.with_rows(some), weights.down_of(expert), results.with_rows(some)});
-      if (b_.wants_promises())
-        b_.promise(widened.with_rows(some), {{b_.rank(), input.with_rows(some), b_.rank(), weights.up_of(expert)}});
-    }
-    b_.promise(result_of(SwiGlu{widened, activated}, b_.rank()));
-
-    const char* up_label = is_routed ? "experts up" : "shared expert up";
-    const char* down_label = is_routed ? "experts down" : "shared expert down";
-    launches == Launches::none ? b_.then(Stream::main, up_label, std::move(up))
-                               : b_.launch(Stream::main, up_label, std::move(up));
-    launches == Launches::each ? b_.launch(Stream::main, "swiglu", SwiGlu{widened, activated})
-                               : b_.fuse(Stream::main, "swiglu", SwiGlu{widened, activated});
-    launches == Launches::each ? b_.launch(Stream::main, down_label, std::move(down))
-                               : b_.then(Stream::main, down_label, std::move(down));
-    return {activated, results};
-  }
-
-  Builder& b_;
-  const Query& query_;
-  const Routing& routing_;
-  const ExpertWork& work_;
-  int64_t hidden_;
-  Region x_;
-  Region out_;
-  Region routed_;
-  Weights experts_;
-  std::optional<Weights> shared_;
-  Region shared_results_;
-  std::vector<std::vector<Contribution>> terms_;  ///< The terms of each token's output.
-};
-
 Carrier on_streams(Carrier carrier, Stream stream, Stream relay) {
   carrier.stream = stream;
   carrier.relay = relay;
@@ -174,7 +27,7 @@ Carrier on_streams(Carrier carrier, Stream stream, Stream relay) {
 
 void serial(Builder& b, const Query& query) {
   const Carrier carrier = carrier_of(query, /*is_in_a_layer=*/true);
-  Layer layer(b, query, carrier.direct, {Cut{}});
+  MoeLayer layer(b, query, carrier.direct, {Cut{}});
   const Batch& batch = *layer.batches.front();
   layer.compute_shared();
   const Region results = layer.compute(batch, layer.dispatch(carrier, batch), Launches::each);
@@ -185,7 +38,7 @@ void serial(Builder& b, const Query& query) {
 }
 
 /// Dispatches all batches on the carrier's stream. The n-th count of the flag says that the n-th has arrived.
-std::pair<Flag, std::vector<Region>> dispatch_all(Builder& b, Layer& layer, const Carrier& carrier) {
+std::pair<Flag, std::vector<Region>> dispatch_all(Builder& b, MoeLayer& layer, const Carrier& carrier) {
   const Flag arrived = b.local_flag();
   std::vector<Region> rows;
   for (const Batch* batch : layer.batches) {
@@ -198,8 +51,8 @@ std::pair<Flag, std::vector<Region>> dispatch_all(Builder& b, Layer& layer, cons
 /// Each part of the tokens is a layer of its own, which reads the weights again.
 void in_parts(Builder& b, const Query& query, int parts, const Carrier& outward, const Carrier& back) {
   std::vector<Cut> cuts(parts);
-  for (int part = 0; part < parts; ++part) cuts[part] = {part, parts};
-  Layer layer(b, query, outward.direct, cuts);
+  for (int part = 0; part < parts; ++part) cuts[part] = {{part, parts}};
+  MoeLayer layer(b, query, outward.direct, cuts);
   const auto [arrived, rows] = dispatch_all(b, layer, outward);
   layer.compute_shared();
   for (int part = 0; part < parts; ++part) {
@@ -239,7 +92,7 @@ std::vector<Cut> waves_of(Builder& b, const Query& query, bool direct) {
                               : parts_that_fill_tiles(query, waves / slot_parts);
   std::vector<Cut> cuts(static_cast<size_t>(slot_parts) * token_parts);
   for (int wave = 0; wave < std::ssize(cuts); ++wave)
-    cuts[wave] = {wave % token_parts, token_parts, wave / token_parts, slot_parts};
+    cuts[wave] = {{wave % token_parts, token_parts}, {wave / token_parts, slot_parts}};
   b.knob("chunks", std::to_string(cuts.size()));
   return cuts;
 }
@@ -249,7 +102,7 @@ void fused(Builder& b, const Query& query) {
   // Across nodes a token goes once to each node that needs it.
   const bool direct = b.placement().nodes() == 1;
   const Carrier carrier{.direct = direct, .sms = (query.sms.value_or(0) + 1) / 2, .is_launched = false};
-  Layer layer(b, query, direct, waves_of(b, query, direct));
+  MoeLayer layer(b, query, direct, waves_of(b, query, direct));
   exchange_counts(b, on_streams(carrier, dispatching, dispatch_relay));
   const auto [arrived, rows] = dispatch_all(b, layer, on_streams(carrier, dispatching, dispatch_relay));
   layer.compute_shared();
@@ -371,6 +224,7 @@ Op moe_op() {
                       "DeepGEMM's MegaMoE, Comet",
                       {"chunks", "sms"}}},
        .multiplies = true,
+       .own_schedules_fix = std::vector<std::string>{},
        .read_flags = read_flags,
        .require_runnable = refuse_integer_experts,
        .traits = traits_of,

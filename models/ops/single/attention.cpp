@@ -86,7 +86,8 @@ BuildProgram over_ranks(ContextSchedule schedule, bool is_zigzag) {
           fmt::format("{} ranks cannot share {} heads on {} key heads alike", b.ranks(), shape.heads, shape.key_heads));
     const Chunks chunks{b.ranks(), shape.batch, shape.queries, is_zigzag};
     const Tensors x(b, query, chunks);
-    const ContextAttention operands{shape, chunks, schedule, x.queries, x.keys, x.values};
+    const ContextAttention operands{
+        shape, chunks, schedule, x.queries, x.keys, x.values, query.options.get<KeySteps>()};
     const Attended attended = attend_over_ranks(b, operands);
     x.hand_out("out", attended.front());
     if (!has_backward(query)) return;
@@ -257,6 +258,7 @@ Op attention_op() {
       // clang-format on
       .make_schedule = schedule_for,
       .usual_ranks = 1,
+      .own_schedules_fix = std::vector<std::string>{"kv-heads", "value-dim", "kv-dtype"},
       .read_flags = read_flags,
       .describe = facts_of,
       .traits = traits_of,
