@@ -128,6 +128,12 @@ class Calibrator {
     read_files();
     sort_rows();
     check_runs(rows_[Subject::collective], files_, yardstick(), copy_share_, result_.health);
+    if (observations_.empty() && !has_probes_) {
+      // A defect may be the very reason why no row is left, and then the verdict is the result.
+      if (result_.health.is_healthy()) fail_for_want_of_rows();
+      result_.health.notes.push_back(
+          fmt::format("No row is left to fit, so the system file has the figures of {}.", result_.base.name));
+    }
     fit_peak(system_, gemms_);
     for (const auto& [family, rows] : gemms_) fit(gemm_model(family, family == gemms_.begin()->first), rows);
     fit(collective_model(), rows_[Subject::collective]);
@@ -295,7 +301,6 @@ class Calibrator {
         if (subject >= Subject::overlap) fused_.emplace_back(&observation, &row);
       }
     }
-    if (observations_.empty() && !has_probes_) fail_for_want_of_rows();
   }
 
   void fit(const Model& model, const Observations& rows) {

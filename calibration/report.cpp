@@ -136,6 +136,7 @@ std::vector<std::string> verdict_items(const Calibration& calibration, NodeNames
   std::vector<std::string> items = sentences_of(calibration.health, names);
   items.reserve(items.size() + calibration.health.notes.size() + 1);
   for (const std::string& note : calibration.health.notes) items.push_back("Note: " + printable(note));
+  std::ranges::move(fabrics_not_judged(calibration.health), std::back_inserter(items));
   if (calibration.next.empty()) return items;
   const NextBenchmark& next = calibration.next.front();
   items.push_back(fmt::format("To narrow the intervals most, measure {}, now within {:.0f}%: {}", next.subject,

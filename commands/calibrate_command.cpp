@@ -45,10 +45,21 @@ CalibrateResult run_calibrate(const Arguments& arguments) {
                                   parse_settings(arguments.query), say, parse_log_hints(arguments.options)},
                                  catalog, worker);
   write_file(output, fusesim::to_json(result.system));
-  if (const auto report = arguments.option("report"))
+  const auto report = arguments.option("report");
+  // Refusing the figure would withhold the verdict, which says why there is none.
+  if (report && names_a_figure(*report) && result.models.empty() && !result.health.is_healthy()) {
+    result.warnings.emplace_back("--report: no curve was fitted, so no figure is written");
+  } else if (report) {
     write_report(
         *report, [&] { return to_html(result); }, [&] { return to_figure(result); });
+  }
   return {std::move(result), output};
+}
+
+/// `healthy` says only that nothing was found, which also holds where nothing could be judged.
+const char* verdict_of(const Health& health) {
+  if (!health.is_healthy()) return "unhealthy";
+  return health.checks > 0 ? "healthy" : "none";
 }
 
 Json to_json(const CalibrateResult& written) {
@@ -56,9 +67,11 @@ Json to_json(const CalibrateResult& written) {
   Json document = json_document("calibration");
   document.update({{"output", output},
                    {"healthy", result.health.is_healthy()},
+                   {"verdict", verdict_of(result.health)},
                    {"findings", sentences_of(result.health, NodeNames::shown)},
                    {"notes", result.health.notes},
                    {"runs_judged", result.health.checks},
+                   {"not_judged", fabrics_not_judged(result.health)},
                    {"changed", Json::object()},
                    {"models", Json::array()},
                    {"next", Json::array()},

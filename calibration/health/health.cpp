@@ -58,6 +58,15 @@ std::string headline_of(const Health& health) {
                      health.checks == 1 ? "the one run shows" : fmt::format("{} runs show", health.checks));
 }
 
+std::vector<std::string> fabrics_not_judged(const Health& health) {
+  std::vector<std::string> sentences;
+  if (health.checks == health.network_checks)
+    sentences.emplace_back("The link inside a node was not judged: add an all-reduce of up to 1 GiB on one node.");
+  if (health.network_checks == 0)
+    sentences.emplace_back("The network was not judged: add an all-reduce of up to 1 GiB across nodes.");
+  return sentences;
+}
+
 std::vector<std::string> sentences_of(const Health& health, NodeNames names) {
   std::vector<std::string> sentences;
   sentences.reserve(health.findings.size());

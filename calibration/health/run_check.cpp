@@ -63,7 +63,9 @@ class FabricCheck {
       runs_.push_back(&run);
       if (const auto lag = yardstick.is_usable() ? lag_behind_base(run, yardstick.system) : std::nullopt)
         behind_base_[&run] = *lag;
-      health.checks += behind_base_.contains(&run) || behind_peers_.contains(&run) ? 1 : 0;
+      if (!behind_base_.contains(&run) && !behind_peers_.contains(&run)) continue;
+      ++health.checks;
+      if (fabric == Fabric::network) ++health.network_checks;
     }
   }
 

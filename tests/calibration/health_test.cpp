@@ -99,6 +99,16 @@ TEST_F(ClusterHealth, FindsNothingInLikeRuns) {
 TEST_F(ClusterHealth, GivesNoVerdictWithoutCollectives) {
   EXPECT_THAT(findings_in({"op,m,n,k,time_us\ngemm,4096,4096,4096,200\n"}), IsEmpty());
   EXPECT_THAT(headline_of(result.health), StartsWith("No verdict"));
+  EXPECT_THAT(fabrics_not_judged(result.health), ElementsAre(StartsWith("The link"), StartsWith("The network")));
+}
+
+TEST_F(ClusterHealth, SaysWhichFabricNoRunTests) {
+  findings({{{"a"}}});
+  EXPECT_THAT(fabrics_not_judged(result.health), ElementsAre(StartsWith("The network")));
+  findings({{{"a", "b"}}});
+  EXPECT_THAT(fabrics_not_judged(result.health), ElementsAre(StartsWith("The link")));
+  findings({{{"a"}}, {{"a", "b"}}});
+  EXPECT_THAT(fabrics_not_judged(result.health), IsEmpty());
 }
 
 TEST_F(ClusterHealth, NamesASlowNodeOnceAndFitsTheOthers) {
@@ -117,6 +127,19 @@ TEST_F(ClusterHealth, NamesARunWithWrongNumbers) {
   log.replace(log.size() - 2, 1, "17");
   // The last of four rows follows eight lines of devices.
   EXPECT_THAT(findings_in({log}), ElementsAre(HasSubstr("runA.log:12 delivered wrong numbers in 1 of")));
+}
+
+TEST_F(ClusterHealth, NamesWrongNumbersThatLeaveNoRowToFit) {
+  std::string nccl;
+  for (const std::string& line : split(MadeRun{{"a"}}.log(), "\n"))
+    nccl += line + (line.starts_with('#') ? "\n" : "7\n");
+  const std::string rccl =
+      R"([{"name": "AllReduce", "ranks": 8, "ranksPerNode": 8, "size": 4096, "inPlace": 0, "time": 20, "wrong": "3"}])";
+  for (const auto& [log, rows] : {std::pair{nccl, "in 4 of"}, {rccl, "in 1 of"}}) {
+    EXPECT_THAT(findings_in({log}), ElementsAre(AllOf(HasSubstr("delivered wrong numbers"), HasSubstr(rows))));
+    EXPECT_THAT(result.health.notes, ElementsAre(HasSubstr("has the figures of h100-sxm")));
+    EXPECT_THAT(result.changes, IsEmpty());
+  }
 }
 
 TEST_F(ClusterHealth, NamesTheNodeThatSlowPairsShare) {
