@@ -5,7 +5,8 @@
 namespace fusesim::commands {
 
 FlagInfo least_option() {
-  return {"least", "SIZE|KEY", "finds the least size, count or --set key that meets --goal; of a latency, the most"};
+  return {"least", "SIZE|KEY",
+          "finds the least size, count or --set key that meets --goal; where less is better, the most"};
 }
 
 FlagInfo goal_option() {
@@ -13,8 +14,11 @@ FlagInfo goal_option() {
 }
 
 Json least_json(const InverseQuestion& question, const Threshold& least) {
+  const auto [low, high] = least.interval.value_or(Threshold::Interval{});
   return {{"knob", question.knob},
           {"value", least.is_met() ? Json(least.value) : Json()},
+          {"low", low ? Json(*low) : Json()},
+          {"high", high ? Json(*high) : Json()},
           {"schedule", least.schedule},
           {"reached", least.reached},
           {"least_tried", least.least_tried},
@@ -23,6 +27,7 @@ Json least_json(const InverseQuestion& question, const Threshold& least) {
           {"is_lost_again", least.is_lost_again},
           {"nearest_value", least.is_met() ? Json() : Json(least.value)},
           {"binding_key", least.binding_key.empty() ? Json() : Json(least.binding_key)},
+          {"ends_at_memory", least.ends_at_memory},
           {"text", least.sentence(question)}};
 }
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "fusesim/base/text.hpp"
+#include "fusesim/models/system/figures.hpp"
 #include "fusesim/sim/study/values.hpp"
 
 namespace fusesim {
@@ -13,6 +14,14 @@ namespace {
 
 /// A schedule whose gain never reaches this is level with `serial`, and has no break-even point.
 constexpr double least_lasting_speedup = 1.01;
+
+/// A magnitude on an axis, in the unit of the label beside it.
+std::string magnitude_text(const std::string& axis, const std::string& label, double size) {
+  if (is_a_key(axis)) return is_a_factor(label) ? fmt::format("{:.3g}x", size) : short_knob_text(axis, size);
+  if (axis == "bytes" || axis == "buffer-size") return format_bytes(size);
+  const std::string number = size >= 10 && size < 1e9 ? fmt::format("{:.0f}", size) : fmt::format("{:.3g}", size);
+  return is_a_shape(axis) ? number + " elements" : number;
+}
 
 /// The crossing from which a gain lasts to the end of the axis, or else up to which it lasts from the start.
 std::optional<BreakEven> lasting_crossing(const Study& study, const StudyAxis& axis, const std::vector<double>& sizes,
@@ -38,7 +47,9 @@ std::optional<BreakEven> lasting_crossing(const Study& study, const StudyAxis& a
   BreakEven found{curve.name, schedule, axis.name, axis.values[place_before].label, axis.values[place].label};
   found.starts_to_pay = starts_to_pay;
   const double share = (1 - before->speedup) / (row->speedup - before->speedup);
-  if (sizes[place_before] > 0) found.about = sizes[place_before] * std::pow(sizes[place] / sizes[place_before], share);
+  const bool share_a_unit = !is_a_key(axis.name) || is_a_factor(found.below) == is_a_factor(found.above);
+  if (sizes[place_before] > 0 && share_a_unit)
+    found.about = sizes[place_before] * std::pow(sizes[place] / sizes[place_before], share);
   for (auto sure = rows.rbegin(); sure != rows.rend() && sure->second->speedup_low > 1; ++sure)
     found.sure_from = axis.values[sure->first].label;
   return found;
@@ -127,9 +138,7 @@ std::vector<Frontier> frontiers_of(const Study& study, std::span<const Point> po
 
 std::string BreakEven::text() const {
   const std::string place = fmt::format("between {} {} and {}", axis, printable(below), printable(above));
-  const std::string near = !about                         ? ""
-                           : *about >= 10 && *about < 1e9 ? fmt::format(", at about {:.0f}", *about)
-                                                          : fmt::format(", at about {:.3g}", *about);
+  const std::string near = about ? ", at about " + magnitude_text(axis, below, *about) : "";
   const std::string lead = fmt::format("{}{}{}", curve, curve.empty() ? "" : ": ", schedule);
   if (!starts_to_pay) return fmt::format("{} stops paying {}{}", lead, place, near);
   return fmt::format("{} starts to pay {}{}; {}", lead, place, near,

@@ -7,12 +7,18 @@
 namespace fusesim {
 namespace {
 
-std::string remark_on(const InverseQuestion& question, const Threshold& least) {
+std::string remark_on(const InverseQuestion& question, const Threshold& least, bool are_all_the_most) {
   if (!least.is_met()) {
-    return fmt::format("nearest at {}{}", knob_text(question.knob, least.value),
-                       least.binding_key.empty() ? "" : fmt::format(", where {} binds", least.binding_key));
+    return fmt::format("nearest at {}{}{}", knob_text(question.knob, least.value),
+                       least.binding_key.empty() ? "" : fmt::format(", where {} binds", least.binding_key),
+                       least.ends_at_memory ? "; memory ends the search" : "");
   }
   std::vector<std::string> remarks;
+  if (least.ends_at_memory) {
+    remarks.push_back(fmt::format("the {} that fits the memory", least.is_the_most ? "most" : "least"));
+  } else if (least.is_the_most && !are_all_the_most && least.outcome == Threshold::Outcome::found) {
+    remarks.emplace_back("the most that will do");
+  }
   if (least.outcome == Threshold::Outcome::always)
     remarks.push_back(fmt::format("the {} that was tried", least.is_the_most ? "most" : "least"));
   if (least.is_lost_again)
@@ -54,7 +60,8 @@ AlignedTable least_table(const Study& study, const InverseQuestion& question, st
   const std::vector<const StudyAxis*> axes = study.varied();
   std::vector<std::vector<std::string>> rows(1);
   for (const StudyAxis* axis : axes) rows[0].push_back(axis->name);
-  rows[0].insert(rows[0].end(), {question.knob, "reached", "schedule", "time", "evidence", ""});
+  rows[0].insert(rows[0].end(), {question.knob, "its 80% interval", "reached", "schedule", "time", "evidence", ""});
+  const bool are_all_the_most = seeks_the_most(points);
   for (const Point& point : points) {
     std::vector<std::string>& cells = rows.emplace_back();
     for (const StudyAxis* axis : axes)
@@ -68,16 +75,23 @@ AlignedTable least_table(const Study& study, const InverseQuestion& question, st
     const Threshold& least = *point.least;
     cells.insert(cells.end(),
                  {least.is_met() ? knob_text(question.knob, least.value) : "out of reach",
-                  question.goal.format(least.reached), schedule_text(*study.op, *row),
-                  format_time(Microseconds(row->time)), name_of(row->evidence), remark_on(question, least)});
+                  least.interval ? least.interval->text(question.knob) : "-", question.goal.format(least.reached),
+                  schedule_text(*study.op, *row), format_time(Microseconds(row->time)), name_of(row->evidence),
+                  remark_on(question, least, are_all_the_most)});
   }
-  return {rows, std::string(axes.size(), '>') + ">><><<"};
+  return {rows, std::string(axes.size(), '>') + ">>><><<"};
+}
+
+bool seeks_the_most(std::span<const Point> points) {
+  const auto is_the_most = [](const Point& point) { return point.least && point.least->is_the_most; };
+  const auto is_the_least = [](const Point& point) {
+    return point.least && point.least->is_met() && !point.least->is_the_most;
+  };
+  return std::ranges::any_of(points, is_the_most) && std::ranges::none_of(points, is_the_least);
 }
 
 std::string least_heading(const InverseQuestion& question, std::span<const Point> points) {
-  const bool is_the_most =
-      std::ranges::any_of(points, [](const Point& point) { return point.least && point.least->is_the_most; });
-  return fmt::format("The {} {} at which {} {}", is_the_most ? "most" : "least", question.knob,
+  return fmt::format("The {} {} at which {} {}", seeks_the_most(points) ? "most" : "least", question.knob,
                      question.goal.is_a_gain() ? "overlap" : "it", question.goal.text());
 }
 

@@ -16,4 +16,7 @@ AlignedTable least_table(const Study& study, const InverseQuestion& question, st
 /// What the answers of that table are, as a sentence.
 std::string least_heading(const InverseQuestion& question, std::span<const Point> points);
 
+/// Whether the points that meet their goal all give the most that does. Others may give the most, or the least.
+bool seeks_the_most(std::span<const Point> points);
+
 }  // namespace fusesim

@@ -72,31 +72,51 @@ std::string Goal::format(double figure) const {
   return fmt::format("{:.{}f}%", 100 * std::max(0.0, figure), kind == Kind::hidden ? 0 : 1);
 }
 
+std::string Threshold::Interval::text(const std::string& knob) const {
+  if (low && high) return fmt::format("{} - {}", short_knob_text(knob, *low), short_knob_text(knob, *high));
+  if (low) return short_knob_text(knob, *low) + " or more";
+  return high ? short_knob_text(knob, *high) + " or less" : "all that were tried";
+}
+
 std::string Threshold::sentence(const InverseQuestion& question) const {
   const std::string& knob = question.knob;
   const Goal& goal = question.goal;
   const auto at = [&](double some) { return fmt::format("{} {}", knob, knob_text(knob, some)); };
+  const char* better = is_the_most ? "smaller" : "larger";
+  const char* worse = is_the_most ? "larger" : "smaller";
+  const std::string memory = !ends_at_memory ? ""
+                                             : fmt::format(" The device's memory is the limit: {} values do not fit.",
+                                                           is_met() ? worse : better);
   if (outcome == Outcome::never) {
     const std::string tried = fmt::format("From {} to {}", at(least_tried), knob_text(knob, most_tried));
-    return fmt::format("{}, {}. {} comes nearest, with {} at {}.{}", tried,
+    return fmt::format("{}, {}. {} comes nearest, with {} at {}.{}{}", tried,
                        goal.is_a_gain() ? "no schedule " + goal.text() : "the goal is out of reach", schedule,
                        goal.format(reached), at(value),
-                       binding_key.empty() ? "" : fmt::format(" There {} binds.", binding_key));
+                       binding_key.empty() ? "" : fmt::format(" There {} binds.", binding_key), memory);
   }
   std::string range = fmt::format("{} {}{}", is_the_most ? "up to" : "from", at(value), is_the_most ? "" : " on");
   if (outcome == Outcome::always) {
     range = fmt::format("{} at {}, the {} that was tried", is_the_most ? "even" : "already", at(value),
                         is_the_most ? "most" : "least");
   }
+  if (interval && (interval->low != value || interval->high != value))
+    range += fmt::format(" (80% interval: {})", interval->text(knob));
   std::string text =
       fmt::format("{} {} {}, with {}.", goal.is_a_gain() ? "Overlap" : "It", goal.text(), range, schedule);
-  if (is_the_most && outcome == Outcome::found) text += " Less is better here, so that is the most that will do.";
-  if (is_lost_again) text += fmt::format(" At some {} values it no longer does.", is_the_most ? "smaller" : "larger");
+  text += memory;
+  if (is_the_most && outcome == Outcome::found && !ends_at_memory)
+    text += " Less is better here, so that is the most that will do.";
+  if (is_lost_again) text += fmt::format(" At some {} values it no longer does.", better);
   return text;
 }
 
 std::string knob_text(const std::string& knob, double value) {
   return is_a_key(knob) ? find_figure(knob).format(value) : fmt::format("{:.0f}", value);
+}
+
+std::string short_knob_text(const std::string& knob, double value) {
+  const bool is_whole = !is_a_key(knob) || find_figure(knob).whole;
+  return knob_text(knob, is_whole ? value : parse_number(fmt::format("{:.3g}", value)));
 }
 
 }  // namespace fusesim

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace fusesim {
@@ -38,6 +39,15 @@ struct InverseQuestion {
 struct Threshold {
   enum class Outcome : uint8_t { found, always, never };
 
+  /// The values at which the two ends of the figure's 80% interval meet the goal. An end that lies beyond the values
+  /// that were tried is missing.
+  struct Interval {
+    std::optional<double> low;
+    std::optional<double> high;
+
+    std::string text(const std::string& knob) const;
+  };
+
   Outcome outcome = Outcome::found;
   /// The knob's value, in its base unit. If the goal is never met, it is the value that comes nearest.
   double value = 0;
@@ -48,6 +58,10 @@ struct Threshold {
   bool is_the_most = false;    ///< Less of the knob is better, so `value` is the most that meets the goal.
   bool is_lost_again = false;  ///< Some value past it misses the goal.
   std::string binding_key;     ///< If the goal is never met, the key that gains most at `value`; "" if none gains.
+  /// The search ended at a value that does not fit the device: the next worse than `value`, or the next better than
+  /// all that were tried if the goal is never met.
+  bool ends_at_memory = false;
+  std::optional<Interval> interval{};  ///< Only where the goal is met.
 
   bool is_met() const { return outcome != Outcome::never; }
   std::string sentence(const InverseQuestion& question) const;
@@ -55,5 +69,8 @@ struct Threshold {
 
 /// A knob's value as a flag or `--set` takes it, such as "450GB/s" or "16".
 std::string knob_text(const std::string& knob, double value);
+
+/// The same, with three digits of a value that need not be whole.
+std::string short_knob_text(const std::string& knob, double value);
 
 }  // namespace fusesim

@@ -12,6 +12,7 @@ namespace fusesim {
 namespace {
 
 constexpr double precision = 1e-3;
+constexpr double precision_of_an_interval = 1e-2;
 
 std::string flag_to_search(const Op& op, const std::string& name) {
   if (canonical_name(name) == "tokens" && std::ranges::count(op.sizes, "m") > 0) return "m";
@@ -41,28 +42,36 @@ class Search {
     // A gain over serial fades again on a fast link, so only the other goals can hold from some value on.
     std::optional<Trial> met = is_a_key(knob_) && !goal_.is_a_gain() ? descend() : std::nullopt;
     if (!met) met = ascend();
+    if (met && !has_miss_before(*met) && worsens_from(*met)) {
+      ladder_ = turned(std::move(ladder_));
+      met = descend().value_or(*met);
+    }
     const auto valid = valid_trials();
     if (valid.empty()) fail("{}", first_fault_);
 
     const Trial answer = met ? *met : nearest(valid);
-    const bool has_miss_before = std::ranges::any_of(trials_, [&](const auto& trial) {
-      return is_before(trial.first, answer.value) && (trial.second || is_a_key(knob_));
-    });
     using enum Threshold::Outcome;
-    Threshold result{.outcome = has_miss_before ? found : always,
-                     .value = answer.value,
+    Threshold result{.value = answer.value,
                      .schedule = answer.kind->name,
-                     .reached = answer.figure,
+                     .reached = answer.figure.value,
                      .least_tried = std::min(valid.front().value, valid.back().value),
                      .most_tried = std::max(valid.front().value, valid.back().value),
                      .is_the_most = ladder_.descends};
-    if (met) {
-      result.is_lost_again = std::ranges::any_of(
-          valid, [&](const Trial& trial) { return is_before(answer.value, trial.value) && !meets(trial); });
-    } else {
+    if (!met) {
       result.outcome = never;
+      result.ends_at_memory =
+          std::ranges::any_of(too_large_, [&](double value) { return is_before(valid.back().value, value); });
       result.binding_key = binding_key(answer, answer.value == valid.back().value);
+      return result;
     }
+    result.ends_at_memory = answer.value == valid.front().value && std::ranges::any_of(too_large_, [&](double value) {
+                              return is_before(value, answer.value);
+                            });
+    if (result.ends_at_memory) result.binding_key = "device.memory_size";
+    result.outcome = has_miss_before(answer) || result.ends_at_memory ? found : always;
+    result.is_lost_again = std::ranges::any_of(
+        valid, [&](const Trial& trial) { return is_before(answer.value, trial.value) && !meets(trial); });
+    result.interval = interval_around(answer);
     return result;
   }
 
@@ -71,8 +80,73 @@ class Search {
     double value = 0;
   };
 
-  bool meets(const std::optional<Trial>& trial) const { return trial && goal_.is_met_by(trial->figure); }
+  bool meets(const std::optional<Trial>& trial) const { return trial && goal_.is_met_by(trial->figure.*judged_); }
   bool is_before(double value, double other) const { return ladder_.descends ? value > other : value < other; }
+
+  bool has_miss_before(const Trial& answer) const {
+    return std::ranges::any_of(trials_, [&](const auto& trial) {
+      return is_before(trial.first, answer.value) && (trial.second || is_a_key(knob_));
+    });
+  }
+
+  /// Whether the ladder runs the wrong way for this goal, which its first value meets. More ranks expose more
+  /// communication, for example, and so do more FLOP/s.
+  bool worsens_from(const Trial& first) {
+    const auto differs = [&](const Trial& trial) {
+      return std::abs(trial.figure.value - first.figure.value) > 1e-6 * std::abs(first.figure.value);
+    };
+    for (const double rung : ladder_.rungs) {
+      if (is_before(first.value, rung) && !differs(valid_trials().back())) attempt(rung);
+    }
+    const Trial last = valid_trials().back();
+    // A gain rises and falls, so only its loss says which way is better.
+    if (goal_.is_a_gain()) return !meets(last);
+    return differs(last) && (last.figure.value > first.figure.value) == goal_.is_a_limit();
+  }
+
+  Threshold::Interval interval_around(const Trial& answer) {
+    if (answer.figure.low == answer.figure.high) return {answer.value, answer.value};
+    precision_ = precision_of_an_interval;
+    judged_ = goal_.is_a_limit() ? &Reading::low : &Reading::high;
+    const std::optional<double> at_best = hopeful_end(answer);
+    judged_ = goal_.is_a_limit() ? &Reading::high : &Reading::low;
+    const std::optional<double> at_worst = safe_end(answer);
+    return ladder_.descends ? Threshold::Interval{at_worst, at_best} : Threshold::Interval{at_best, at_worst};
+  }
+
+  /// The rungs on one side of a value, the nearest first.
+  std::vector<double> rungs_beside(double value, bool are_worse) const {
+    std::vector<double> rungs;
+    std::ranges::copy_if(std::span(ladder_.rungs).subspan(goal_.is_a_gain() ? ladder_.first_usual : 0),
+                         std::back_inserter(rungs),
+                         [&](double rung) { return are_worse ? is_before(rung, value) : is_before(value, rung); });
+    if (are_worse) std::ranges::reverse(rungs);
+    if (!rungs.empty() && rungs.size() - 1 > ladder_.rungs_past_goal && are_worse == ladder_.descends)
+      rungs.resize(ladder_.rungs_past_goal + 1);
+    return rungs;
+  }
+
+  /// The worst value down to which the good end of the figure's interval keeps meeting the goal.
+  std::optional<double> hopeful_end(Trial met) {
+    for (const double rung : rungs_beside(met.value, true)) {
+      const std::optional<Trial> trial = attempt(rung);
+      if (!trial || !meets(trial)) return narrow(rung, met).value;
+      met = *trial;
+    }
+    // Nothing lies below the least whole value.
+    return met.value == ladder_.step ? std::optional(met.value) : std::nullopt;
+  }
+
+  /// The first value from the answer on at which the bad end of the figure's interval meets the goal too.
+  std::optional<double> safe_end(const Trial& answer) {
+    if (meets(answer)) return answer.value;
+    double missed = answer.value;
+    for (const double rung : rungs_beside(answer.value, false)) {
+      if (const std::optional<Trial> trial = attempt(rung); trial && meets(trial)) return narrow(missed, *trial).value;
+      missed = rung;
+    }
+    return std::nullopt;
+  }
 
   /// Goes from the best value towards the worst, while the goal holds. Returns none if it misses at the best.
   std::optional<Trial> descend() {
@@ -123,7 +197,7 @@ class Search {
     if (ladder_.step > 0) return narrow_in_steps(missed, met);
     // Beside a value of 0, the interval never gets narrow in proportion.
     constexpr int most_halvings = 20;
-    for (int halving = 0; halving < most_halvings && std::abs(met.value - missed) > precision * met.value; ++halving) {
+    for (int halving = 0; halving < most_halvings && std::abs(met.value - missed) > precision_ * met.value; ++halving) {
       const double middle = missed > 0 && met.value > 0 ? std::sqrt(missed * met.value) : (missed + met.value) / 2;
       if (const auto trial = attempt(middle); trial && meets(trial)) {
         met = *trial;
@@ -138,7 +212,7 @@ class Search {
   Trial narrow_in_steps(double missed, Trial met) {
     constexpr int most_skipped = 64;
     const double step = ladder_.descends ? -ladder_.step : ladder_.step;
-    for (double end = met.value; std::abs(end - missed) > std::max(ladder_.step, precision * end);) {
+    for (double end = met.value; std::abs(end - missed) > std::max(ladder_.step, precision_ * end);) {
       const double middle = missed + std::max(std::floor((end - missed) / step / 2), 1.0) * step;
       double value = middle;
       std::optional<Trial> trial = attempt(value);
@@ -166,16 +240,15 @@ class Search {
 
   /// The first trial that comes about as near to the goal as any, which is where the knob stops paying.
   Trial nearest(const std::vector<Trial>& valid) const {
-    const auto [least, most] = std::ranges::minmax(valid, {}, &Trial::figure);
-    const double best = goal_.is_a_limit() ? least.figure : most.figure;
+    const auto [least, most] = std::ranges::minmax(valid, {}, [](const Trial& trial) { return trial.figure.value; });
+    const double best = (goal_.is_a_limit() ? least : most).figure.value;
     return *std::ranges::find_if(
-        valid, [&](const Trial& trial) { return std::abs(trial.figure - best) <= precision * std::abs(best); });
+        valid, [&](const Trial& trial) { return std::abs(trial.figure.value - best) <= precision * std::abs(best); });
   }
 
   /// The knob itself binds only where the search has ended too soon.
   std::string binding_key(const Trial& trial, bool is_last) {
-    if (op_.step_of) return "";
-    const Query query = prepared(query_at(trial.value), worker_);
+    const Query query = op_.step_of ? query_at(trial.value) : prepared(query_at(trial.value), worker_);
     for (const KeySaving& saving : keys_towards(goal_, query, *trial.kind, 2, worker_)) {
       if (saving.key != knob_ || is_last) return saving.key;
     }
@@ -197,6 +270,7 @@ class Search {
       place->second = Trial{figure_of(goal_, query_at(value), scope_, worker_), value};
     } catch (const Error& error) {
       if (first_fault_.empty()) first_fault_ = error.what();
+      if (is_for_want_of_memory(error)) too_large_.push_back(value);
     }
     return place->second;
   }
@@ -211,6 +285,10 @@ class Search {
   Ladder ladder_;
   std::map<double, std::optional<Trial>> trials_;
   std::string first_fault_;
+  std::vector<double> too_large_;  ///< The values at which the query does not fit the device.
+  /// The search for the answer's interval judges an end of each figure's, and stops sooner.
+  double Reading::*judged_ = &Reading::value;
+  double precision_ = precision;
 };
 
 }  // namespace

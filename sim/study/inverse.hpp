@@ -13,7 +13,7 @@ InverseQuestion parse_inverse_question(const Op& op, const std::string& knob, co
 Flags with_knob(Flags flags, const std::string& knob, double value);
 
 /// The least value of the knob at which the goal is met, or the most where less is better. The search goes through
-/// doublings of the value, then bisects the step in which the goal is met.
+/// doublings of the value, then bisects the step in which the goal is met. It does the same for the answer's interval.
 Threshold find_least(const Op& op, const Flags& flags, const InverseQuestion& question, Catalog& catalog,
                      engine::Worker& worker, const ScheduleScope& scope = {});
 

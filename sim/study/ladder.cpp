@@ -83,4 +83,11 @@ Ladder ladder_of(const Op& op, const Flags& flags, const InverseQuestion& questi
   return ladder;
 }
 
+Ladder turned(Ladder ladder) {
+  std::ranges::reverse(ladder.rungs);
+  ladder.rungs.resize(ladder.rungs.size() - std::exchange(ladder.first_usual, 0));
+  ladder.descends = !ladder.descends;
+  return ladder;
+}
+
 }  // namespace fusesim

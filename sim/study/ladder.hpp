@@ -18,4 +18,7 @@ struct Ladder {
 /// Fails if the knob cannot change the goal's figure.
 Ladder ladder_of(const Op& op, const Flags& flags, const InverseQuestion& question, Catalog& catalog);
 
+/// The usual rungs in the other order, for a knob whose better end has turned out to be the worse.
+Ladder turned(Ladder ladder);
+
 }  // namespace fusesim

@@ -4,7 +4,6 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/models/system/figures.hpp"
 #include "fusesim/sim/study/goal_figures.hpp"
 
 namespace fusesim {
@@ -25,10 +24,11 @@ Axis share_axis(std::string name) {
           .is_linear = true};
 }
 
-/// A rate is the inverse of a time, and so is its interval.
-std::optional<Reading> rate_reading(double rate, const SweepRow& row) {
-  if (rate <= 0 || row.low <= 0) return std::nullopt;
-  return Reading{rate, rate * row.time / row.high, rate * row.time / row.low};
+Reading time_of(const SweepRow& row) { return {row.time, row.low, row.high}; }
+Reading speedup_of(const SweepRow& row) { return {row.speedup, row.speedup_low, row.speedup_high}; }
+
+std::optional<Reading> rate_in(const SweepRow& row, double rate) {
+  return rate > 0 && row.low > 0 ? std::optional(rate_reading(rate, time_of(row))) : std::nullopt;
 }
 
 Plotted plotted_time(const Op& op) {
@@ -38,15 +38,13 @@ Plotted plotted_time(const Op& op) {
           {name, short_time},
           true,
           [](const Point& /*unused*/, const SweepRow& row) {
-            return row.low > 0 ? std::optional(Reading{row.time, row.low, row.high}) : std::nullopt;
+            return row.low > 0 ? std::optional(time_of(row)) : std::nullopt;
           }};
 }
 
 Plotted plotted_speedup(const Op& op) {
   if (op.schedules.size() < 2) fail("{} has only one schedule, and so no speed-up; plot its time", op.name);
-  const auto read = [](const Point& /*unused*/, const SweepRow& row) {
-    return Reading{row.speedup, row.speedup_low, row.speedup_high};
-  };
+  const auto read = [](const Point& /*unused*/, const SweepRow& row) { return speedup_of(row); };
   return {.name = "speedup",
           .title = "Speed-up",
           .axis = {.name = "speed-up over serial",
@@ -59,23 +57,20 @@ Plotted plotted_speedup(const Op& op) {
 
 Plotted plotted_exposed(const Op& op) {
   if (!has_shares(op)) fail("{} has no share of exposed communication; plot its time", op.name);
-  // The computation stays as it is, and the exposed time takes up all the doubt about the speed-up.
   const auto read = [](const Point& /*unused*/, const SweepRow& row) {
-    const double share = row.exposed_share();
-    const auto share_at = [&](double speedup) { return std::max(1 - (1 - share) * speedup / row.speedup, 0.0); };
-    return Reading{share, share_at(row.speedup_high), share_at(row.speedup_low)};
+    return exposed_reading(row.exposed_share(), time_of(row), speedup_of(row));
   };
   return {"exposed", "Exposed communication", share_axis("exposed share of the time"), true, read};
 }
 
 Plotted plotted_tokens(const Op& op) {
-  require_figure(op, {Goal::Kind::tokens});
+  if (!op.job && !op.step_of) fail("only model and serve count tokens; plot the time of {}", op.name);
   return {"tokens",
           "Throughput",
           {"tokens a second a device", three_digits},
           false,
           [](const Point& point, const SweepRow& row) {
-            return rate_reading(row.device_rate > 0 ? row.device_rate : point.tokens_a_second(row), row);
+            return rate_in(row, row.device_rate > 0 ? row.device_rate : point.tokens_a_second(row));
           }};
 }
 
@@ -93,18 +88,17 @@ bool may_have_mfu(const Study& study) {
 Plotted plotted_mfu(const Study& study) {
   if (!may_have_mfu(study)) fail("{} has no MFU; plot its time", study.op->name);
   return {"mfu", "Model FLOP utilisation", share_axis("MFU"), false,
-          [](const Point& point, const SweepRow& row) { return rate_reading(point.mfu(row), row); }};
+          [](const Point& point, const SweepRow& row) { return rate_in(row, point.mfu(row)); }};
 }
 
 Plotted plotted_answer(const Study& study) {
   if (!study.least) fail("name what to search with --least");
-  const auto label = [knob = study.least->knob](double value) {
-    // Three digits are as many as the search resolves.
-    return knob_text(knob, is_a_key(knob) ? parse_number(fmt::format("{:.3g}", value)) : value);
-  };
+  const auto label = [knob = study.least->knob](double value) { return short_knob_text(knob, value); };
   const auto read = [](const Point& point, const SweepRow& /*unused*/) -> std::optional<Reading> {
     if (!point.least || !point.least->is_met()) return std::nullopt;
-    return Reading{point.least->value, point.least->value, point.least->value};
+    const double value = point.least->value;
+    const auto [low, high] = point.least->interval.value_or(Threshold::Interval{value, value});
+    return Reading{value, low.value_or(0), high.value_or(unlimited)};
   };
   return {"least", "", {study.least->knob, label}, true, read};
 }
@@ -115,9 +109,12 @@ std::vector<std::string> Plotted::lines_of(const Reading& reading) const {
   if (reading.low == reading.high) return {axis.label(reading.value)};
   // The interval goes without a unit, in that of the value.
   const std::string value = axis.label(reading.value);
-  const auto end = [&](double some) {
+  const auto end = [&](double some) -> std::string {
+    if (some == unlimited) return "∞";
+    if (reading.value == 0) return axis.label(some);
     if (value.ends_with('%')) return fmt::format("{:.1f}", 100 * some);
-    return three_digits(some * std::pow(10.0, std::round(std::log10(std::stod(value) / reading.value))));
+    const double scale = std::stod(value) / reading.value;
+    return three_digits(some * (value.ends_with("iB") ? scale : std::pow(10.0, std::round(std::log10(scale)))));
   };
   return {value, fmt::format("{}–{}", end(reading.low), end(reading.high))};
 }

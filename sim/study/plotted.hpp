@@ -2,17 +2,11 @@
 
 #include "fusesim/base/plot.hpp"
 #include "fusesim/sim/study/point.hpp"
+#include "fusesim/sim/study/reading.hpp"
 
 // The quantity that a sweep's figures show.
 
 namespace fusesim {
-
-/// A value with its 80% interval.
-struct Reading {
-  double value = 0;
-  double low = 0;
-  double high = 0;
-};
 
 struct Plotted {
   std::string name;  ///< The value of `--plot`.
@@ -24,7 +18,8 @@ struct Plotted {
   std::optional<double> mark{};  ///< A value that gets a line across the plot.
   bool is_the_default = false;
 
-  /// Whether it is the answer to an inverse question, which belongs to a whole point and has no interval.
+  /// Whether it is the answer to an inverse question, which belongs to a whole point. Its interval may be open, and
+  /// then ends at 0 or at `unlimited`.
   bool is_an_answer() const { return name == "least"; }
   /// A reading as the lines of a map's cell.
   std::vector<std::string> lines_of(const Reading& reading) const;

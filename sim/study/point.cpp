@@ -4,6 +4,7 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/models/system/figures.hpp"
 #include "fusesim/sim/predict/choices.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 #include "fusesim/sim/serve/serve.hpp"
@@ -40,11 +41,21 @@ SweepRow row_of(const ScheduleResult& result, Seconds serial) {
   return row;
 }
 
+/// A setting that repeats the system's own value is the reference of the others in its list, and needs no warning.
+bool is_about_a_reference(const std::string& warning, const Query& query) {
+  return std::ranges::any_of(query.settings, [&](const std::string& setting) {
+    if (!warning.starts_with(fmt::format("--set {} has no effect", setting))) return false;
+    const Figure& figure = find_figure(trim(setting.substr(0, setting.find('='))));
+    return figure.format(figure.get(*query.system)) == figure.format(figure.get(*query.plain_system));
+  });
+}
+
 void predict_point(const Study& study, const Query& query, Point& point, engine::Worker& worker) {
   if (const auto shortage = memory_shortage(query)) fail("it does not fit: {}", *shortage);
   const Prediction prediction = compare(prepared(query, worker), study.kinds_for(query), worker);
-  for (const std::string& warning : warnings_of(query, prediction, worker))
-    point.warnings.push_back(printable(warning));
+  for (const std::string& warning : warnings_of(query, prediction, worker)) {
+    if (!is_about_a_reference(warning, query)) point.warnings.push_back(printable(warning));
+  }
   std::vector<SweepRow>& rows = point.rows;
   for (const ScheduleResult& result : prediction.schedules) {
     if (study.includes(result.kind)) rows.push_back(row_of(result, prediction.schedules.front().time));

@@ -44,22 +44,38 @@ struct Fields {
   size_t count(size_t most) { return parse_integer(text(), 0, static_cast<int64_t>(most)); }
 };
 
+/// What older journals lack follows the outcome, in its field, and only if there is any.
+std::string pack_outcome(const Threshold& least) {
+  std::string words = fmt::format("{}", static_cast<int>(least.outcome));
+  if (least.ends_at_memory || least.interval) words += fmt::format(" {:d}", least.ends_at_memory);
+  const auto end = [](std::optional<double> value) { return value ? fmt::format(" {}", *value) : " open"; };
+  return least.interval ? words + end(least.interval->low) + end(least.interval->high) : words;
+}
+
 std::string pack_least(const Threshold& least) {
-  return fmt::format("{}\t{}\t{}\t{}\t{}\t{}\t{:d}\t{:d}\t{}\t", static_cast<int>(least.outcome), least.value,
-                     least.schedule, least.reached, least.least_tried, least.most_tried, least.is_the_most,
-                     least.is_lost_again, least.binding_key);
+  return fmt::format("{}\t{}\t{}\t{}\t{}\t{}\t{:d}\t{:d}\t{}\t", pack_outcome(least), least.value, least.schedule,
+                     least.reached, least.least_tried, least.most_tried, least.is_the_most, least.is_lost_again,
+                     least.binding_key);
 }
 
 Threshold unpack_least(Fields& fields) {
-  return {.outcome = static_cast<Threshold::Outcome>(fields.count(2)),
-          .value = parse_number(fields.text()),
-          .schedule = std::string(fields.text()),
-          .reached = parse_number(fields.text()),
-          .least_tried = parse_number(fields.text()),
-          .most_tried = parse_number(fields.text()),
-          .is_the_most = fields.count(1) == 1,
-          .is_lost_again = fields.count(1) == 1,
-          .binding_key = std::string(fields.text())};
+  std::vector<std::string> words = split(fields.text(), " ");
+  words.resize(4);
+  const auto end = [](const std::string& word) {
+    return word == "open" ? std::nullopt : std::optional(parse_number(word));
+  };
+  return {
+      .outcome = static_cast<Threshold::Outcome>(parse_integer(words[0], 0, 2)),
+      .value = parse_number(fields.text()),
+      .schedule = std::string(fields.text()),
+      .reached = parse_number(fields.text()),
+      .least_tried = parse_number(fields.text()),
+      .most_tried = parse_number(fields.text()),
+      .is_the_most = fields.count(1) == 1,
+      .is_lost_again = fields.count(1) == 1,
+      .binding_key = std::string(fields.text()),
+      .ends_at_memory = words[1] == "1",
+      .interval = words[2].empty() ? std::nullopt : std::optional(Threshold::Interval{end(words[2]), end(words[3])})};
 }
 
 /// The columns that only some studies have. They come last, so that all others have the same place in every table.
@@ -68,7 +84,8 @@ std::vector<std::string> further_columns(const Study& study) {
   if (has_shares(*study.op)) names = {"exposed_share", "mfu"};
   if (has_shares(*study.op) && study.op->job) names.emplace_back("tokens_per_s_per_device");
   if (study.least)
-    names.insert(names.end(), {"least_knob", "least_value", "nearest_value", "binding_key", "is_lost_again"});
+    names.insert(names.end(), {"least_knob", "least_value", "nearest_value", "binding_key", "is_lost_again",
+                               "least_low", "least_high"});
   return names;
 }
 
@@ -80,11 +97,14 @@ Json further_figures(const Study& study, const Point& point, const SweepRow& row
   if (point.peak_time > 0) figures["mfu"] = point.mfu(row);
   if (point.device_tokens > 0) figures["tokens_per_s_per_device"] = point.tokens_a_second(row);
   if (const auto& least = point.least; least && study.least) {
+    const auto [low, high] = least->interval.value_or(Threshold::Interval{});
     figures.update({{"least_knob", study.least->knob},
                     {"least_value", least->is_met() ? Json(least->value) : Json()},
                     {"nearest_value", least->is_met() ? Json() : Json(least->value)},
                     {"binding_key", least->binding_key.empty() ? Json() : Json(least->binding_key)},
-                    {"is_lost_again", least->is_lost_again}});
+                    {"is_lost_again", least->is_lost_again},
+                    {"least_low", low ? Json(*low) : Json()},
+                    {"least_high", high ? Json(*high) : Json()}});
   }
   return figures;
 }

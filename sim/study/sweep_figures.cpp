@@ -31,12 +31,10 @@ std::string heading_of(const StudyAxis& axis) {
   return has_factors ? axis.name + " (times the system's)" : axis.name;
 }
 
-bool seeks_the_most(std::span<const Point> points) {
-  return std::ranges::any_of(points, [](const Point& point) { return point.least && point.least->is_the_most; });
-}
-
-/// A search that met its goal at the last value that it tried gives only a bound.
-std::string bound_text(const Threshold& least) {
+/// A search that met its goal at the last value that it tried gives only a bound. Among least values, a most says so.
+std::string bound_text(const Threshold& least, bool are_all_the_most) {
+  if (least.ends_at_memory) return "memory";
+  if (least.outcome == Threshold::Outcome::found && least.is_the_most && !are_all_the_most) return "at most";
   return least.outcome != Threshold::Outcome::always ? "" : least.is_the_most ? "or more" : "or less";
 }
 
@@ -72,7 +70,7 @@ std::vector<std::string> fixed_flags_of(const Study& study) {
 }
 
 SweepFigures::SweepFigures(const Study& study, std::span<const Point> points)
-    : study_(study), points_(points), axes_(axes_by_interest(study)) {
+    : study_(study), points_(points), axes_(axes_by_interest(study)), seeks_the_most_(seeks_the_most(points)) {
   std::vector<Curve> all = curves_of(study, points);
   all_curves_ = all.size();
   for (const size_t index : spread_over(all.size(), most_curves)) curves_.push_back(std::move(all[index]));
@@ -111,12 +109,7 @@ std::string SweepFigures::note_of(const Plotted& plotted) const {
   if (!study_.least) return note_;
   if (!plotted.is_an_answer())
     return fmt::format("{} Each point has the {} that its search found.", note_, study_.least->knob);
-  double widest = 0;
-  for (const Point& point : points_) {
-    if (const SweepRow* row = point.row_of_least(); row != nullptr && row->time > 0)
-      widest = std::max(widest, row->high / row->time - 1);
-  }
-  return fmt::format("{}: {} Its times have 80% intervals of up to ±{:.0f}%.", study_.op->name, note_, 100 * widest);
+  return fmt::format("{}: {}", study_.op->name, note_);
 }
 
 size_t SweepFigures::colour_of(const std::string& schedule) const {
@@ -150,8 +143,8 @@ void SweepFigures::add_line(Plot& plot, const Line& line, const Plotted& plotted
     if (!reading && plotted.is_an_answer()) misses.points.emplace_back(x, unlimited);
     if (!reading) continue;
     middle.points.emplace_back(x, reading->value);
-    if (plotted.is_an_answer()) middle.labels.push_back(bound_text(*point->least));
-    if (!plotted.is_an_answer()) bounds.points.insert(bounds.points.end(), {{x, reading->low}, {x, reading->high}});
+    if (plotted.is_an_answer()) middle.labels.push_back(bound_text(*point->least, seeks_the_most_));
+    bounds.points.insert(bounds.points.end(), {{x, reading->low}, {x, reading->high}});
   }
   if (middle.points.empty() && misses.points.empty()) return;
   if (!has_order_ || middle.points.size() == 1) {
@@ -203,13 +196,18 @@ Plot SweepFigures::plot_of(const std::vector<Line>& lines, const Plotted& plotte
     return std::ranges::any_of(plot.series,
                                [&](const Series& each) { return each.style == style && !each.points.empty(); });
   };
-  if (!plotted.is_an_answer())
-    plot.series.push_back({"80% interval", has(Series::Style::band) ? Series::Style::band : Series::Style::bars, grey});
+  const auto is_open = [](const Point& point) {
+    return point.least && point.least->interval && !(point.least->interval->low && point.least->interval->high);
+  };
+  const bool has_open_end = plotted.is_an_answer() && std::ranges::any_of(points_, is_open);
+  plot.series.push_back({has_open_end ? "80% interval, open where it meets the edge" : "80% interval",
+                         has(Series::Style::band) ? Series::Style::band : Series::Style::bars, grey});
   if (has(Series::Style::crosses)) plot.series.push_back({"out of reach at any value", Series::Style::crosses, grey});
-  // A whole number's answer, or a latency's, may be 0.
-  for (const Series& series : plot.series)
-    plot.y.is_linear =
-        plot.y.is_linear || std::ranges::any_of(series.points, [](const auto& point) { return point.second <= 0; });
+  // A whole number's answer, or a latency's, may be 0. An interval that ends there runs to the plot's edge.
+  for (const Series& series : plot.series) {
+    if (series.style == Series::Style::band || series.style == Series::Style::bars) continue;
+    plot.y.is_linear |= std::ranges::any_of(series.points, [](const auto& point) { return point.second <= 0; });
+  }
   if (plotted.mark) {
     plot.series.push_back(
         {"", Series::Style::dashes, grey - 1, {{x_.ticks.front(), *plotted.mark}, {x_.ticks.back(), *plotted.mark}}});
@@ -282,19 +280,20 @@ std::vector<HeatMap> SweepFigures::maps(const HeatMap& blank, const CellFiller& 
 }
 
 std::vector<HeatMap> SweepFigures::maps_of(const Plotted& plotted) const {
-  const HeatMap blank{
-      .title = title_of(plotted),
-      .note = note_of(plotted) + (plotted.is_an_answer() ? "" : " Under each value is its 80% interval."),
-      .value_name = plotted.axis.name,
-      .value_label = plotted.axis.label,
-      .lower_is_better = plotted.lower_is_better && !(plotted.is_an_answer() && seeks_the_most(points_))};
+  const HeatMap blank{.title = title_of(plotted),
+                      .note = note_of(plotted) + " Under each value is its 80% interval.",
+                      .value_name = plotted.axis.name,
+                      .value_label = plotted.axis.label,
+                      .lower_is_better = plotted.lower_is_better && !(plotted.is_an_answer() && seeks_the_most_)};
   return maps(blank, [&](HeatMap::Cell& cell, std::span<const Point* const> points) {
     const std::optional<Reading> reading = plotted.read(*points.front(), *points.front()->fastest());
     if (!reading && plotted.is_an_answer()) cell = {cell.column, cell.row, {"out of", "reach"}, std::nullopt};
     if (!reading) return;
     cell.value = reading->value;
     cell.lines = plotted.lines_of(*reading);
-    if (plotted.is_an_answer()) cell.lines.push_back(bound_text(*points.front()->least));
+    if (const std::string bound = plotted.is_an_answer() ? bound_text(*points.front()->least, seeks_the_most_) : "";
+        !bound.empty())
+      cell.lines = {cell.lines.front(), bound};
   });
 }
 

@@ -63,6 +63,7 @@ class SweepFigures {
   const Study& study_;
   std::span<const Point> points_;
   std::vector<const StudyAxis*> axes_;
+  bool seeks_the_most_;
   std::vector<Curve> curves_;
   size_t all_curves_ = 0;
   std::vector<double> positions_;  ///< Where each value of the main axis lies on `x_`.

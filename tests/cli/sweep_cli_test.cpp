@@ -93,8 +93,11 @@ TEST(Sweep, AnswersAnInverseQuestionAtEachPoint) {
   EXPECT_NEAR(rows[2]["exposed_share"], 350.0 / 600, 1e-3);
   EXPECT_NEAR(rows[2]["mfu"], 250.0 / 600, 1e-3);
   EXPECT_EQ(sweep["least_values"][2]["value"], rows[2]["least_value"]);
+  // On `ideal` nothing is in doubt.
+  EXPECT_EQ(sweep["least_values"][2]["low"], rows[2]["least_value"]);
+  EXPECT_EQ(rows[2]["least_high"], rows[2]["least_value"]);
   EXPECT_THAT(scratch.read("rows.csv"),
-              AllOf(HasSubstr("note,exposed_share,mfu,least_knob,least_value"), HasSubstr(",device.flops,no\n")));
+              AllOf(HasSubstr("note,exposed_share,mfu,least_knob,least_value"), HasSubstr(",device.flops,no,,\n")));
   EXPECT_THAT(scratch.run(inverse_sweep).out, AllOf(HasSubstr("out of reach"), HasSubstr("device.flops binds")));
 
   scratch.write("study.json", R"({"op": "ag-gemm", "least": "link.bandwidth", "goal": "time=600us", "flags":
@@ -103,6 +106,31 @@ TEST(Sweep, AnswersAnInverseQuestionAtEachPoint) {
   for (const char* bad : {"--set link.bandwidth=1x,2x", "--least m", "--goal tokens=1"})
     EXPECT_EQ(scratch.run(fmt::format("fusesim sweep study.json {}", bad)).status, 2) << bad;
   EXPECT_EQ(scratch.run(fmt::format("{} --goal pays", small)).status, 2);
+}
+
+TEST(Sweep, HasTheSameLeastValuesUnderMpi) {
+  const Scratch scratch;
+  if (scratch.run("command -v fusesim-mpi").status != 0) GTEST_SKIP() << "built without MPI";
+  const std::string sweep =
+      "fusesim sweep all-gather --ranks 2,4,8 --least bytes --goal time=10ms --set device.memory_size=1GB,80GB --json";
+  const auto run = scratch.run("timeout 300 mpirun --allow-run-as-root --oversubscribe -np 3 " + sweep);
+  ASSERT_EQ(run.status, 0) << run.err;
+  const Json answers = Json::parse(run.out)["least_values"];
+  EXPECT_EQ(answers, Json::parse(scratch.run(sweep).out)["least_values"]);
+  EXPECT_EQ(answers[0]["ends_at_memory"], true);
+  EXPECT_LT(answers[5]["low"], answers[5]["value"]);
+  EXPECT_GT(answers[5]["high"], answers[5]["value"]);
+}
+
+TEST(Sweep, DoesNotWarnOfTheReferenceInAList) {
+  const Scratch scratch;
+  const auto warnings_with = [&](const char* setting) {
+    const auto run = scratch.run(fmt::format("fusesim sweep all-gather --bytes 64MiB --json --set {}", setting));
+    return Json::parse(run.out)["warnings"].dump();
+  };
+  for (const char* setting : {"link.bandwidth=0.5x,1x", "link.bandwidth=225GB/s,450GB/s"})
+    EXPECT_THAT(warnings_with(setting), Not(HasSubstr("no effect")));
+  EXPECT_THAT(warnings_with("network.bandwidth=1x,2x"), AllOf(HasSubstr("=2x has no effect"), Not(HasSubstr("=1x"))));
 }
 
 TEST(Sweep, KeepsLeastValuesInPartsAndAfterAStop) {

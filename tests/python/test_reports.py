@@ -130,6 +130,7 @@ def test_trees_win_small_messages_and_rings_large_ones():
         ("--bytes 1 --report a.svg", "a figure needs an axis"),
         ("--bytes 1,2 --plot time", "with --report"),
         ("--bytes 1,2 --plot mfu --report a.svg", "has no MFU"),
+        ("--bytes 1,2 --plot tokens --report a.svg", "plot the time of all-reduce"),
         ("--bytes 1,2 --plot least --report a.svg", "with --least"),
         ("--bytes 1,2 --plot tiem --report a.svg", "time"),
     ],

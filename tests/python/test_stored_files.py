@@ -74,6 +74,19 @@ def test_a_sweep_that_was_cut_short_at_version_1():
     assert re.sub("; warning: .*", "", Path("rows.csv").read_text()) == Path("stored/table-v1.csv").read_text()
 
 
+def test_a_sweep_of_least_values_that_was_cut_short_before_they_had_intervals():
+    shutil.copy("stored/sweep-v1-least.progress", "rows.csv.progress")
+    done = shell(
+        "fusesim sweep all-gather --system ideal --ranks 2,4,8 --bytes 8MB --least link.bandwidth --goal time=1ms"
+        " --csv rows.csv --json"
+    )
+    assert "Going on after 1 of 3" in done.stderr
+    answers = json.loads(done.stdout)["least_values"]
+    # A rank receives the others' 4, 6 and 7 MB.
+    assert [each["value"] for each in answers] == pytest.approx([4e9, 6e9, 7e9], rel=2e-3)
+    assert [each["low"] for each in answers] == [None, answers[1]["value"], answers[2]["value"]]
+
+
 @pytest.mark.parametrize(
     ("command", "name"), [("predict", "schedule"), ("sweep", "study"), ("shard", "chain"), ("systems", "system")]
 )

@@ -7,10 +7,11 @@
 namespace fusesim::test {
 namespace {
 
-/// The break-even points of `ring`, with these speed-ups at m = 100, 400, 1600 and 6400.
-std::vector<std::string> break_evens_with(const std::array<double, 4>& speedups) {
+/// The break-even points of `ring`, with these speed-ups at the four values of an axis.
+std::vector<std::string> break_evens_with(const std::array<double, 4>& speedups,
+                                          const Flags& axis = {{"m", "100:6400:x4"}}) {
   Study study("ag-gemm");
-  study.give("m", {"100:6400:x4"});
+  study.replace(axis);
   std::vector<Point> points;
   points.reserve(speedups.size());
   for (const double speedup : speedups)
@@ -18,6 +19,16 @@ std::vector<std::string> break_evens_with(const std::array<double, 4>& speedups)
   std::vector<std::string> texts;
   for (const BreakEven& each : find_break_evens(study, points)) texts.push_back(each.text());
   return texts;
+}
+
+TEST(BreakEvens, HaveTheUnitOfTheirAxis) {
+  // The crossing lies at twice the second value.
+  for (const auto& [setting, about] : {std::pair{"link.bandwidth=1x:64x:x4", "8x"},
+                                       {"link.bandwidth=10GB/s:640GB/s:x4", "80GB/s"},
+                                       {"link.latency=1us:64us:x4", "8us"}}) {
+    EXPECT_THAT(break_evens_with({1.5, 1.2, 0.8, 0.7}, {{"set", setting}}),
+                testing::ElementsAre(testing::EndsWith(std::string("at about ") + about)));
+  }
 }
 
 TEST(BreakEvens, AreGivenOnlyWhereTheGainLasts) {

@@ -5,6 +5,7 @@
 #include "fusesim/base/text.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 #include "fusesim/sim/study/point.hpp"
+#include "fusesim/sim/study/reading.hpp"
 #include "fusesim/tests/support/support.hpp"
 #include "fusesim/tests/support/worker.hpp"
 
@@ -52,6 +53,74 @@ TEST(Inverse, GivesTheMostWhereLessIsBetter) {
   EXPECT_TRUE(latency.is_the_most);
   EXPECT_FALSE(latency.is_lost_again);
   expect_least(least_of(ring, "bytes", "time=1500us"), 100e6);
+}
+
+TEST(Inverse, GivesTheMostWhereTheFigureWorsensAsTheKnobGrows) {
+  // On W ranks the GEMM takes 2000 us / W and the gather 2000 us (W - 1) / W, so that (W - 1) / W is exposed.
+  const std::string serial = "ag-gemm --m 10000 --n 2000 --k 5000 --schedule serial";
+  for (const char* goal : {"exposed=81%", "mfu=19%"}) {
+    const Threshold ranks = least_of(serial, "ranks", goal);
+    EXPECT_EQ(ranks.value, 5) << goal;
+    EXPECT_THAT(ranks.sentence({"ranks", Goal::parse(goal)}), AllOf(HasSubstr("up to ranks 5"), HasSubstr("the most")));
+  }
+  // On four ranks the GEMM takes as long as the gather's 1500 us at a third of 100 TFLOP/s.
+  const Threshold flops = least_of(serial + " --ranks 4", "device.flops", "exposed=50%");
+  expect_least(flops, 100e12 / 3);
+  EXPECT_TRUE(flops.is_the_most);
+}
+
+TEST(Inverse, SaysWhereMemoryEndsTheSearch) {
+  // The three matrices take 2 (1000 M + 1000 x 1000 + 1000 M) bytes, which is 100 MB at M = 24500.
+  const std::string gemm = "gemm --n 1000 --k 1000 --set device.memory_size=100MB";
+  const Threshold most = least_of(gemm, "m", "time=1s");
+  expect_least(most, 24500);
+  EXPECT_EQ(most.binding_key, "device.memory_size");
+  EXPECT_THAT(most.sentence({"m", Goal::parse("time=1s")}), HasSubstr("memory is the limit: larger values do not fit"));
+  // 200 us are 10000 rows, which fit.
+  EXPECT_FALSE(least_of(gemm, "m", "time=200us").ends_at_memory);
+
+  const Threshold never = least_of(gemm + " --system h100-sxm", "m", "mfu=100%");
+  EXPECT_FALSE(never.is_met());
+  EXPECT_TRUE(never.ends_at_memory);
+  // The weights take 141 GB, and a device has 80.
+  const Threshold tp =
+      least_of("model --system h100-sxm --config llama-3.1-70b --batch 1 --seq 16 --schedule serial", "tp", "time=1s");
+  EXPECT_EQ(tp.value, 2);
+  EXPECT_TRUE(tp.ends_at_memory);
+}
+
+TEST(Inverse, HasTheIntervalAtWhoseEndsThoseOfThePredictionMeetTheGoal) {
+  const std::string line = "all-gather --system h100-sxm --algorithm ring";
+  const auto at = [&](const char* flags, std::optional<double> value) {
+    return predict(query_of(fmt::format(fmt::runtime(line + " " + flags), value.value())), worker()).schedules[0];
+  };
+  // The ends are searched to 1%.
+  const auto [slow, fast] = least_of(line + " --bytes 1GB", "link.bandwidth", "time=10ms").interval.value();
+  EXPECT_NEAR(at("--bytes 1GB --set link.bandwidth={:.0f}B/s", slow).low.count(), 9.95e-3, 0.051e-3);
+  EXPECT_NEAR(at("--bytes 1GB --set link.bandwidth={:.0f}B/s", fast).high.count(), 9.95e-3, 0.051e-3);
+  const auto [small, large] = least_of(line, "bytes", "time=10ms").interval.value();
+  EXPECT_NEAR(at("--bytes {:.0f}", small).high.count(), 9.95e-3, 0.051e-3);
+  EXPECT_NEAR(at("--bytes {:.0f}", large).low.count(), 9.95e-3, 0.051e-3);
+
+  // No link makes it sure that the time stays within 2% of what the fastest gives.
+  const double best = in_microseconds(at("--bytes 1GB --set link.bandwidth={:.0f}B/s", 100e12).time);
+  const Threshold close = least_of(line + " --bytes 1GB", "link.bandwidth", fmt::format("time={}us", 1.02 * best));
+  EXPECT_LT(close.interval.value().low.value(), close.value);
+  EXPECT_FALSE(close.interval.value().high);
+  const Point point{.least = close};
+  EXPECT_EQ(unpack(pack(point)).value().least.value().interval.value().low, close.interval.value().low);
+  EXPECT_EQ(pack(unpack(pack(point)).value()), pack(point));
+}
+
+TEST(ExposedShare, TakesTheWiderOfTwoDoubts) {
+  // Half of 100 us is exposed. That becomes 25 or 100 us beside the 50 of computation.
+  const Reading serial = exposed_reading(0.5, {100, 50, 200}, {1, 1, 1});
+  EXPECT_DOUBLE_EQ(serial.low, 25.0 / 75);
+  EXPECT_DOUBLE_EQ(serial.high, 100.0 / 150);
+  // At these speed-ups the time is 80 or 125 us.
+  const Reading overlapped = exposed_reading(0.5, {100, 99, 101}, {2, 1.6, 2.5});
+  EXPECT_DOUBLE_EQ(overlapped.low, 30.0 / 80);
+  EXPECT_DOUBLE_EQ(overlapped.high, 75.0 / 125);
 }
 
 TEST(Inverse, SearchesWholeNumbers) {
