@@ -43,6 +43,22 @@ Shares causes_of(const engine::PathCauses& path) {
 
 Shares labels_of(const engine::PathCauses& path) { return ranked({path.by_label.begin(), path.by_label.end()}); }
 
+void print_keys(const std::vector<KeyGain>& keys, const char* subject) {
+  Rows rows;
+  for (const auto& [key, value, time, gain] : keys)
+    rows.push_back({fmt::format("{}={}", key, value), format_time(time), fmt::format("{:+.1f}%", 100 * gain)});
+  if (rows.empty()) return fmt::print("\nNo single key of the system gains 0.1% if it is 10% better.\n");
+  fmt::print("\nThe keys that bind. With one of them 10% better, {} takes, and gains:\n{}", subject,
+             format_table(rows, "<>>", "  "));
+}
+
+Json json_of(const std::vector<KeyGain>& keys) {
+  Json list = Json::array();
+  for (const auto& [key, value, time, gain] : keys)
+    list.push_back({{"key", key}, {"value", value}, {"time_us", json_microseconds(time)}, {"gain", gain}});
+  return list;
+}
+
 void print_explanation(const ScheduleResult& chosen, const Explanation& explanation) {
   for (const auto& [heading, shares] :
        {std::pair("cause", causes_of(explanation.path)), std::pair("task", labels_of(explanation.path))}) {
@@ -55,12 +71,7 @@ void print_explanation(const ScheduleResult& chosen, const Explanation& explanat
   for (const auto& [resource, time, gain] : explanation.sensitivities)
     rows.push_back({resource, format_time(time), fmt::format("{:+.1f}%", 100 * gain)});
   fmt::print("\nWith one resource 10% faster, it takes, and gains:\n{}", format_table(rows, "<>>", "  "));
-  rows.clear();
-  for (const auto& [key, value, time, gain] : explanation.keys)
-    rows.push_back({fmt::format("{}={}", key, value), format_time(time), fmt::format("{:+.1f}%", 100 * gain)});
-  if (rows.empty()) return fmt::print("\nNo single key of the system gains 0.1% if it is 10% better.\n");
-  fmt::print("\nThe keys that bind. With one of them 10% better, it takes, and gains:\n{}",
-             format_table(rows, "<>>", "  "));
+  print_keys(explanation.keys, "it");
 }
 
 Json json_of(const Explanation& explanation) {
@@ -71,9 +82,7 @@ Json json_of(const Explanation& explanation) {
     result["critical_tasks_us"][name] = json_microseconds(time);
   for (const auto& [resource, time, gain] : explanation.sensitivities)
     result["gains"].push_back({{"resource", resource}, {"time_us", json_microseconds(time)}, {"gain", gain}});
-  result["keys"] = Json::array();
-  for (const auto& [key, value, time, gain] : explanation.keys)
-    result["keys"].push_back({{"key", key}, {"value", value}, {"time_us", json_microseconds(time)}, {"gain", gain}});
+  result["keys"] = json_of(explanation.keys);
   return result;
 }
 
@@ -109,11 +118,15 @@ PredictResult predict_least(Arguments arguments, Catalog& catalog, engine::Worke
 }
 
 PredictResult predict_deployment(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
-  for (const char* name : {"trace", "explain", "no-fold"}) {
+  for (const char* name : {"trace", "no-fold"}) {
     if (arguments.has(name)) fail("--{}: it is for one step; take model with --engine", name);
   }
-  if (arguments.has("least")) return predict_least(arguments, catalog, worker);
-  return {.serving = serve(parse_query(arguments.subject(), arguments.query, catalog), worker)};
+  PredictResult result =
+      arguments.has("least")
+          ? predict_least(arguments, catalog, worker)
+          : PredictResult{.serving = serve(parse_query(arguments.subject(), arguments.query, catalog), worker)};
+  if (arguments.has("explain") && result.serving) result.serving_keys = keys_that_bind(*result.serving, worker);
+  return result;
 }
 
 PredictResult predict_beside_profile(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
@@ -210,12 +223,14 @@ Json to_json(const PredictResult& result) {
     return list;
   }
   Json document = result.serving ? serving_document(*result.serving) : json_of(result.entries.front());
+  if (result.serving_keys) document["explanation"]["keys"] = json_of(*result.serving_keys);
   if (result.least) document["least"] = least_json(result.least->question, result.least->answer);
   return document;
 }
 
 void print_text(const PredictResult& result) {
   if (result.serving) print_serving(*result.serving);
+  if (result.serving_keys) print_keys(*result.serving_keys, "a token");
   print_entries(result);
   if (const auto& least = result.least)
     fmt::print("\n{}", wrap(least->answer.sentence(least->question) + " The prediction above is at that value."));

@@ -25,10 +25,11 @@ struct PredictResult {
     Threshold answer;
   };
 
-  std::vector<Entry> entries;        ///< One entry, unless the operand names several test cases.
-  std::optional<Least> least;        ///< With --least, the prediction is at the value that was found.
-  std::optional<Serving> serving{};  ///< The answer for a deployment, which has no entry.
-  size_t printed = 0;                ///< So many entries have been printed already.
+  std::vector<Entry> entries;                          ///< One entry, unless the operand names several test cases.
+  std::optional<Least> least;                          ///< With --least, the prediction is at the value that was found.
+  std::optional<Serving> serving{};                    ///< The answer for a deployment, which has no entry.
+  std::optional<std::vector<KeyGain>> serving_keys{};  ///< With --explain, the keys that bind its time a token.
+  size_t printed = 0;                                  ///< So many entries have been printed already.
 };
 
 PredictResult run_predict(const Arguments& arguments, Catalog& catalog, engine::Worker& worker);

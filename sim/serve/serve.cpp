@@ -82,4 +82,14 @@ Serving serve(const Query& query, engine::Worker& worker) {
   return serving;
 }
 
+std::vector<KeyGain> keys_that_bind(const Serving& serving, engine::Worker& worker) {
+  constexpr size_t most_keys = 6;
+  const Seconds time = serving.schedules[serving.chosen].load.per_token;
+  const auto cost = [&](const Query& query) { return load_of(query, worker).per_token.count(); };
+  std::vector<KeyGain> keys;
+  for (const auto& [key, value, share] : keys_that_save(serving.query, cost, most_keys))
+    keys.push_back({key, value, time * (1 - share), std::round(share / (1 - share) * 1e7) / 1e7});
+  return keys;
+}
+
 }  // namespace fusesim

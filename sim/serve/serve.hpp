@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fusesim/sim/predict/evidence.hpp"
+#include "fusesim/sim/predict/explain.hpp"
 #include "fusesim/sim/serve/steady_load.hpp"
 
 namespace fusesim {
@@ -29,5 +30,8 @@ Serving serve(const Query& query, engine::Worker& worker);
 
 /// Only the load under the schedule that it asks for, or else under the engine's default.
 SteadyLoad load_of(const Query& query, engine::Worker& worker);
+
+/// The keys that shorten the chosen schedule's time a token if they are 10% better, the largest gain first.
+std::vector<KeyGain> keys_that_bind(const Serving& serving, engine::Worker& worker);
 
 }  // namespace fusesim

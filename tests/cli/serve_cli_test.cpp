@@ -22,6 +22,18 @@ TEST(SweepOfServe, GivesPredictsFiguresAndTheirFrontier) {
   EXPECT_THAT(scratch.read("a.html"), HasSubstr("tokens a second a user"));
 }
 
+TEST(ExplanationOfServe, NamesTheKeyThatBindsAToken) {
+  const Scratch scratch;
+  const std::string predict = fmt::format("fusesim predict {} --tp 1 --concurrency 1 --json ", served);
+  // One sequence's step reads all weights, and does little else.
+  const Json key = Json::parse(scratch.run(predict + "--explain").out)["explanation"]["keys"][0];
+  EXPECT_EQ(key["key"], "device.memory_bandwidth");
+  const Json better = Json::parse(scratch.run(predict + "--set device.memory_bandwidth=1.1x").out);
+  EXPECT_NEAR(key["time_us"].get<double>() / better["tpot_us"].get<double>(), 1, 1e-4);
+  EXPECT_EQ(Json::parse(scratch.run(predict + "--least link.bandwidth --goal time=1us").out)["least"]["binding_key"],
+            "device.memory_bandwidth");
+}
+
 TEST(CalibrationOfServe, FindsTheHostTimesThatMadeItsRows) {
   const Scratch scratch;
   std::string table = "op,config,tp,input,output,concurrency,TPOT (ms),TTFT (ms)\n";
