@@ -6,9 +6,11 @@
 #include "fusesim/base/text.hpp"
 #include "fusesim/commands/all_commands.hpp"
 #include "fusesim/commands/common/output.hpp"
+#include "fusesim/commands/invention_output.hpp"
 #include "fusesim/commands/prediction_output.hpp"
 #include "fusesim/commands/serving_output.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/own/schedule_file.hpp"
 #include "fusesim/sim/study/tune.hpp"
 #include "fusesim/sim/study/tune_deployment.hpp"
 #include "fusesim/sim/study/tune_layout.hpp"
@@ -17,8 +19,9 @@ namespace fusesim::commands {
 namespace {
 
 struct TuneResult {
-  std::variant<Tuning, LayoutTuning, DeploymentTuning> tuning;
+  std::variant<Tuning, LayoutTuning, DeploymentTuning, Invention> tuning;
   Flags given;
+  std::optional<std::string> output;  ///< The schedule file that was written.
 };
 
 std::string flags_text(const Trial& trial) {
@@ -55,6 +58,18 @@ void print_knobs(const Tuning& tuning, const Flags& given) {
   }
   fmt::print("Use {}\n  as in {}\n", flags_text(in_full), tuning.in_library);
   print_warnings(tuning.prediction.warnings);
+}
+
+void print_invented(const Invention& invention, const std::optional<std::string>& output) {
+  const Tuning& shipped = invention.shipped;
+  print_shapes(shipped.prediction.query);
+  print_schedules(prediction_of(invention));
+  print_invention(invention);
+  fmt::print("\n{} {}\n  as in {}\n", invention.wins ? "Of the shipped schedules, the best is" : "Use",
+             flags_text(shipped.trials.front()), shipped.in_library);
+  if (output) fmt::print("wrote {}\n", printable(*output));
+  if (!output && invention.wins) fmt::print("-o FILE writes the invented one, for predict, check, run and view.\n");
+  print_warnings(shipped.prediction.warnings);
 }
 
 std::string flags_text(const Layout& layout, const std::vector<std::string>& order) {
@@ -97,8 +112,8 @@ Json json_of(const LayoutTuning& tuning) {
   return document;
 }
 
-Json json_of(const Tuning& tuning) {
-  Json document = prediction_document(tuning.prediction);
+Json tuning_document(const Tuning& tuning, const Prediction& prediction) {
+  Json document = prediction_document(prediction);
   document.erase("advice");
   document.update({{"format", "fusesim-tuning"},
                    {"flags", tuning.trials.front().knobs},
@@ -111,6 +126,18 @@ Json json_of(const Tuning& tuning) {
     document["leaders"].push_back(
         {{"schedule", trial->kind->name}, {"flags", trial->knobs}, {"time_us", json_microseconds(*trial->time)}});
   }
+  return document;
+}
+
+Json json_of(const Tuning& tuning) { return tuning_document(tuning, tuning.prediction); }
+
+Json json_of(const Invention& invention) {
+  Json document = tuning_document(invention.shipped, prediction_of(invention));
+  document["invention"] = invention_json(invention);
+  if (!invention.wins) return document;
+  Json& leaders = document["leaders"];
+  leaders.insert(leaders.begin(),
+                 Json{{"schedule", document["schedule"]}, {"flags", Flags{}}, {"time_us", document["time_us"]}});
   return document;
 }
 
@@ -134,11 +161,14 @@ Json json_of(const DeploymentTuning& tuning) {
 }
 
 Json to_json(const TuneResult& result) {
-  return std::visit([](const auto& tuning) { return json_of(tuning); }, result.tuning);
+  Json document = std::visit([](const auto& tuning) { return json_of(tuning); }, result.tuning);
+  if (result.output) document["output"] = *result.output;
+  return document;
 }
 
 void print_text(const TuneResult& result) {
   if (const auto* deployments = std::get_if<DeploymentTuning>(&result.tuning)) return print_deployments(*deployments);
+  if (const auto* invention = std::get_if<Invention>(&result.tuning)) return print_invented(*invention, result.output);
   const auto* layouts = std::get_if<LayoutTuning>(&result.tuning);
   layouts != nullptr ? print_layouts(*layouts) : print_knobs(std::get<Tuning>(result.tuning), result.given);
 }
@@ -162,15 +192,25 @@ DeploymentTuning tune_serving(const Op& op, const Arguments& arguments, Catalog&
   return tuning;
 }
 
+TuneResult run_invention(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
+  Invention invention =
+      invent_schedule(arguments.subject(), arguments.query, arguments.has("exhaustive"), catalog, worker);
+  const auto output = arguments.option("output");
+  if (output) write_schedule(*output, invention.winner());
+  return {std::move(invention), arguments.query, output};
+}
+
 TuneResult run_tune(const Arguments& arguments) {
   engine::Worker worker;
   Catalog catalog;
   const Op& op = find_op(arguments.subject());
   if (!op.layouts && arguments.has("max-step-time")) fail("--max-step-time: only the op model has steps");
-  if (op.step_of) return {tune_serving(op, arguments, catalog, worker)};
+  if (arguments.has("output") && !arguments.has("invent")) fail("-o: it writes the winner of --invent; add that flag");
+  if (op.step_of && !arguments.has("invent")) return {tune_serving(op, arguments, catalog, worker)};
   for (const char* name : {"max-tpot", "max-ttft", "report"}) {
-    if (arguments.has(name)) fail("--{}: only the op serve takes this", name);
+    if (arguments.has(name) && !op.step_of) fail("--{}: only the op serve takes this", name);
   }
+  if (arguments.has("invent")) return run_invention(arguments, catalog, worker);
   if (op.layouts) return {tune_layout(op, arguments.query, limit_of(arguments, "max-step-time"), catalog, worker)};
   return {tune(arguments.subject(), arguments.query, arguments.has("exhaustive"), catalog, worker), arguments.query};
 }
@@ -182,11 +222,14 @@ Command tune_command() {
           .summary = "Searches schedule, chunks, tile, wave groups and SM split; a knob that is given stays",
           .run = answering(run_tune),
           .examples = {"fusesim tune gemm-rs --m 8192 --n 8192 --k 28672",
-                       "fusesim tune gemm-ar --m 4096 --n 8192 --k 28672 --schedule wave-group --tile 128x256"},
+                       "fusesim tune gemm-ar --m 4096 --n 8192 --k 28672 --schedule wave-group --tile 128x256",
+                       "fusesim tune gemm-ar --m 2048 --n 8192 --k 28672 --invent -o invented.json"},
           .operands = Command::Operands::one,
           .operand = {"OP", "", "`fusesim ops` lists them"},
           .query_flags = Command::QueryFlags::all,
           .options = {{"exhaustive", "", "simulates every trial"},
+                      {"invent", "", "also searches new schedules of ag-gemm, gemm-rs or gemm-ar"},
+                      output_flag("output", "FILE", "with --invent, writes the winner as a schedule file"),
                       {"max-step-time", "TIME", "for a model, whose layout and batch are searched: 50ms"},
                       {"max-tpot", "TIME", "for serve, the most time a token"},
                       {"max-ttft", "TIME", "for serve, the most time to the first token"},
