@@ -192,12 +192,14 @@ DeploymentTuning tune_serving(const Op& op, const Arguments& arguments, Catalog&
   return tuning;
 }
 
+/// `-o` is also the length of an answer in `serve`, so it arrives among the query's flags.
 TuneResult run_invention(const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
-  Invention invention =
-      invent_schedule(arguments.subject(), arguments.query, arguments.has("exhaustive"), catalog, worker);
-  const auto output = arguments.option("output");
+  Flags flags = arguments.query;
+  std::optional<std::string> output;
+  if (const auto given = flags.extract("output")) output = safe_output("-o", given.mapped(), arguments);
+  Invention invention = invent_schedule(arguments.subject(), flags, arguments.has("exhaustive"), catalog, worker);
   if (output) write_schedule(*output, invention.winner());
-  return {std::move(invention), arguments.query, output};
+  return {std::move(invention), flags, output};
 }
 
 TuneResult run_tune(const Arguments& arguments) {
@@ -205,7 +207,8 @@ TuneResult run_tune(const Arguments& arguments) {
   Catalog catalog;
   const Op& op = find_op(arguments.subject());
   if (!op.layouts && arguments.has("max-step-time")) fail("--max-step-time: only the op model has steps");
-  if (arguments.has("output") && !arguments.has("invent")) fail("-o: it writes the winner of --invent; add that flag");
+  if (arguments.query.contains("output") && !op.step_of && !arguments.has("invent"))
+    fail("-o: it writes the winner of --invent; add that flag");
   if (op.step_of && !arguments.has("invent")) return {tune_serving(op, arguments, catalog, worker)};
   for (const char* name : {"max-tpot", "max-ttft", "report"}) {
     if (arguments.has(name) && !op.step_of) fail("--{}: only the op serve takes this", name);
@@ -228,8 +231,7 @@ Command tune_command() {
           .operand = {"OP", "", "`fusesim ops` lists them"},
           .query_flags = Command::QueryFlags::all,
           .options = {{"exhaustive", "", "simulates every trial"},
-                      {"invent", "", "also searches new schedules of ag-gemm, gemm-rs or gemm-ar"},
-                      output_flag("output", "FILE", "with --invent, writes the winner as a schedule file"),
+                      {"invent", "", "also searches new schedules of a GEMM op; -o FILE then writes the winner"},
                       {"max-step-time", "TIME", "for a model, whose layout and batch are searched: 50ms"},
                       {"max-tpot", "TIME", "for serve, the most time a token"},
                       {"max-ttft", "TIME", "for serve, the most time to the first token"},

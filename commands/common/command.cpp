@@ -36,12 +36,10 @@ void require_safe_outputs(const Command& command, Arguments& arguments) {
     const std::string& name = flag.name;
     if (!flag.is_output || !arguments.has(name)) continue;
     std::string& path = arguments.options[name];
-    if (path == "-") path = "/dev/stdout";
-    at_place(name == "output" ? "-o" : "--" + name, [&] {
-      require_writable(path);
+    const std::string flag_name = name == "output" ? "-o" : "--" + name;
+    path = safe_output(flag_name, path, arguments);
+    at_place(flag_name, [&] {
       if (name == "report") require_report_format(path);
-      if (path == "/dev/stdout" && arguments.has("json"))
-        fail("with --json, standard output holds only that; name a file");
       const auto is_same_file = [&](const std::string& other) { return is_same_path(path, other); };
       if (!is_stream(path) && std::ranges::any_of(taken, is_same_file))
         fail("{} is another output too; give each a file of its own", printable(path));
@@ -101,6 +99,16 @@ Arguments arguments_for(const Command& command, std::vector<std::string> operand
   }
   for (const std::string& operand : arguments.operands) arguments.command += " " + shell_word(operand);
   return arguments;
+}
+
+std::string safe_output(const std::string& flag, const std::string& given, const Arguments& arguments) {
+  const std::string path = given == "-" ? "/dev/stdout" : given;
+  at_place(flag, [&] {
+    require_writable(path);
+    if (path == "/dev/stdout" && arguments.has("json"))
+      fail("with --json, standard output holds only that; name a file");
+  });
+  return path;
 }
 
 Answer answer_to(const Command& command, Arguments arguments) {

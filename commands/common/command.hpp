@@ -79,6 +79,9 @@ std::vector<FlagInfo> query_flags_of(const Command& command);
 /// Fails on an unknown or missing flag, and on too few or too many operands.
 Arguments arguments_for(const Command& command, std::vector<std::string> operands, const Flags& flags);
 
+/// The path that an output flag names, where "-" is standard output. Fails now if it could not be written later.
+std::string safe_output(const std::string& flag, const std::string& given, const Arguments& arguments);
+
 /// Runs the command. It first refuses an output that cannot be written, or that would replace an input.
 Answer answer_to(const Command& command, Arguments arguments);
 

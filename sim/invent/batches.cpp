@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "fusesim/models/own/persistent_kernels.hpp"
 

@@ -1,5 +1,7 @@
 #include "fusesim/sim/invent/draws.hpp"
 
+#include <fmt/core.h>
+
 #include <cmath>
 #include <numeric>
 
