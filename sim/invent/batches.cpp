@@ -29,14 +29,51 @@ std::vector<Stage> stages_of(const Design& design, int rounds, int steps, bool g
   return stages;
 }
 
+int multiplying_sms(const Device& device, const Design& design) {
+  return std::max(device.sms - device.sms_held_by(design.sms), 1);
+}
+
+Tile tile_of(const Query& query, const Design& design) {
+  if (!design.tile.empty()) return parse_own_tile(design.tile);
+  const System& system = *query.system;
+  if (!design.persistent) return fused_tiles(system.device).front();
+  return tuned_tile(system, query.op->parts(query).gemm.value(), {query.dtype, query.out_dtype},
+                    multiplying_sms(system.device, design));
+}
+
 /// The slices of a stage fill whole tiles together, unless its shards are too short for two such slices.
-int64_t granule_of(const Device& device, const Design& design, int64_t length, int64_t shards) {
-  if (!device.tiles) return 1;
-  const Tile tile = design.tile.empty() ? fused_tiles(device).front() : parse_own_tile(design.tile);
+int64_t granule_of(Tile tile, const Design& design, int64_t length, int64_t shards) {
   constexpr int64_t fewest_rows = 8;
   const int64_t granule = design.by_columns ? tile.columns : tile.rows / std::gcd(tile.rows, shards);
   return std::max(std::min(granule, length / 2), fewest_rows);
 }
+
+/// A persistent kernel finishes its tiles a wave at a time, so a chunk of columns should end where a wave does.
+class WaveCutter {
+ public:
+  WaveCutter(Tile tile, int sms) : tile_(tile), sms_(sms) {}
+
+  /// Moves the ends of the chunks of the kernel's next `rows` rows to the nearest ends of waves.
+  std::vector<Range> aligned(const std::vector<Range>& chunks, int64_t rows) {
+    const int64_t tiles_a_column = std::max<int64_t>(divide_up(rows, tile_.rows), 1);
+    const int64_t length = chunks.back().end;
+    std::vector<Range> moved;
+    int64_t begin = 0;
+    for (const Range chunk : chunks) {
+      const int64_t waves = (tiles_ + chunk.end / tile_.columns * tiles_a_column + sms_ / 2) / sms_;
+      const int64_t end =
+          chunk.end == length ? length : std::min((waves * sms_ - tiles_) / tiles_a_column * tile_.columns, length);
+      if (end > begin) moved.push_back({std::exchange(begin, end), end});
+    }
+    tiles_ += divide_up(length, tile_.columns) * tiles_a_column;
+    return moved;
+  }
+
+ private:
+  Tile tile_;
+  int sms_;
+  int64_t tiles_ = 0;
+};
 
 }  // namespace
 
@@ -76,18 +113,20 @@ Batches::Batches(const Space& space, const Design& design) : steps(space.width(d
   const Batch own_rows{{Turn{}}, whole};
   if (design.own_rows_apart && space.gathers()) all.push_back(own_rows);
   const std::vector<Stage> stages = stages_of(design, rounds, steps, space.gathers());
+  const Device& device = query.system->device;
+  const Tile tile = device.tiles ? tile_of(query, design) : Tile{1, 1};
+  WaveCutter waves(tile, multiplying_sms(device, design));
   for (const Stage& stage : stages) {
     // The ramps shorten the start and the end, where nothing else runs.
     const int ramp_up = &stage == &stages.front() ? design.ramp_up : 0;
     const int ramp_down = &stage == &stages.back() ? design.ramp_down : 0;
-    const int64_t granule = granule_of(query.system->device, design, length, std::ssize(stage));
+    const int64_t granule = device.tiles ? granule_of(tile, design, length, std::ssize(stage)) : 1;
+    std::vector<Range> chunks = cut(length, granule, ramp_up, design.chunks, ramp_down, design.ratio);
     // By peer, a node's sum leaves whole, after the one step that multiplies the twin's rows.
-    const bool ends_node = design.order == Order::by_peer && !space.gathers() && stage.front().step == 0;
-    for (const Range chunk : ends_node ? std::vector<Range>{{0, length}}
-                                       : cut(length, granule, ramp_up, design.chunks, ramp_down, design.ratio)) {
-      const Slice slice = design.by_columns ? Slice{whole.rows, chunk} : Slice{chunk, whole.columns};
-      all.push_back({stage, slice});
-    }
+    if (design.order == Order::by_peer && !space.gathers() && stage.front().step == 0) chunks = {{0, length}};
+    if (design.persistent && design.by_columns) chunks = waves.aligned(chunks, whole.rows.size() * std::ssize(stage));
+    for (const Range chunk : chunks)
+      all.push_back({stage, design.by_columns ? Slice{whole.rows, chunk} : Slice{chunk, whole.columns}});
   }
   if (design.own_rows_apart && !space.gathers()) all.push_back(own_rows);
 }

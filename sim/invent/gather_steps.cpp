@@ -17,8 +17,8 @@ class GatherWriter : RankWriter {
       add(0, "copy own shard where peers can read it", own::Sum{{input(rank, batches.whole)}, gathered(rank)});
       add(0, "barrier", own::Barrier{});
     }
-    fork(Duty::gemm, design.gemm_streams);
-    if (node.size > 1) fork(Duty::copy, design.copy_streams);
+    fork_gemm_streams();
+    for (int step = 1; node.size > 1 && step <= design.copy_streams; ++step) follow(copy_stream(step), 0);
     if (twins.size > 1) send_to_twins();
     for (const Batch& batch : batches.all) {
       const bool is_own = design.own_rows_apart && &batch == &batches.all.front();
@@ -48,7 +48,7 @@ class GatherWriter : RankWriter {
   }
 
   void send_to_twins() {
-    fork(Duty::network);
+    follow(stream(Duty::network), 0);
     for (const Batch& batch : batches.all) {
       for (const auto [round, step] : batch.turns) {
         if (round == 0 || step > 0) continue;

@@ -25,6 +25,12 @@ int RankWriter::stream(Duty duty, int index) {
   return number;
 }
 
+int RankWriter::copy_stream(int step) {
+  // A single collective has nothing to run beside.
+  if (design.carrier == Carrier::library && batches.all.size() == 1) return 0;
+  return stream(Duty::copy, (step + design.copy_streams - 1) % design.copy_streams);
+}
+
 void RankWriter::add(int stream, std::string label, own::Work work, bool in_kernel) {
   schedule_.add(rank, {std::move(work), stream, std::move(label), in_kernel});
 }
@@ -73,10 +79,6 @@ void RankWriter::send(std::string label, own::Copy copy) {
 void RankWriter::enter() {
   if (design.carrier != Carrier::library || design.persistent) add(0, "reset flags", own::ResetFlags{});
   if (design.carrier != Carrier::library) add(0, "barrier", own::Barrier{});
-}
-
-void RankWriter::fork(Duty duty, int streams) {
-  for (int index = 0; index < streams; ++index) follow(stream(duty, index), 0);
 }
 
 void RankWriter::leave(int last_stream) {

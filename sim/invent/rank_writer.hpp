@@ -17,13 +17,15 @@ class RankWriter {
   own::Box buffer(const std::string& name) const { return schedule_.buffer(name, rank); }
   int stream(Duty duty, int index = 0);
   /// The stream of the copies to or from the neighbour `step` places away.
-  int copy_stream(int step) { return stream(Duty::copy, (step + design.copy_streams - 1) % design.copy_streams); }
+  int copy_stream(int step);
   /// The stream of the next `multiply`.
   int gemm_stream() { return stream(Duty::gemm, gemms_ % design.gemm_streams); }
 
   void add(int stream, std::string label, own::Work work, bool in_kernel = false);
   void follow(int later, int earlier);
   void wait(int stream, std::string label, std::string flag, int count);
+  /// A second GEMM stream starts after what the first has been given so far.
+  void fork_gemm_streams() { follow(stream(Duty::gemm, design.gemm_streams - 1), 0); }
   void multiply(const std::string& what, std::vector<own::Product> products);
   /// A copy inside the node, by the design's mover.
   void copy(int stream, const std::string& label, own::Copy copy);
@@ -35,15 +37,14 @@ class RankWriter {
     if (design.two_levels) call.group = node;
     if (design.algorithm != Algorithm::library) call.algorithm = name_of(design.algorithm);
     call.sms = sms_a_stream();
-    const std::string label = fmt::format("{}{} {}", Call::name, design.two_levels ? " in the node" : "", mover_text());
+    const std::string label = fmt::format("{}{}{} {}", call.algorithm.empty() ? "" : call.algorithm + " ", Call::name,
+                                          design.two_levels ? " in the node" : "", mover_text());
     add(stream, label, std::move(call), design.carrier != Carrier::library);
   }
 
   // A schedule pays what the shipped ones of its kind pay so that they can be called again. Unless the library moves
   // all data, it resets its flags, and the ranks meet before it and after it.
   void enter();
-  /// Lets all streams of a duty start after what the first GEMM stream has been given so far.
-  void fork(Duty duty, int streams = 1);
   void leave(int last_stream);
 
   const Space& space;

@@ -30,7 +30,7 @@ class ReductionWriter : RankWriter {
   void write() {
     if (design.route == Route::add) clear_sums();
     enter();
-    fork(Duty::gemm, design.gemm_streams);
+    fork_gemm_streams();
     for (const Batch& batch : batches.all) {
       const int gemm = gemm_stream();
       const bool is_own = design.own_rows_apart && &batch == &batches.all.back();

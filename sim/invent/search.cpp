@@ -22,12 +22,18 @@ constexpr double least_step = 3e-4;
 /// A seed that takes so many times as long as the best one is not worth a descent.
 constexpr double hopeless = 1.6;
 constexpr size_t most_descents = 8;
+constexpr size_t most_recuts = 4;
 
 /// The slices of shards that all ranks multiply, each of which brings a product and a few steps.
 int64_t parts_in(const Space& space, const Batches& batches) {
   int64_t parts = 0;
   for (const Batch& batch : batches.all) parts += std::ssize(batch.turns) + 1;
   return parts * space.query().placement.ranks;
+}
+
+void sort_without_repeats(std::vector<Timed>& all) {
+  std::ranges::sort(all, {}, [](const Timed& timed) { return std::tie(timed.time, timed.design); });
+  all.erase(std::ranges::unique(all, {}, &Timed::design).begin(), all.end());
 }
 
 }  // namespace
@@ -76,20 +82,21 @@ bool Search::has_spent(double share) {
   return has;
 }
 
+bool Search::improve(Timed& timed, const std::vector<Design>& designs) {
+  const Seconds before = timed.time;
+  for (const Design& each : designs) {
+    if (has_spent(1)) break;
+    const Design design = space_.settled(each);
+    const Seconds to_beat = timed.time * (1 - least_step);
+    if (const Seconds time = time_of(design, to_beat); time < to_beat) timed = {design, time};
+  }
+  return timed.time < before;
+}
+
 Timed Search::descend(Timed from) {
   for (bool has_moved = true; has_moved;) {
     has_moved = false;
-    for (const Decision& decision : space_.decisions()) {
-      for (const Design& alternative : decision.alternatives(from.design)) {
-        if (has_spent(1)) return from;
-        const Design design = space_.settled(alternative);
-        const Seconds to_beat = from.time * (1 - least_step);
-        if (const Seconds time = time_of(design, to_beat); time < to_beat) {
-          from = {design, time};
-          has_moved = true;
-        }
-      }
-    }
+    for (const Decision& decision : space_.decisions()) has_moved |= improve(from, decision.alternatives(from.design));
   }
   return from;
 }
@@ -109,10 +116,13 @@ std::vector<Timed> Search::run(const std::string& tile) {
   for (const auto& [design, time] : seeds) {
     if (time >= best * hopeless || families.size() == most_descents) break;
     if (!families.emplace(design.route, design.persistent, design.order == Order::by_peer).second) continue;
-    const Timed end = descend({design, time});
-    if (std::ranges::count(ends, end.design, &Timed::design) == 0) ends.push_back(end);
+    ends.push_back(descend({design, time}));
   }
-  std::ranges::stable_sort(ends, {}, &Timed::time);
+  sort_without_repeats(ends);
+  for (Timed& end : std::span(ends).first(std::min(ends.size(), most_recuts))) {
+    while (improve(end, space_.recut(end.design))) end = descend(end);
+  }
+  sort_without_repeats(ends);
   return ends;
 }
 

@@ -26,7 +26,7 @@ class Search {
   Seconds time_of(const Design& design, Seconds to_beat = Seconds(unlimited));
 
   /// Times a seed of every structure, then changes one decision at a time from the best seeds for as long as that
-  /// gains. Returns where those descents ended, from the fastest on.
+  /// gains, and at last tries other chunks. Returns where those descents ended, from the fastest on.
   std::vector<Timed> run(const std::string& tile);
   /// Undoes the decisions that together gain less than `tolerance`.
   Timed simplified(Timed timed, double tolerance);
@@ -43,6 +43,8 @@ class Search {
   };
 
   Known measure(const Design& design, Seconds to_beat);
+  /// Moves `timed` to each of `designs` that is faster. Returns whether there was one.
+  bool improve(Timed& timed, const std::vector<Design>& designs);
   Timed descend(Timed from);
   bool has_spent(double share);
 

@@ -7,6 +7,9 @@
 namespace fusesim::invent {
 namespace {
 
+/// The first decisions are those about the chunks.
+constexpr size_t decisions_of_the_cut = 4;
+
 std::string word_for(Route route) {
   return std::array{"collective", "push", "pull", "multicast", "atomic add"}.at(static_cast<size_t>(route));
 }
@@ -88,7 +91,7 @@ Space::Space(Query query, std::vector<std::string> tiles)
       decision("chunks", &Design::chunks, {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64}),
       decision("shrinking chunks", &Design::ramp_down, ramps),
       decision("growing chunks", &Design::ramp_up, ramps),
-      decision("chunk ratio", &Design::ratio, {1.125, 1.25, 1.5, 2., 3., 4.}),
+      decision("chunk ratio", &Design::ratio, {1.125, 1.25, 1.5, 2., 2.5, 3., 4.}),
       decision("tile", &Design::tile, std::move(tiles)),
       decision("SMs", &Design::sms, sms_),
       decision("algorithm", &Design::algorithm, algorithms_to_try(query_)),
@@ -169,6 +172,24 @@ Design Space::settled(Design design) const {
   settle_carrier(design);
   settle_order(design);
   return design;
+}
+
+std::vector<Design> Space::recut(const Design& design) const {
+  std::vector<Design> designs;
+  for (size_t first = 0; first < decisions_of_the_cut; ++first) {
+    for (const Design& changed : decisions_[first].alternatives(design)) {
+      for (size_t second = first + 1; second < decisions_of_the_cut; ++second)
+        std::ranges::move(decisions_[second].alternatives(changed), std::back_inserter(designs));
+    }
+  }
+  Design series = design;
+  series.chunks = 1;
+  series.ramp_up = series.ramp_down = 0;
+  for (int Design::*ramp : {&Design::ramp_down, &Design::ramp_up}) {
+    std::ranges::move(with_each(with_each({series}, ramp, {1, 2, 3, 4, 6}), &Design::ratio, {1.5, 2., 3.}),
+                      std::back_inserter(designs));
+  }
+  return designs;
 }
 
 std::vector<Design> Space::structures() const {

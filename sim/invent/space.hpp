@@ -35,6 +35,8 @@ class Space {
 
   /// The nearest design whose decisions fit each other. Those that have no effect get their defaults.
   Design settled(Design design) const;
+  /// The design with other chunks: two of the decisions about them changed at once, or a plain geometric series.
+  std::vector<Design> recut(const Design& design) const;
   /// A design of every structure, with few chunks and with many.
   std::vector<Design> seeds(const std::string& tile) const;
 
