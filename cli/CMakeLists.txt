@@ -1,15 +1,17 @@
 add_library(fusesim_cli STATIC command_line.cpp completion.cpp)
 fusesim_compile_by_folder(fusesim_cli)
 fusesim_expose_headers(fusesim_cli PUBLIC)
-target_link_libraries(fusesim_cli PUBLIC fusesim_command_common PRIVATE CLI11::CLI11)
+target_link_libraries(fusesim_cli PUBLIC fusesim_command_common PRIVATE $<BUILD_INTERFACE:CLI11::CLI11>)
 target_compile_definitions(fusesim_cli PRIVATE FUSESIM_VERSION="${PROJECT_VERSION}")
 
 add_executable(fusesim-bench bench_main.cpp)
 target_link_libraries(fusesim-bench PRIVATE fusesim_cli fusesim_execute_commands)
 
 if(FUSESIM_SIMULATOR)
+  add_library(fusesim_program STATIC program.cpp)
+  target_link_libraries(fusesim_program PUBLIC fusesim_cli fusesim_commands)
   add_executable(fusesim main.cpp)
-  target_link_libraries(fusesim PRIVATE fusesim_cli fusesim_commands)
+  target_link_libraries(fusesim PRIVATE fusesim_program)
   add_dependencies(fusesim fusesim-engine fusesim-bench)
 endif()
 
@@ -29,7 +31,7 @@ if(TARGET fusesim_gui)
   add_dependencies(fusesim fusesim-view)
 endif()
 
-foreach(target fusesim fusesim-bench fusesim-mpi fusesim-view)
+foreach(target fusesim_program fusesim fusesim-bench fusesim-mpi fusesim-view)
   if(TARGET ${target})
     set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)
   endif()

@@ -8,6 +8,7 @@
 #include "fusesim/base/text.hpp"
 #include "fusesim/cli/completion.hpp"
 #include "fusesim/commands/common/op_options.hpp"
+#include "fusesim/models/ops/own_kinds.hpp"
 
 namespace fusesim::cli {
 namespace {
@@ -153,7 +154,8 @@ int run_command_line(const std::vector<Command>& commands, int count, char** wor
     std::fputs("fusesim: out of memory; use fewer ranks, smaller sizes or smaller files\n", stderr);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "fusesim: %s\n", message_of(error).c_str());
-    if (dynamic_cast<const CheckFailed*>(&error) != nullptr) return exit_check_failed;
+    if (dynamic_cast<const CheckFailed*>(&error) != nullptr || dynamic_cast<const FaultySchedule*>(&error) != nullptr)
+      return exit_check_failed;
   }
   return exit_bad_input;
 }

@@ -25,6 +25,13 @@ endforeach()
 add_library(fusesim::fusesim ALIAS fusesim_sim)
 set_target_properties(fusesim_sim PROPERTIES EXPORT_NAME fusesim)
 
+# The commands, for a user's program that registers schedule functions. Of their headers only one is public.
+install(TARGETS fusesim_logs fusesim_calibration fusesim_command_common fusesim_commands fusesim_cli fusesim_program
+        EXPORT fusesim)
+install(FILES cli/program.hpp DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/fusesim/cli)
+add_library(fusesim::program ALIAS fusesim_program)
+set_target_properties(fusesim_program PROPERTIES EXPORT_NAME program)
+
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/fusesim)
 install(EXPORT fusesim NAMESPACE fusesim:: FILE fusesim-targets.cmake DESTINATION ${package_folder})
 configure_package_config_file(cmake/fusesim-config.cmake.in fusesim-config.cmake

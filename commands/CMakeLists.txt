@@ -2,7 +2,7 @@ file(GLOB common_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS 
 add_library(fusesim_command_common STATIC ${common_sources})
 fusesim_compile_by_folder(fusesim_command_common)
 fusesim_expose_headers(fusesim_command_common PUBLIC)
-target_link_libraries(fusesim_command_common PUBLIC fusesim_models fusesim_traces nlohmann_json::nlohmann_json)
+target_link_libraries(fusesim_command_common PUBLIC fusesim_models fusesim_traces $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 # The commands in execute/ go into fusesim-bench, which is also built without the simulator.
 file(GLOB execute_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS execute/*.cpp)

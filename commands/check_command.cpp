@@ -34,10 +34,11 @@ CheckedSchedules run_check(const Arguments& arguments) {
   if (cases.size() > 1)
     fail("{}: it holds {} cases; choose a file, and one of its cases with --case-index", printable(arguments.subject()),
          cases.size());
-  const Query query = names_schedule(arguments.subject())
-                          ? read_schedule(arguments.subject()).unproven_query(arguments.query, catalog)
-                      : cases.empty() ? parse_query(arguments.subject(), arguments.query, catalog)
-                                      : cases.front().query(arguments.query, catalog);
+  Query query = names_schedule(arguments.subject())
+                    ? read_schedule(arguments.subject()).unproven_query(arguments.query, catalog)
+                : cases.empty() ? parse_query(arguments.subject(), arguments.query, catalog)
+                                : cases.front().query(arguments.query, catalog);
+  query.own.need_proof = false;
   CheckedSchedules result{query};
   for (const ScheduleKind* kind : schedules_asked(query))
     result.ok &= result.schedules.emplace_back(kind, check_one(arguments, query, *kind)).second.findings.empty();

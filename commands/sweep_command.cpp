@@ -47,8 +47,10 @@ void ask_for_least(Study& study, const Arguments& arguments) {
 
 Study study_of(const Arguments& arguments) {
   if (names_schedule(arguments.subject()))
-    fail("{}: a schedule file holds one shape, and is not swept; call predict in a loop",
-         printable(arguments.subject()));
+    fail(
+        "{}: a schedule file holds one shape, and is not swept; write a schedule function, or sweep its op with --own "
+        "FILE",
+        printable(arguments.subject()));
   Study study = names_cases(arguments.subject()) ? read_study(arguments.subject()) : Study(arguments.subject());
   study.replace(arguments.query);
   if (const auto sizes = arguments.option("weak")) at_place("--weak", [&] { study.scale_weakly(split(*sizes, ",")); });

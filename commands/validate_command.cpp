@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "fusesim/base/error.hpp"
@@ -8,6 +9,7 @@
 #include "fusesim/calibration/trace_rows.hpp"
 #include "fusesim/commands/all_commands.hpp"
 #include "fusesim/commands/measurement_options.hpp"
+#include "fusesim/models/ops/own_kinds.hpp"
 #include "fusesim/models/system/devices.hpp"
 
 namespace fusesim::commands {
@@ -33,6 +35,28 @@ void note_doubts(MeasurementFile& file, const Arguments& arguments) {
         "it does not say where its ranks were, so they fill the system's nodes; --ranks-per-node overrides that");
 }
 
+/// Gives each of the users' schedules to the rows that name it. Other rows must not try it, since it was not timed
+/// there.
+void offer_own(const std::string& list, std::vector<Measurement>& rows) {
+  std::map<std::string, std::vector<std::string>> items_by_name;
+  std::error_code ignored;
+  for (const std::string& item : std::filesystem::exists(list, ignored) ? std::vector{list} : split(list, ","))
+    items_by_name[find_own_kinds(item).front()->kind.name].push_back(item);
+  for (Measurement& row : rows) {
+    const auto cell = [&](const char* flag) { return row.flags.contains(flag) ? row.flags.at(flag) : ""; };
+    std::set<std::string> named;
+    for (const std::string& word : split(cell("schedule") + " " + cell("fusions"), " +,=")) {
+      if (const auto items = items_by_name.find(canonical_name(word)); items != items_by_name.end())
+        named.insert(join(items->second, ","));
+    }
+    if (named.empty()) {
+      row.flags.erase("knob");
+    } else {
+      row.flags["own"] = join(std::vector(named.begin(), named.end()), ",");
+    }
+  }
+}
+
 ValidateResult run_validate(const Arguments& arguments) {
   engine::Worker worker;
   Catalog catalog;
@@ -40,6 +64,7 @@ ValidateResult run_validate(const Arguments& arguments) {
   const auto unread =
       read_inputs_and_traces(arguments.operands, parse_log_hints(arguments.options), [&](MeasurementFile file) {
         note_doubts(file, arguments);
+        if (const auto own = arguments.option("own")) at_place("--own", [&] { offer_own(*own, file.rows); });
         const std::string path = file.path;
         const std::vector<std::string> warnings = file.warnings();
         Validation validation = validate(std::move(file), arguments.option("system"), catalog, worker);
@@ -121,8 +146,9 @@ Command validate_command() {
           .examples = {"fusesim validate nccl.csv --system my-cluster.json --rows"},
           .operands = Command::Operands::several,
           .operand = inputs_operand(),
-          .options = with_log_hints(
-              {{"system", "NAME|FILE", "predicts every row on this system"}, {"rows", "", "show every row too"}})};
+          .options = with_log_hints({{"system", "NAME|FILE", "predicts every row on this system"},
+                                     {"own", "NAME|FILE", "schedules of your own, for the rows that name them"},
+                                     {"rows", "", "show every row too"}})};
 }
 
 }  // namespace fusesim::commands

@@ -1,7 +1,7 @@
 find_package(Python 3.9 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 2.10 REQUIRED)
 
-pybind11_add_module(_core NO_EXTRAS core.cpp schedule_binding.cpp)
+pybind11_add_module(_core NO_EXTRAS calling_thread.cpp core.cpp schedule_binding.cpp)
 set_target_properties(_core PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(_core PRIVATE fusesim_commands)
 # Another module in the process may hold another version of the same libraries.

@@ -6,10 +6,12 @@
 #include <future>
 #include <thread>
 
+#include "calling_thread.hpp"
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/interrupt.hpp"
 #include "fusesim/base/programs.hpp"
 #include "fusesim/commands/all_commands.hpp"
+#include "fusesim/models/own/schedule_function.hpp"
 #include "fusesim/sim/engine/worker.hpp"
 #include "schedule_binding.hpp"
 
@@ -28,32 +30,79 @@ std::string json_answer(const std::string& name, const std::vector<std::string>&
   return text;
 }
 
-/// Waits briefly without the GIL, and returns whether the work is done. It avoids py::gil_scoped_release: when Python
-/// exits, retaking the GIL unwinds a daemon thread, and in a destructor that would abort the process.
-bool wait_unlocked(const std::future<std::string>& work) {
-  constexpr std::chrono::milliseconds moment{50};
-  PyThreadState* state = PyEval_SaveThread();
-  const bool is_done = work.wait_for(moment) == std::future_status::ready;
-  PyEval_RestoreThread(state);
-  return is_done;
-}
-
-/// Python runs its signal handlers only on the calling thread, so a second thread does the work while this one polls.
-py::bytes answer(const std::string& command, const std::vector<std::string>& operands, const Flags& flags) {
+/// Python runs its signal handlers only on the calling thread, so a second thread does the work while this one serves.
+py::bytes answer_on(CallingThread& caller, const std::string& command, const std::vector<std::string>& operands,
+                    const Flags& flags) {
   std::packaged_task<std::string(std::stop_token)> task([&](std::stop_token end) {
     interruption = std::move(end);
     return json_answer(command, operands, flags);
   });
   std::future<std::string> work = task.get_future();
   // However this function is left, the thread is asked to end, and awaited.
-  const std::jthread thread([&](std::stop_token end) { task(std::move(end)); });
-  for (bool is_done = false; !is_done;) {
-    is_done = wait_unlocked(work);
-    // Signals are checked even when the work is done: a terminal's Ctrl-C also ends the engine, and that failure is not
-    // the cause.
-    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-  }
+  const std::jthread thread([&](std::stop_token end) {
+    task(std::move(end));
+    caller.finish();
+  });
+  caller.serve();
   return work.get();
+}
+
+py::bytes answer(const std::string& command, const std::vector<std::string>& operands, const Flags& flags) {
+  CallingThread caller;
+  return answer_on(caller, command, operands, flags);
+}
+
+/// A name, an op, the knobs with their values, and what fills a schedule. That returns why it declines, or None.
+using PythonFunction =
+    std::tuple<std::string, std::string, std::vector<std::pair<std::string, std::vector<std::string>>>, py::function>;
+
+void fill_on(CallingThread& caller, py::handle fill, OwnSchedule& schedule, const Flags& knobs) {
+  struct Call {
+    OwnSchedule schedule;
+    std::optional<std::string> why_declined{};
+  };
+  const auto call = std::make_shared<Call>(Call{schedule});
+  caller.run([call, fill, knobs] {
+    std::string shape = call->schedule.op();
+    for (const auto& [flag, value] : call->schedule.flags()) shape += fmt::format(" --{} {}", flag, value);
+    if (!knobs.empty()) shape += " --knob " + knob_words(knobs);
+    // Python owns the object that it fills, since a traceback or a variable may keep that.
+    const py::object filled = py::cast(std::move(call->schedule));
+    call->why_declined = fill(filled, knobs, shape).cast<std::optional<std::string>>();
+    call->schedule = filled.cast<const OwnSchedule&>();
+  });
+  if (const std::optional<std::string>& reason = call->why_declined) throw Declined(*reason);
+  schedule = std::move(call->schedule);
+}
+
+/// The result borrows both arguments.
+ScheduleFunction function_of(const PythonFunction& given, CallingThread& caller) {
+  const auto& [name, op, knobs, fill] = given;
+  ScheduleFunction function{name, op};
+  function.knobs.reserve(knobs.size());
+  for (const auto& [knob, values] : knobs) function.knobs.push_back({knob, values});
+  function.write = std::bind_front(fill_on, std::ref(caller), py::handle(fill));
+  return function;
+}
+
+void require_function(const PythonFunction& given) {
+  CallingThread unused;
+  well_formed(function_of(given, unused));
+}
+
+/// The answer while --own finds `functions`. With `lists_written`, also the schedules that they wrote for it.
+py::tuple answer_with(const std::string& command, const std::vector<std::string>& operands, const Flags& flags,
+                      const std::vector<PythonFunction>& functions, bool lists_written) {
+  CallingThread caller;
+  std::deque<RegisteredFunction> registered;
+  for (const PythonFunction& function : functions) registered.emplace_back(function_of(function, caller));
+  const py::bytes text = answer_on(caller, command, operands, flags);
+  py::list written;
+  for (const RegisteredFunction& function : registered) {
+    for (const auto& schedule : lists_written ? function.written() : decltype(function.written())())
+      written.append(OwnSchedule(*schedule));
+  }
+  return py::make_tuple(text, written);
 }
 
 /// Messages quote users' files, which need not be UTF-8.
@@ -66,6 +115,8 @@ void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-v
   try {
     if (thrown) std::rethrow_exception(thrown);
   } catch (const CheckFailed& error) {
+    set_python_error("CheckFailed", error);
+  } catch (const FaultySchedule& error) {
     set_python_error("CheckFailed", error);
   } catch (const Error& error) {
     set_python_error("Error", error);
@@ -82,6 +133,9 @@ PYBIND11_MODULE(_core, module) {
   py::register_local_exception_translator(translate);
   module.attr("version") = FUSESIM_VERSION;
   module.def("answer", answer);
+  module.def("answer_with", answer_with);
+  module.def("require_function", require_function);
+  module.def("is_query_flag", [](const std::string& name) { return !query_flag(name).name.empty(); });
   module.def("look_for_programs_in", look_for_programs_in);
   define_schedule(module);
 }

@@ -108,7 +108,7 @@ Question Question::of(const std::string& op, const Flags& flags) {
                     query.op->sizes.front()};
   if (query.schedule != nullptr) question.flags["schedule"] = query.schedule->name;
   for (const ScheduleKind& kind : query.op->schedules) question.schedules.push_back(kind.name);
-  if (query.own_op) {
+  if (!query.own.kinds.empty()) {
     question.op = op;
     question.knob = "link.bandwidth";
     question.has_one_shape = true;

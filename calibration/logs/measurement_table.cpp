@@ -148,6 +148,18 @@ bool is_of_other_ops(const std::string& flag, const std::string& op) {
          (flag == "latent" || flag == "weight-dtype" || std::ranges::all_of(ops, is_special));
 }
 
+/// `validate --own` brings users' schedules, and only a row that may name one has knobs. Elsewhere people use both
+/// words for columns of their own.
+void drop_own_without_meaning(Measurement& row) {
+  row.flags.erase("own");
+  if (!row.flags.contains("knob")) return;
+  const auto op = std::ranges::find(all_ops(), row.op, &Op::name);
+  const bool names_own =
+      op != all_ops().end() && row.flags.contains("schedule") &&
+      std::ranges::count(op->schedules, canonical_name(row.flags.at("schedule")), &ScheduleKind::name) == 0;
+  if (!names_own && !row.flags.contains("fusions")) row.flags.erase("knob");
+}
+
 class TableReader {
  public:
   TableReader(std::string_view text, const std::string& path)
@@ -269,6 +281,7 @@ class TableReader {
     for (const size_t index : further) require_no_flag_in(table_.columns[index], row.cells[index], measurement);
     std::erase_if(measurement.flags, [&](const auto& flag) { return only_labels(flag.first, measurement.op); });
     drop_ranks_without_meaning(measurement);
+    drop_own_without_meaning(measurement);
     if (nodes > 1 && measurement.flags.contains("ranks")) {
       const int64_t ranks = at_place("ranks", [&] { return parse_integer(measurement.flags["ranks"], 1, most_ranks); });
       measurement.flags.emplace("ranks-per-node", std::to_string(divide_up(ranks, nodes)));

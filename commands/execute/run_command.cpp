@@ -74,9 +74,10 @@ constexpr const char* rounding_advice =
 /// The request for an op or a schedule file. A matrix of send counts implies its own number of ranks.
 RunRequest op_request(const Arguments& arguments, Flags& flags, uint64_t seed, Catalog& catalog) {
   if (arguments.operands.empty()) fail("name an op, as in: fusesim run ag-gemm --m 512 --n 512 --k 512");
-  if (names_schedule(arguments.subject())) {
-    if (arguments.has("csv")) fail("--csv: a measurement table holds only built-in schedules");
-  } else {
+  const bool is_a_file = names_schedule(arguments.subject());
+  if ((is_a_file || flags.contains("own")) && arguments.has("csv"))
+    fail("--csv: a measurement table holds only built-in schedules");
+  if (!is_a_file) {
     const Op& op = find_op(arguments.subject());
     if (op.implied_flags) flags.merge(op.implied_flags(flags));
     flags.emplace("ranks", std::to_string(launched_as().value_or(std::pair{0, op.usual_ranks.value_or(2)}).second));

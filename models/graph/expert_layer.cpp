@@ -16,7 +16,8 @@ Query ExpertLayer::query(const Query& whole) const {
               .out_dtype = dtype,
               .eager = whole.eager,
               .folds = whole.folds,
-              .routing = routing};
+              .routing = routing,
+              .own = whole.own};
   expert_options(layer) = options;
   return layer;
 }

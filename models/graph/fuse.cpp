@@ -3,6 +3,7 @@
 #include "fusesim/models/graph/function.hpp"
 #include "fusesim/models/graph/passes.hpp"
 #include "fusesim/models/ops/context/context_attention.hpp"
+#include "fusesim/models/ops/own_kinds.hpp"
 
 namespace fusesim::graphs {
 namespace {
@@ -107,8 +108,20 @@ Choice all_reduce_choice() {
   return {"all-reduce", {serial_schedule, "fused", "split", "wave-group", "chunked", "comm-sms", "comm-warps"}};
 }
 
-bool goes_with_the_norm(const std::string& schedule) {
+bool goes_with_the_norm(const std::string& schedule, const OwnSchedules& own) {
+  if (const OwnKind* kind = own.find(schedule); kind != nullptr && kind->op == "ar-norm") return true;
   return schedule == serial_schedule || schedule == "fused" || schedule == "split";
+}
+
+/// Adds the users' schedules whose op can run at the place.
+void offer_own(const OwnSchedules& own, Choice& choice) {
+  const bool is_the_all_reduce = choice.name == all_reduce_choice().name;
+  const bool follows_a_product = is_the_all_reduce && choice.options == all_reduce_choice().options;
+  for (const auto& each : own.kinds) {
+    if (each->op == choice.op || (is_the_all_reduce && each->op == "ar-norm") ||
+        (follows_a_product && each->op == "gemm-ar"))
+      choice.options.push_back(each->kind.name);
+  }
 }
 
 Choice choice_for(const Graph& graph, const Node& product, const Node& collective) {
@@ -178,8 +191,8 @@ bool spreads_experts(const Graph& graph, const Node& node) {
 
 class Fuser {
  public:
-  Fuser(Graph& graph, const Flags& schedules)
-      : graph_(graph), schedules_(schedules), wiring_(graph), is_gone_(graph.nodes.size()) {}
+  Fuser(Graph& graph, const Flags& schedules, const OwnSchedules& own)
+      : graph_(graph), schedules_(schedules), own_(own), wiring_(graph), is_gone_(graph.nodes.size()) {}
 
   void run() {
     for (const Fusion& fusion : product_fusions(graph_, wiring_)) fuse_product(fusion);
@@ -205,7 +218,7 @@ class Fuser {
   void fuse_product(const Fusion& fusion) {
     const std::string schedule = schedule_at(fusion.choice.name);
     // A model's serial gather is the op's too, which sends the tokens in the product's dtype.
-    if (graph_.is_model() ? fusion.choice.name == "all-reduce" && goes_with_the_norm(schedule)
+    if (graph_.is_model() ? fusion.choice.name == "all-reduce" && goes_with_the_norm(schedule, own_)
                           : schedule == serial_schedule)
       return;
     Node& product = graph_.nodes[fusion.product];
@@ -246,7 +259,7 @@ class Fuser {
       return writer && is_all_reduce(graph_, graph_.nodes[*writer]) && (!adds || wiring_.only_reader(addend));
     });
     const std::string asked = schedule_at("all-reduce");
-    norm.schedule = goes_with_the_norm(asked) ? asked : serial_schedule;
+    norm.schedule = goes_with_the_norm(asked, own_) ? asked : serial_schedule;
     const bool reduces = reduced != addends.end() && graph_.sections[norm.turn.section].is_layer;
     if (!adds && (!reduces || norm.schedule == serial_schedule)) return norm.schedule.clear();
     if (reduces) {
@@ -267,6 +280,7 @@ class Fuser {
 
   Graph& graph_;
   const Flags& schedules_;
+  const OwnSchedules& own_;
   Wiring wiring_;
   std::vector<bool> is_gone_;
 };
@@ -275,7 +289,7 @@ class Fuser {
 
 std::vector<Fusion> fusions_in(const Graph& graph) { return product_fusions(graph, Wiring(graph)); }
 
-std::vector<Choice> choices_in(const Graph& graph) {
+std::vector<Choice> choices_in(const Graph& graph, const OwnSchedules& own) {
   std::vector<Choice> choices;
   const auto add = [&](Choice choice) {
     if (std::ranges::count(choices, choice.name, &Choice::name) == 0) choices.push_back(std::move(choice));
@@ -289,7 +303,7 @@ std::vector<Choice> choices_in(const Graph& graph) {
   // In training that norm lies in the next layer's section.
   if (!graph.trains() && has([&](const Node& node) { return sums_a_layers_tokens(graph, node); })) {
     Choice choice = all_reduce_choice();
-    std::erase_if(choice.options, std::not_fn(goes_with_the_norm));
+    std::erase_if(choice.options, [](const std::string& option) { return !goes_with_the_norm(option, {}); });
     choice.is_local = true;
     add(std::move(choice));
   }
@@ -298,6 +312,7 @@ std::vector<Choice> choices_in(const Graph& graph) {
   if (has([](const Node& node) { return node.context > 1; })) add(context_choice(graph));
   if (has([&](const Node& node) { return is_among_replicas(graph, node); }))
     add({.name = "data-parallel", .options = {serial_schedule, "overlapped"}, .runs_beside = true});
+  for (Choice& choice : choices) offer_own(own, choice);
   return choices;
 }
 
@@ -334,8 +349,8 @@ Graph narrowed_to(const std::string& place, Graph graph) {
   return graph;
 }
 
-Graph fuse(Graph graph, const Flags& schedules) {
-  Fuser(graph, schedules).run();
+Graph fuse(Graph graph, const Flags& schedules, const OwnSchedules& own) {
+  Fuser(graph, schedules, own).run();
   return graph;
 }
 

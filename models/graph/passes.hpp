@@ -47,14 +47,14 @@ struct Fusion {
 };
 
 std::vector<Fusion> fusions_in(const Graph& graph);
-/// The places where a placed graph may overlap, each with its schedules.
-std::vector<Choice> choices_in(const Graph& graph);
+/// The places where a placed graph may overlap, each with its schedules. Those among `own` come last.
+std::vector<Choice> choices_in(const Graph& graph, const OwnSchedules& own = {});
 
 /// Leaves only the work of a placed model that the choice at a place of its products can change.
 Graph narrowed_to(const std::string& place, Graph graph);
 
 /// Replaces patterns of nodes with fused ops. `schedules` names a schedule for a place; the others are serial.
-Graph fuse(Graph graph, const Flags& schedules);
+Graph fuse(Graph graph, const Flags& schedules, const OwnSchedules& own = {});
 
 /// How inference hides one op's communication behind other ops. All but `single_batch` need a graph of two halves.
 enum class Overlap : uint8_t {

@@ -1,3 +1,4 @@
+#include "fusesim/models/graph/passes.hpp"
 #include "fusesim/models/llm/engine_terms.hpp"
 #include "fusesim/models/llm/layouts.hpp"
 #include "fusesim/models/llm/serving_flags.hpp"
@@ -5,6 +6,7 @@
 #include "fusesim/models/llm/training_flags.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/ops/moe/expert_kernel.hpp"
+#include "fusesim/models/ops/own_kinds.hpp"
 
 // The op `model`: its flags, and what it tells the commands about a step.
 
@@ -87,14 +89,46 @@ void take_given_schedules(Query& query) {
   }
 }
 
+/// A place's options are told apart by their names alone.
+void require_distinct_name(const OwnKind& own, const std::vector<Choice>& choices) {
+  const std::string& name = own.kind.name;
+  std::vector<std::string> taken{graphs::bulk_schedule, two_batch, dual_batch, single_batch, split_batch, "overlapped"};
+  for (const Choice& choice : choices) taken.push_back(choice.name);
+  for (const Op& op : all_ops()) {
+    for (const ScheduleKind& kind : op.schedules) taken.push_back(kind.name);
+  }
+  if (std::ranges::count(taken, name) > 0)
+    fail("--own: in a model, '{}' names a place or a built-in schedule; take another name", name);
+}
+
+void warn_of_idle_own_schedules(Query& query) {
+  for (const auto& own : query.own.kinds) {
+    const std::string& name = own->kind.name;
+    const auto may_take = [&](const Choice& choice) { return std::ranges::count(choice.options, name) > 0; };
+    const auto is_tried = [&](const Choice& choice) {
+      return may_take(choice) && (!query.choices.contains(choice.name) || query.choices.at(choice.name) == name);
+    };
+    const std::vector<Choice>& choices = graphs_in(query).choices(query);
+    if (std::ranges::any_of(choices, is_tried)) continue;
+    const bool needs_shards = own->op == "ag-gemm" || own->op == "gemm-rs";
+    query.warnings.push_back(
+        std::ranges::any_of(choices, may_take)
+            ? fmt::format("{} is not tried, since --fusions or the engine fixes its places; name it in --fusions", name)
+            : fmt::format("{} is not tried, since this step has no {}{}", name, own->op,
+                          needs_shards && !step_in(query).is_sequence_parallel ? "; add --sequence-parallel" : ""));
+  }
+}
+
 void read_flags(const Flags& flags, Query& query) {
   set_step(query, read_step(flags, query));
   // Engines on AMD take AITER's all-reduce, as `ar-norm` does.
   if (query.system->device.is_amd() && !flags.contains("algorithm") && !step_in(query).trains() &&
       !step_in(query).is_sequence_parallel && step_in(query).tp <= query.placement.ranks_per_node)
     query.algorithm = Algorithm::aiter;
+  for (const auto& own : query.own.kinds) require_distinct_name(*own, graphs_in(query).choices(query));
   if (flags.contains("fusions")) at_place("--fusions", [&] { read_fusions(flags.at("fusions"), query); });
   take_given_schedules(query);
+  warn_of_idle_own_schedules(query);
 }
 
 std::string layout_of(const ModelStep& step) {

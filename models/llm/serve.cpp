@@ -84,6 +84,8 @@ void read_scheduler(const Flags& flags, Deployment& deployment) {
 
 void read_flags(const Flags& flags, Query& query) {
   require_sizes(query);
+  if (flags.contains("own") && !flags.contains("fusions"))
+    fail("--own: a deployment takes a schedule of your own only where --fusions names it");
   auto& deployment = query.options.get<Deployment>();
   deployment.input = parse_count(flags, "input", 1, most_tokens_a_request).value();
   deployment.output = parse_count(flags, "output", 2, most_tokens_a_request).value();

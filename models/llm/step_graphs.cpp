@@ -15,7 +15,7 @@ constexpr int64_t most_layers_written_out = 4096;
 /// The schedule of each place that is not serial.
 class Fusions {
  public:
-  Fusions(const Query& query, bool overlaps) {
+  Fusions(const Query& query, bool overlaps) : own_(query.own) {
     const ModelStep& step = step_in(query);
     for (const Choice& choice :
          overlaps || step.engine != nullptr ? graphs_in(query).choices(query) : std::vector<Choice>{}) {
@@ -40,7 +40,7 @@ class Fusions {
   graphs::Ordering ordering(bool is_pipelined) const { return {prefetches(), is_pipelined, overlap_}; }
 
   graphs::Graph applied(const graphs::Graph& placed, bool is_pipelined) const {
-    graphs::Graph graph = fuse(placed, schedules_);
+    graphs::Graph graph = fuse(placed, schedules_, own_);
     graph.pipeline.pairs = pairs;
     return order(std::move(graph), ordering(is_pipelined));
   }
@@ -80,6 +80,7 @@ class Fusions {
 
   std::vector<std::pair<std::string, std::string>> knobs_;
   Flags schedules_;
+  OwnSchedules own_;
   graphs::Overlap overlap_ = graphs::Overlap::none;
 };
 
@@ -161,7 +162,7 @@ const std::vector<Choice>& StepGraphs::choices(const Query& query) const {
   const std::scoped_lock lock(mutex_);
   if (choices_) return *choices_;
   const graphs::Graph& graph = placed({}, query.algorithm);
-  std::vector<Choice> all = choices_in(graph);
+  std::vector<Choice> all = choices_in(graph, query.own);
   // Fused kernels differ between groups that meet the nodes differently, and the replicas' collectives need them alike.
   if (!lines_lie_alike(graph, graph.mesh, graphs::tensor_axis, query.placement))
     std::erase_if(all, [](const Choice& choice) { return choice.is_local; });

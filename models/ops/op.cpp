@@ -2,7 +2,7 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
-#include "fusesim/models/ops/query.hpp"
+#include "fusesim/models/ops/own_kinds.hpp"
 
 namespace fusesim {
 namespace {
@@ -48,7 +48,7 @@ std::vector<const ScheduleKind*> schedules_to_compare(const Query& query) {
   if (query.schedule == nullptr && query.has_one_schedule()) return {&query.op->schedules.front()};
   std::vector<const ScheduleKind*> kinds;
   for (const ScheduleKind& kind : query.op->schedules) {
-    const bool has_rivals = query.schedule == nullptr || query.asks_for_own_schedule();
+    const bool has_rivals = query.schedule == nullptr || (query.asks_for_own_schedule() && !kind.is_own);
     const bool suits = has_rivals ? !kind.only_on_ascend || query.system->device.ascend : &kind == query.schedule;
     if (kinds.empty() || suits) kinds.push_back(&kind);
   }
@@ -73,7 +73,10 @@ std::vector<std::string> fusion_options(std::string_view op) {
 Regions embed_op(Builder& b, std::string_view name, Group group, Query part, std::string_view schedule,
                  const Regions& inputs) {
   part.placement = placement_of(group, b.placement());
-  const BuildProgram& build = group.size == 1 ? part.op->build_for_one_rank : find_schedule(*part.op, schedule).build;
+  const OwnKind* own = part.own.find(schedule);
+  const BuildProgram& build = group.size == 1                              ? part.op->build_for_one_rank
+                              : own != nullptr && own->op == part.op->name ? own->kind.build
+                                                                           : find_schedule(*part.op, schedule).build;
   return b.embed(name, group, inputs, [&] { build(b, part); });
 }
 

@@ -46,6 +46,7 @@ struct ScheduleKind {
   std::string shipped_by;
   std::vector<std::string> knobs;  ///< The flags that tune it.
   bool only_on_ascend = false;     ///< On other devices the schedule is compared only on request.
+  bool is_own = false;             ///< A user wrote it.
 };
 
 /// The work of the first rank, which has the largest shards, in the serial schedule, if that work is at most one GEMM
@@ -156,7 +157,7 @@ const Op& find_op(std::string_view name);
 const ScheduleKind& find_schedule(const Op& op, std::string_view name);
 
 /// `serial` and the schedule that the query names, or else all that suit its system. A user's own schedule is compared
-/// with all of them.
+/// with all that are built in.
 std::vector<const ScheduleKind*> schedules_to_compare(const Query& query);
 
 /// The schedule that the query names alone, or else all that suit its system.
@@ -176,7 +177,8 @@ Schedule make_schedule(const Query& query, const ScheduleKind& kind);
 /// The schedule that `build` writes for each rank of `placement`.
 Schedule schedule_of(const Query& query, Placement placement, BuildProgram build);
 
-/// Builds `part`'s op among `group`, inside another op's program. See Builder::embed.
+/// Builds `part`'s op among `group`, inside another op's program. The schedule may be among `part.own`. See
+/// Builder::embed.
 Regions embed_op(Builder& b, std::string_view name, Group group, Query part, std::string_view schedule,
                  const Regions& inputs);
 

@@ -5,6 +5,7 @@
 #include "fusesim/base/interrupt.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/ops/knob_flags.hpp"
+#include "fusesim/models/ops/own_kinds.hpp"
 #include "fusesim/models/routing/logged_steps.hpp"
 #include "fusesim/models/system/figures.hpp"
 
@@ -218,6 +219,7 @@ Flags with_implied_flags(const Op& op, const Flags& given) {
 
 /// Reads all but the system.
 Query completed(Query query, const Flags& flags) {
+  read_own(flags, query);
   parse_placement(flags, query);
   query.sizes = parse_sizes(*query.op, flags);
 

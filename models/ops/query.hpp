@@ -19,6 +19,19 @@ struct Anchors {
 
 class Routing;
 struct RoutingRequest;
+struct OwnKind;
+
+using OwnKinds = std::vector<std::shared_ptr<const OwnKind>>;
+
+/// The users' schedules that a query may take, for its op or for those that it embeds.
+struct OwnSchedules {
+  OwnKinds kinds;
+  Flags knobs;             ///< The values that differ from the functions' defaults.
+  bool need_proof = true;  ///< Only `check` may take a schedule that is not proven.
+
+  /// Null if none has that name.
+  const OwnKind* find(std::string_view name) const;
+};
 
 /// A question about one op on one system, checked and complete.
 struct Query {
@@ -48,9 +61,10 @@ struct Query {
   Flags choices;      ///< The selected option for each of the op's choices. An unlisted choice takes its usual option.
   std::string focus;  ///< If not empty, the schedule may leave out all work that this choice does not change.
   std::vector<std::string> warnings;
-  std::shared_ptr<const Op> own_op;  ///< If set, `op` points to this copy, which ends with a user's schedule.
+  OwnSchedules own;
+  std::shared_ptr<const Op> own_op;  ///< If set, `op` points to this copy, which ends with users' schedules.
 
-  bool asks_for_own_schedule() const { return own_op && schedule == &op->schedules.back(); }
+  bool asks_for_own_schedule() const { return schedule != nullptr && schedule->is_own; }
 
   /// The schedules of an op that is usually timed on one device count only among several ranks.
   bool has_one_schedule() const { return op->schedules.size() == 1 || (op->usual_ranks == 1 && placement.ranks == 1); }

@@ -32,6 +32,8 @@ const FlagList& machine_flags() {
 const FlagList& schedule_flags() {
   static const FlagList flags{
       {"schedule", "NAME", "only this schedule, beside serial; `fusesim ops OP` lists them"},
+      {"own", "NAME|FILE", "adds schedules of your own, as a list of schedule files or registered functions"},
+      {"knob", "KNOB=VALUE,...", "sets knobs of those functions"},
       {"chunks", "COUNT", "pieces that the GEMM, each shard or the waves are cut into"},
       {"wave-groups", "A+B+...", "the sizes of wave-group's groups, in proportion: 1+2+4"},
       {"tile", "ROWSxCOLUMNS",
@@ -104,6 +106,7 @@ std::vector<FlagInfo> described_flags_of(const Op& op) {
   taken.insert(taken.end(), op.common_flags.begin(), op.common_flags.end());
   for (const ScheduleKind& kind : op.schedules) taken.insert(taken.end(), kind.knobs.begin(), kind.knobs.end());
   if (op.schedules.size() > 1 && std::ranges::count(op.common_flags, "algorithm") > 0) taken.emplace_back("baseline");
+  if (op.own_schedules_fix || op.embeds_ops() || op.step_of) taken.insert(taken.end(), {"own", "knob"});
   if (op.step_of) std::erase_if(taken, [](const std::string& name) { return name == "baseline" || name == "stride"; });
   const auto is_taken = [&](const FlagInfo& flag) { return std::ranges::count(taken, flag.name) > 0; };
   FlagList flags;
@@ -122,11 +125,11 @@ std::vector<std::string> flags_of(const Op& op) {
 
 void refuse_foreign_flags(const Op& op, const Flags& flags) {
   static const auto taken_by_op = [] {
-    std::map<const Op*, std::vector<std::string>> taken;
-    for (const Op& each : all_ops()) taken[&each] = flags_of(each);
+    std::map<std::string, std::vector<std::string>> taken;
+    for (const Op& each : all_ops()) taken[each.name] = flags_of(each);
     return taken;
   }();
-  const std::vector<std::string>& taken = taken_by_op.at(&op);
+  const std::vector<std::string>& taken = taken_by_op.at(op.name);
   for (const auto& [name, value] : flags) {
     if (std::ranges::count(taken, name) > 0) continue;
     if (std::ranges::count(query_flags(), name, &FlagInfo::name) == 0) fail_unknown("flag", name, taken);

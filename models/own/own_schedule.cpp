@@ -4,6 +4,7 @@
 
 #include "fusesim/models/check/check.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/ops/own_kinds.hpp"
 #include "fusesim/models/own/common_steps.hpp"
 #include "fusesim/models/own/lowering.hpp"
 #include "fusesim/models/own/step_form.hpp"
@@ -17,15 +18,6 @@ constexpr size_t most_steps = 250'000;
 bool shapes_buffers(const Op& op, const std::string& flag) {
   return std::ranges::count(op.sizes, flag) > 0 || flag == "ranks" || flag == "dtype" || flag == "out-dtype" ||
          std::ranges::count(*op.own_schedules_fix, flag) > 0;
-}
-
-void require_open_to_own_schedules(const Op& op) {
-  if (op.own_schedules_fix) return;
-  std::vector<std::string> ops;
-  for (const Op& each : all_ops()) {
-    if (each.own_schedules_fix) ops.push_back(each.name);
-  }
-  fail("a schedule of one's own is for {}, not {}", join(ops), op.name);
 }
 
 /// The query without what does not shape its buffers.
@@ -110,6 +102,15 @@ Flags flags_for(const Query& shape, const Program& operands) {
 }
 
 }  // namespace
+
+void require_open_to_own_schedules(const Op& op) {
+  if (op.own_schedules_fix) return;
+  std::vector<std::string> ops;
+  for (const Op& each : all_ops()) {
+    if (each.own_schedules_fix) ops.push_back(each.name);
+  }
+  fail("a schedule of one's own is for {}, not {}", join(ops), op.name);
+}
 
 OwnSchedule::OwnSchedule(std::string name, const std::string& op, const Flags& flags)
     : name_(std::move(name)), flags_(flags), shape_(shape_of(op, flags)), steps_(ranks()) {
@@ -210,11 +211,7 @@ Query OwnSchedule::unproven_query(const Flags& machine, Catalog& catalog) const 
   all.insert(flags_.begin(), flags_.end());
   all.erase("schedule");
   Query query = parse_query(op(), all, catalog);
-
-  auto extended = std::make_shared<Op>(*query.op);
-  extended->schedules.push_back({name_, build_of(*this), "a schedule of your own", "your own"});
-  query.own_op = std::move(extended);
-  query.op = query.own_op.get();
+  add_own(query, {std::make_shared<const OwnKind>(OwnKind{op(), own_schedule_kind(name_, build_of(*this))})});
   query.schedule = parse_flag(machine, "schedule", [&](const std::string& text) {
                      return &find_schedule(*query.op, text);
                    }).value_or(&query.op->schedules.back());

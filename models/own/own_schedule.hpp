@@ -76,6 +76,9 @@ class OwnSchedule {
   std::vector<std::vector<own::Step>> steps_;
 };
 
+/// Fails, with the ops that take users' schedules, unless this is one.
+void require_open_to_own_schedules(const Op& op);
+
 /// Lowers a finished schedule as the `build` of a ScheduleKind does, alone or inside another op. It proves nothing.
 BuildProgram build_of(OwnSchedule schedule);
 

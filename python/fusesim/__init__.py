@@ -11,18 +11,21 @@ Each function is the command of its name, and takes that command's flags as keyw
 
 from ._commands import calibrate, check, ops, predict, replay, run, shard, sweep, systems, trace, tune, validate, view
 from ._core import version as __version__
-from ._errors import CheckFailed, Error, ResultWarning
+from ._errors import CheckFailed, Declined, Error, ResultWarning
+from ._functions import ScheduleFunction, schedule
 from ._result import Result
 from ._schedule import Box, Portion, Schedule, Stream, portions
 
 __all__ = [
     "Box",
     "CheckFailed",
+    "Declined",
     "Error",
     "Portion",
     "Result",
     "ResultWarning",
     "Schedule",
+    "ScheduleFunction",
     "Stream",
     "__version__",
     "calibrate",
@@ -32,6 +35,7 @@ __all__ = [
     "predict",
     "replay",
     "run",
+    "schedule",
     "shard",
     "sweep",
     "systems",

@@ -34,9 +34,12 @@ ChoiceGain best_option(Query& query, const Choice& choice, const std::string* fi
       if (fixed == nullptr && (!is_better || is_too_large_with(query, choice))) continue;
       best = {choice.name, option, saved};
       is_too_large = false;
-    } catch (const Error&) {
+    } catch (const Error& error) {
       // An option that does not suit the algorithm, or is too large, is skipped unless the user chose it.
+      const bool is_own = query.own.find(option) != nullptr;
+      if (is_own && fixed != nullptr) fail("--fusions {}={}: {}", choice.name, option, error.what());
       if (fixed != nullptr) throw;
+      if (is_own) query.warnings.push_back(fmt::format("{} is left out at {}: {}", option, choice.name, error.what()));
     }
   }
   return best;

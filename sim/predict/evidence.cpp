@@ -290,6 +290,12 @@ Support with_profiles(Support support, const Query& query) {
   return support;
 }
 
+/// Measurements of steps say nothing of one that runs a user's schedule.
+Support with_own_schedule(Support support) {
+  return {Evidence::unvalidated, std::max(support.spread, unvalidated_spread),
+          std::max(support.speedup_spread, unvalidated_speedup_spread), std::move(support.gaps)};
+}
+
 Support composite_support(const Query& query, const ScheduleKind& kind, Times times) {
   const bool is_serial = &kind == &query.op->schedules.front();
   const Traits traits = query.op->traits(query);
@@ -304,6 +310,8 @@ Support composite_support(const Query& query, const ScheduleKind& kind, Times ti
   if (support.evidence == Evidence::unvalidated && traits.library_call)
     support = with_library_call(std::move(support), query, *traits.library_call, times);
   support = with_profiles(std::move(support), query);
+  const auto is_own = [&](const auto& choice) { return query.own.find(choice.second) != nullptr; };
+  if (!is_serial && std::ranges::any_of(query.choices, is_own)) support = with_own_schedule(std::move(support));
   const bool has_speedup = !is_serial && query.placement.ranks > 1 && times.serial > Seconds{};
   support.speedup_spread = !has_speedup
                                ? 0
@@ -337,7 +345,7 @@ Support serving_support(const Query& query, const char* spread_name) {
     support.gaps.push_back(fmt::format("no deployment on {} was measured, so the intervals are wider", system.name));
   if (const std::vector<std::string> phases = anchored_phases(system); !phases.empty())
     support.gaps.push_back(note_of_profiles(system, phases));
-  return support;
+  return query.op->step_of && !query.own.kinds.empty() ? with_own_schedule(std::move(support)) : support;
 }
 
 bool same_subject(const Coverage& a, const Coverage& b) {
@@ -365,8 +373,8 @@ Coverage coverage_of(const Query& query, const ScheduleKind& kind, const Knobs* 
   for (const auto* sizes : {&query.sizes, &traits.more_sizes}) {
     for (const auto& [name, size] : *sizes) coverage.ranges[name] = {size, size};
   }
-  // The knobs of an op that embeds others name schedules, not sizes.
-  if (query.op->embeds_ops() || query.op->step_of) return coverage;
+  // The knobs of an op that embeds others name schedules, and a user's may be any word.
+  if (query.op->embeds_ops() || query.op->step_of || kind.is_own) return coverage;
   for (const auto& [name, text] : knobs != nullptr ? *knobs : make_schedule(query, kind).program(0, false).knobs) {
     // A tile counts by its area.
     int64_t size = 1;

@@ -8,6 +8,7 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/models/ops/own_kinds.hpp"
 #include "fusesim/sim/engine/simulation.hpp"
 #include "fusesim/sim/predict/advice.hpp"
 #include "fusesim/sim/predict/anchors.hpp"
@@ -198,6 +199,10 @@ Prediction compare(const Query& query, const std::vector<const ScheduleKind*>& k
   const Simulation serial = simulate(query, *kinds.front(), worker);
   results.push_back(result_of(query, *kinds.front(), serial, serial));
   bool is_padded = serial.is_padded();
+  const auto leave_out = [&](const ScheduleKind* kind, const Error& cause) {
+    if (kind == query.schedule) fail("{}: {}", kind->name, cause.what());
+    prediction.left_out.emplace_back(kind, cause.what());
+  };
   for (const ScheduleKind* kind : std::span(kinds).subspan(1)) {
     try {
       const Simulation other = simulate(query, *kind, worker);
@@ -205,8 +210,9 @@ Prediction compare(const Query& query, const std::vector<const ScheduleKind*>& k
       if (other.time() > Seconds{}) results.back().speedup = serial.time() / other.time();
       is_padded |= other.is_padded();
     } catch (const TooLarge& error) {
-      if (kind == query.schedule) fail("{}: {}", kind->name, error.what());
-      prediction.left_out.emplace_back(kind, error.what());
+      leave_out(kind, error);
+    } catch (const Declined& reason) {
+      leave_out(kind, reason);
     }
   }
   prediction.chosen = query.schedule != nullptr ? results.size() - 1 : fastest_from(results, 0);

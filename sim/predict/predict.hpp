@@ -82,7 +82,7 @@ struct Prediction {
   Seconds gemm{};
   Seconds communication{};
   Seconds bubble{};
-  /// The schedules that were too large to simulate, each with the cause.
+  /// The schedules that were too large to simulate, or declined the shape, each with the cause.
   std::vector<std::pair<const ScheduleKind*, std::string>> left_out;
   std::optional<Losses> losses;  ///< The losses of the overlapped schedule that was asked for or is fastest.
   std::optional<RoutingEffects> routing;

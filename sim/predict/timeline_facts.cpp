@@ -37,7 +37,7 @@ void record_throughput(const Query& query, Seconds time, Timeline& timeline) {
 void record_query(const Query& query, const std::string& schedule, Flags flags, Timeline& timeline) {
   flags.erase("system");
   flags.erase("set");
-  if (query.own_op) return;
+  if (!query.own.kinds.empty()) return;
   for (auto& [name, value] : flags) {
     const std::filesystem::path path(value);
     if (!path.is_absolute()) continue;

@@ -5,6 +5,7 @@
 
 #include "fusesim/base/files.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/ops/own_kinds.hpp"
 #include "fusesim/models/system/figures.hpp"
 #include "fusesim/models/system/system_file.hpp"
 #include "fusesim/sim/study/values.hpp"
@@ -15,7 +16,8 @@ namespace {
 constexpr const char* variants_name = "variant";
 
 /// Parses KEY=VALUES words. A word or list item without '=' continues the one before it.
-std::vector<std::pair<std::string, std::string>> settings_in(const std::string& text) {
+std::vector<std::pair<std::string, std::string>> settings_in(const std::string& text, std::string_view flag = "set",
+                                                             std::string_view example = "link.bandwidth=1x,2x") {
   std::vector<std::pair<std::string, std::string>> settings;
   for (const std::string& word : split(text, " \t")) {
     bool follows_comma = word.starts_with(',') || (!settings.empty() && settings.back().second.ends_with(','));
@@ -23,7 +25,7 @@ std::vector<std::pair<std::string, std::string>> settings_in(const std::string& 
       if (const size_t equals = item.find('='); equals != std::string::npos) {
         settings.emplace_back(item.substr(0, equals), item.substr(equals + 1));
       } else if (settings.empty()) {
-        fail("--set {}: write KEY=VALUES, as in link.bandwidth=1x,2x", printable(item));
+        fail("--{} {}: write KEY=VALUES, as in {}", flag, printable(item), example);
       } else {
         settings.back().second += (follows_comma ? "," : "") + item;
       }
@@ -46,6 +48,21 @@ std::string content_of(const std::string& flag, const std::string& value, Catalo
     return error.what();
   }
 }
+
+/// Curves and break-even points need sizes in order.
+StudyAxis in_order(StudyAxis axis) {
+  const auto size_of = [&](const StudyAxis::Value& value) { return magnitude_of(axis.name, value.label); };
+  const bool mixes_factors = is_a_key(axis.name) && std::ranges::any_of(axis.values, [&](const auto& each) {
+                               return is_a_factor(each.label) != is_a_factor(axis.values[0].label);
+                             });
+  if (!mixes_factors && !is_a_shape(axis.name) &&
+      std::ranges::all_of(axis.values, [&](const auto& each) { return size_of(each).has_value(); }))
+    std::ranges::stable_sort(axis.values, {}, size_of);
+  return axis;
+}
+
+/// The values that several axes give such a flag are joined.
+bool takes_many_words(const std::string& flag) { return flag == "set" || flag == "knob"; }
 
 }  // namespace
 
@@ -81,6 +98,26 @@ void Study::put(StudyAxis axis) {
   });
 }
 
+/// The users' schedules are no axis: each is one more row at every point.
+void Study::give_own(const std::string& list) {
+  own_ = find_own_kinds(list);
+  const std::shared_ptr<const Op> before = std::exchange(own_op_, op_with(*op, own_));
+  op = own_op_ ? own_op_.get() : &find_op(op->name);
+  for (const ScheduleKind*& kind : schedules) kind = &find_schedule(*op, kind->name);
+  put({"own", {{list, {{"own", list}}}}});
+}
+
+void Study::give_knobs(const std::string& words) {
+  for (const auto& [name, values] : settings_in(words, "knob", "chunks=1,2,4")) {
+    const std::string knob = canonical_name(name);
+    StudyAxis axis{"knob_" + knob};
+    for (const std::string& value :
+         at_place("--knob " + printable(knob), [&, &text = values] { return expand_values(axis.name, text); }))
+      axis.values.push_back({value, {{"knob", fmt::format("{}={}", knob, value)}}});
+    put(in_order(std::move(axis)));
+  }
+}
+
 void Study::give(const std::string& flag_or_key, const std::vector<std::string>& texts) {
   const bool is_key = is_a_key(flag_or_key);
   const std::string name =
@@ -91,6 +128,8 @@ void Study::give(const std::string& flag_or_key, const std::vector<std::string>&
     return;
   }
   if (!is_key) refuse_foreign_flags(*op, {{name, ""}});
+  if (name == "own") return at_place("--own", [&] { give_own(join(texts, ",")); });
+  if (name == "knob") return give_knobs(join(texts, " "));
   StudyAxis axis{name};
   if (name == "schedule") schedules.clear();
   for (const std::string& text : texts) {
@@ -103,22 +142,14 @@ void Study::give(const std::string& flag_or_key, const std::vector<std::string>&
     }
   }
   if (axis.values.empty()) fail("{}: it has no value", name);
-  // Curves and break-even points need sizes in order.
-  const auto size_of = [&](const StudyAxis::Value& value) { return magnitude_of(name, value.label); };
-  const bool mixes_factors = is_key && std::ranges::any_of(axis.values, [&](const auto& each) {
-                               return is_a_factor(each.label) != is_a_factor(axis.values[0].label);
-                             });
-  if (!mixes_factors && !is_a_shape(name) &&
-      std::ranges::all_of(axis.values, [&](const auto& each) { return size_of(each).has_value(); }))
-    std::ranges::stable_sort(axis.values, {}, size_of);
-  if (name != "schedule") put(std::move(axis));
+  if (name != "schedule") put(in_order(std::move(axis)));
 }
 
 void Study::replace(const Flags& flags) {
   for (StudyAxis& axis : axes_) {
     for (StudyAxis::Value& variant : axis.values) {
       for (const auto& [name, text] : variant.flags) {
-        if (axis.name == variants_name && name != "set" && flags.contains(name))
+        if (axis.name == variants_name && !takes_many_words(name) && flags.contains(name))
           fail("--{}: the study's variant '{}' gives this; change it there", name, variant.label);
       }
     }
@@ -131,6 +162,7 @@ void Study::give_variants(std::vector<StudyAxis::Value> variants) {
   for (const StudyAxis::Value& variant : variants) {
     refuse_foreign_flags(*op, variant.flags);
     if (variant.flags.contains("schedule")) fail("a variant cannot choose the schedule; list schedules under flags");
+    if (variant.flags.contains("own")) fail("a variant cannot add schedules; give own under flags");
   }
   put({variants_name, std::move(variants)});
 }
@@ -180,7 +212,7 @@ Flags Study::given_at(size_t point) const {
   for (const StudyAxis& axis : axes_) {
     for (const auto& [name, value] : axis.values[place_on(axis, point)].flags) {
       std::string& text = flags[name];
-      text = name == "set" && !text.empty() ? fmt::format("{} {}", text, value) : value;
+      text = takes_many_words(name) && !text.empty() ? fmt::format("{} {}", text, value) : value;
     }
   }
   return flags;
@@ -213,12 +245,17 @@ std::vector<std::string> Study::flag_names() const {
   return names;
 }
 
+bool Study::can_resume() const {
+  return std::ranges::none_of(own_, [](const auto& kind) { return kind->digest.empty(); });
+}
+
 std::string Study::fingerprint() const {
   Digest digest;
   Catalog catalog;
   digest.add(fmt::format("{} {} {}", op->name, folds, join(weak_)));
   if (least) digest.add(fmt::format("{} {} {}", least->knob, static_cast<int>(least->goal.kind), least->goal.value));
   for (const ScheduleKind* kind : schedules) digest.add(kind->name);
+  for (const auto& kind : own_) digest.add(kind->digest);
   for (const StudyAxis& axis : axes_) {
     for (const StudyAxis::Value& value : axis.values) {
       for (const auto& [name, text] : value.flags) {

@@ -63,15 +63,22 @@ class Study : public ScheduleScope {
   /// A hash of everything that the rows depend on, including the files that flags name.
   std::string fingerprint() const;
 
+  /// Whether a later run may take this one's rows. A schedule function may have been edited in between.
+  bool can_resume() const;
+
   const Op* op;
   std::string title;
   std::optional<InverseQuestion> least;  ///< If set, each point's rows are at the value that answers it.
 
  private:
   void put(StudyAxis axis);
+  void give_own(const std::string& list);
+  void give_knobs(const std::string& words);
 
   std::vector<StudyAxis> axes_;
   std::vector<std::string> weak_;
+  OwnKinds own_;
+  std::shared_ptr<const Op> own_op_;  ///< If set, `op` points to it.
 };
 
 /// Reads a study file. Paths in it are relative to the file.

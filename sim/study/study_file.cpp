@@ -32,6 +32,10 @@ class StudyReader {
     if (!document.contains("op")) fail(R"(it needs an "op", as in "op": "ag-gemm")");
     Study study(flag_text(document.at("op")));
     study.title = flag_text(document.value("title", Json("")));
+    // The list of schedules may name the users' own, so those come first.
+    for_each_flag(document, [&](const std::string& name, const std::vector<std::string>& texts) {
+      if (canonical_name(name) == "own") study.give(name, texts);
+    });
     for_each_flag(document,
                   [&](const std::string& name, const std::vector<std::string>& texts) { study.give(name, texts); });
     if (document.contains("variants"))

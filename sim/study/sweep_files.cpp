@@ -88,7 +88,7 @@ void SweepFiles::open_journal(const std::string& output, bool restarts) {
   }
   size_t kept = heading.size() + 1;
   // A kill may have cut the last line short.
-  while (!restarts && resumed_.size() < points_.size() && std::getline(file, line).good()) {
+  while (!restarts && study_.can_resume() && resumed_.size() < points_.size() && std::getline(file, line).good()) {
     std::optional<Point> point = unpack(line);
     if (!point || point->number != points_[resumed_.size()] || pack(*point) != line) break;
     resumed_.push_back(std::move(*point));

@@ -4,6 +4,7 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/models/ops/library_terms.hpp"
+#include "fusesim/models/ops/own_kinds.hpp"
 #include "fusesim/sim/engine/lower_bound.hpp"
 #include "fusesim/sim/predict/anchors.hpp"
 #include "fusesim/sim/predict/kernel_anchors.hpp"
@@ -57,12 +58,32 @@ Choices in_other_modes(const std::vector<Mode>& modes, const Flags& given, const
   return all;
 }
 
+/// All combinations of a function's open knobs.
+Choices own_knobs_to_try(const OwnKind& own, const Flags& given) {
+  constexpr size_t most_combinations = 100'000;
+  Choices all{given};
+  for (const OwnKnob& knob : own.knobs) {
+    if (given.contains(knob.name)) continue;
+    if (all.size() * knob.values.size() > most_combinations)
+      fail("the knobs of {} have more than {} combinations; fix some with --knob", own.kind.name, most_combinations);
+    Choices values;
+    values.reserve(knob.values.size());
+    for (const std::string& value : knob.values) values.push_back({{knob.name, value}});
+    all = crossed(all, values);
+  }
+  for (Flags& values : all) {
+    if (!values.empty()) values = {{"knob", knob_words(values)}};
+  }
+  return all;
+}
+
 /// All combinations of the open knobs. If the schedule has chunks, each other algorithm is combined with only one knob
 /// at a time.
 Choices knobs_to_try(const Query& query, const ScheduleKind& kind, const Flags& given) {
   const auto has = [&](const char* knob) { return std::ranges::count(kind.knobs, knob) > 0; };
   const auto is_open = [&](const char* knob) { return has(knob) && !given.contains(knob); };
   if (query.placement.ranks == 1) return Choices(1);
+  if (kind.is_own) return own_knobs_to_try(*query.own.find(kind.name), query.own.knobs);
   Choices chunks(1);
   if (is_open("chunks") && !given.contains("wave-groups")) {
     if (has("wave-groups")) offer(chunks, "wave-groups", {"1+2+4+8", "1+2+4+4+2+1", "1+4+1", "8+4+2+1", "3+1"});
@@ -115,7 +136,9 @@ class Tuner {
     const int budget = std::max(static_cast<int>(tuning.trials.size() / 5), least_budget);
     Seconds best(unlimited);
     for (Trial& trial : tuning.trials) {
-      if (!exhaustive && (trial.bound * (1 + tuning_tolerance) >= best || tuning.simulations == budget)) break;
+      if (!exhaustive && trial.bound * (1 + tuning_tolerance) >= best) break;
+      // A user has listed the values of their own knobs, so those are not cut short.
+      if (!exhaustive && tuning.simulations >= budget && !trial.kind->is_own) continue;
       trial.time = simulate(query_of(trial), *trial.kind, worker_).time();
       best = std::min(best, *trial.time);
       ++tuning.simulations;
@@ -130,8 +153,8 @@ class Tuner {
 
  private:
   Query parsed(const Trial& trial) const {
-    Flags flags = flags_;
-    flags.insert(trial.knobs.begin(), trial.knobs.end());
+    Flags flags = trial.knobs;
+    flags.insert(flags_.begin(), flags_.end());
     flags["schedule"] = trial.kind->name;
     return parse_query(asked_.op->name, flags, catalog_);
   }
@@ -152,10 +175,11 @@ class Tuner {
         const Query query = query_of(trial);
         const engine::Plan plan = lower(query, kind).plan;
         trial.bound = bound_of(query, kind, plan);
-        // Knobs that are clamped, or equal to their defaults, give the same plan again.
+        // Knobs that are clamped, or equal to their defaults, give the same plan again. A user's may change only its
+        // order.
         double work = 0;
         for (const engine::Activity& each : plan.activities) work += (each.delay + each.solo_flow()) * (1 + each.sms);
-        if (plans.emplace(plan.activities.size(), work, trial.bound.count()).second)
+        if (kind.is_own || plans.emplace(plan.activities.size(), work, trial.bound.count()).second)
           trials_.push_back(std::move(trial));
       } catch (const Error& error) {
         if (first_fault_.empty()) first_fault_ = error.what();
@@ -175,8 +199,12 @@ class Tuner {
     results.front() = compare(untuned_, {&untuned_.op->schedules.front()}, worker_).schedules.front();
     if (results.back().time > Seconds{}) results.back().speedup = results.front().time / results.back().time;
     tuning.prediction.chosen = results.size() - 1;
-    tuning.untuned = simulate(untuned_, *winner.kind, worker_).time();
-    tuning.in_library = in_library_terms(query, *winner.kind);
+    try {
+      tuning.untuned = simulate(untuned_, *winner.kind, worker_).time();
+    } catch (const Declined&) {
+      tuning.untuned = Seconds(unlimited);
+    }
+    tuning.in_library = winner.kind->is_own ? "your own schedule" : in_library_terms(query, *winner.kind);
     tuning.prediction.warnings = predict(parsed(winner), worker_).warnings;
   }
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shutil
 import subprocess
 from pathlib import Path
@@ -85,6 +86,14 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), flags=re.M)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+@pytest.mark.filterwarnings("ignore::fusesim.ResultWarning")
+def test_the_two_level_example_is_short_and_runs():
+    assert len(Path("examples/two_level.py").read_text().splitlines()) < 80
+    names = runpy.run_path("examples/two_level.py", run_name="__main__")
+    assert sum(row["schedule"] == "two-level" and row["time_us"] > 0 for row in names["rows"]) == 4 * 10
+    assert names["mine"].table()[-1]["knobs.mlp-down"] == "two-level"
 
 
 def test_the_notebook_runs(monkeypatch):

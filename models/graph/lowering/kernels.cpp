@@ -197,7 +197,8 @@ Local Lowering::residual_norm(const Node& node) {
              .sizes = {{"tokens", box[0].size()}, {"hidden", box[1].size()}},
              .dtype = dtype,
              .out_dtype = dtype,
-             .algorithm = algorithm_along(tensor_axis, node.algorithm)};
+             .algorithm = algorithm_along(tensor_axis, node.algorithm),
+             .own = query_.own};
   const std::optional<float> epsilon = node.function->rms_epsilon;
   if (epsilon) part.options.get<NormOptions>().epsilon = *epsilon;
   part.options.get<NormOptions>().is_an_engines = graph_.serving.engine.has_value();
@@ -211,7 +212,9 @@ Local Lowering::residual_norm(const Node& node) {
                                    {{"input", passed_on(b_, input(node, 0).region, dtype)},
                                     {"residual", sum_of(b_, residual, box, dtype).region},
                                     {"weight", passed_on(b_, input(node, node.groups).region, dtype)}});
-  const bool is_scattered = (b_.wants_promises() || graph_.trains()) && node.move && node.schedule != "serial";
+  // Like `serial`, a user's schedule leaves the whole residual on every rank.
+  const bool is_scattered = (b_.wants_promises() || graph_.trains()) && node.move && node.schedule != "serial" &&
+                            query_.own.find(node.schedule) == nullptr;
   const Region& added = results.at("residual_out");
   locals_[sum] = sum_of(b_, {is_scattered ? whole_residual(b_, added, line) : added}, box, dtype);
   if (epsilon || !b_.wants_promises()) return sum_of(b_, {results.at("out")}, box, dtype);

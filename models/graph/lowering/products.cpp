@@ -115,7 +115,8 @@ Local Lowering::multiply_fused(const Node& node, const Local& left, const Local&
                              {"k", rows.columns.size() * line.size / times}},
                    .dtype = math,
                    .out_dtype = dtype,
-                   .algorithm = algorithm_along(move.dimension, node.algorithm)};
+                   .algorithm = algorithm_along(move.dimension, node.algorithm),
+                   .own = query_.own};
   const Region out = embed_op(b_, graph_.is_model() ? node.name : part.op->name, line, part, node.schedule,
                               {{"input", rows}, {"weight", weight}})
                          .at("out");
