@@ -140,8 +140,10 @@ Choice choice_for(const Graph& graph, const Node& product, const Node& collectiv
 }
 
 Choice context_choice(const Graph& graph) {
-  Choice choice{"context", {serial_schedule, "zigzag", "all-gather", "all-to-all"}};
-  choice.changes_memory = true;
+  Choice choice{.name = "context",
+                .options = {serial_schedule, "zigzag", "all-gather", "all-to-all"},
+                .op = "attention",
+                .changes_memory = true};
   const int shards = graph.mesh.sizes[tensor_axis];
   const auto cannot_trade = [&](const Node& node) {
     if (node.context == 1) return false;

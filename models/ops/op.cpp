@@ -21,8 +21,10 @@ const Named& find_named(std::string_view what, std::string_view name, const std:
 
 const Op& find_op(std::string_view name) {
   if (name.ends_with(".json"))
-    fail("{}: this needs an op by its name; a schedule file goes with predict (but not --least), check, run and view",
-         printable(name));
+    fail(
+        "{}: this needs an op by its name; only predict, check, run and view take a schedule file there, so name its "
+        "op and add --own FILE",
+        printable(name));
   return find_named("op", name, all_ops());
 }
 

@@ -96,6 +96,12 @@ def test_the_two_level_example_is_short_and_runs():
     assert names["mine"].table()[-1]["knobs.mlp-down"] == "two-level"
 
 
+def test_the_moe_example_runs():
+    names = runpy.run_path("examples/moe_ramp.py", run_name="__main__")
+    assert names["tuned"].schedule == "ramp"
+    assert names["step"].table()[-1]["knobs.experts"] == "ramp"
+
+
 def test_the_notebook_runs(monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "Agg")
     monkeypatch.chdir("examples")

@@ -2,6 +2,7 @@
 #include "fusesim/models/graph/lowering/lowering.hpp"
 #include "fusesim/models/hardware/transfer_cost.hpp"
 #include "fusesim/models/ops/fused/ar_norm.hpp"
+#include "fusesim/models/ops/own_kinds.hpp"
 
 namespace fusesim::graphs {
 namespace {
@@ -99,8 +100,9 @@ Local Lowering::context_attention(const Node& node, AttentionShape shape) {
   const int64_t sequences = node.attention.value().batch * node.context / graph_.repeats.data_ranks;
   if (!is_unsharded) shape.batch = sequences;
   const ContextSchedule schedule = context_schedule_named(node.schedule);
-  const ContextAttention x{shape, {node.context, sequences, shape.queries, /*is_zigzag=*/true}, schedule, queries, keys,
-                           values};
+  ContextAttention x{shape, {node.context, sequences, shape.queries, /*is_zigzag=*/true}, schedule, queries, keys,
+                     values};
+  if (const OwnKind* own = query_.own.find(node.schedule)) x.own_steps = key_steps_of(own->kind.build, query_);
   const Group replicas = graph_.mesh.line(rank_, data_axis);
   std::vector<Region> results;
   const auto attend = [&] {

@@ -184,8 +184,8 @@ Region reordered(Builder& b, const Chunks& chunks, const Region& source, bool un
 }  // namespace
 
 KeySteps key_steps_of(BuildProgram build, const Query& whole) {
-  return {[build = std::move(build), system = whole.system](Builder& b, const ContextAttention& x,
-                                                            AttentionBlocks& blocks) {
+  return {[build = std::move(build), system = whole.system, own = whole.own](Builder& b, const ContextAttention& x,
+                                                                             AttentionBlocks& blocks) {
     const AttentionShape& shape = x.shape;
     Query part{.op = &find_op("attention"),
                .system = system,
@@ -195,7 +195,8 @@ KeySteps key_steps_of(BuildProgram build, const Query& whole) {
                          {"heads", shape.heads},
                          {"kv-heads", shape.key_heads},
                          {"head-dim", shape.width}},
-               .dtype = b.dtype_of(x.queries)};
+               .dtype = b.dtype_of(x.queries),
+               .own = own};
     part.options.get<AttentionCall>() = {shape, part.dtype, b.dtype_of(x.keys)};
     part.options.get<GivenBlocks>().blocks = &blocks;
     build(b, part);
