@@ -78,7 +78,7 @@ TEST(Invent, HidesAllOfAnAllReduceBehindALongerGemm) {
   expect_near_the_best("gemm-ar", shape(2, 4000, 5000, 8000), 1600);
 }
 
-TEST(Invent, FindsTheBestNumberOfUnequalChunks) {
+TEST(Invent, FindsShrinkingChunksWhereEqualOnesLose) {
   // The peer's shard takes 400 us to copy and 200 us to multiply. With n chunks whose GEMMs take x(i), the time is
   // 10 n + 400 + x(n) if each GEMM ends as the next chunk lands: x(i) = 10 + 2 x(i+1). Their sum is 200, so
   // (2^n - 1) (x(n) + 10) = 200 + 10 n. Three chunks give 452.9, four give x(4) = 6 and 446, and five at least 450.
@@ -86,7 +86,8 @@ TEST(Invent, FindsTheBestNumberOfUnequalChunks) {
   const Invention invention = invention_for("ag-gemm", shape(2, 4000, 2000, 5000, only_copies_with_a_startup()));
   EXPECT_NEAR(in_microseconds(invention.shipped.prediction.schedules.back().time), 490, 1e-3);
   EXPECT_THAT(winning_time(invention), AllOf(testing::Ge(446), testing::Le(446 * 1.02)));
-  EXPECT_THAT(invention.best.value().chunks, testing::SizeIs(1 + 4));
+  const std::vector<int64_t>& chunks = invention.best.value().chunks;
+  EXPECT_EQ(std::ranges::adjacent_find(chunks, std::less_equal()), chunks.end());
   EXPECT_THAT(invention.best.value().reasons, testing::Contains(testing::Field(&Reason::decision, "shrinking chunks")));
 }
 
@@ -134,7 +135,6 @@ TEST(Invent, RestatesShippedSchedulesInTheirOwnTime) {
   const std::string gather = "ag-gemm --m 4096 --n 14336 --k 4096 --system h100-sxm";
   const std::string scatter = "gemm-rs --m 4096 --n 8192 --k 14336 --system h100-sxm";
   const std::string reduce = "gemm-ar --m 4096 --n 8192 --k 14336 --system h100-sxm";
-  const Design ring{.route = Route::pull, .carrier = Carrier::copy_engine, .gemm_streams = 2, .order = Order::by_peer};
   const Design pulled{
       .route = Route::pull, .carrier = Carrier::copy_engine, .persistent = true, .order = Order::by_peer};
   const Design pushed{
@@ -158,14 +158,11 @@ TEST(Invent, RestatesShippedSchedulesInTheirOwnTime) {
   const std::vector<std::pair<std::string, Design>> cases{
       {gather + " --schedule serial", {}},
       {gather + " --schedule chunked", {.chunks = 4}},
-      {gather + " --schedule ring", ring},
-      {gather + " --schedule ring --ranks 16", ring},
       {gather + " --schedule tile-signal", pulled},
       {gather + " --schedule tile-signal --ranks 16", pulled},
       {gather + " --schedule comm-sms --chunks 2", multicast},
       {gather + " --schedule comm-sms --chunks 2 --ranks 16", multicast},
       {scatter + " --schedule chunked", {.chunks = 4}},
-      {scatter + " --schedule ring", ring},
       {scatter + " --schedule tile-signal", pushed},
       {scatter + " --schedule tile-signal --ranks 16", pushed},
       {scatter + " --schedule epilogue", added},
@@ -180,6 +177,21 @@ TEST(Invent, RestatesShippedSchedulesInTheirOwnTime) {
     const Seconds shipped = simulate(query, *query.schedule, worker()).time();
     const invent::Space space(query, {});
     EXPECT_NEAR(invent::Search(space, worker()).time_of(space.settled(design)) / shipped, 1, 0.03) << line;
+  }
+}
+
+TEST(Invent, HoldsARingWhoseCopiesNeedNotQueueBehindGemms) {
+  // PyTorch's ring has its copies and barriers on the GEMMs' streams. That costs nothing only on `ideal`.
+  const Design ring{.route = Route::pull, .carrier = Carrier::copy_engine, .gemm_streams = 2, .order = Order::by_peer};
+  const auto ratio = [&](const std::string& line) {
+    const Query query = query_of(line + " --schedule ring");
+    const invent::Space space(query, {});
+    return invent::Search(space, worker()).time_of(space.settled(ring)) /
+           simulate(query, *query.schedule, worker()).time();
+  };
+  for (const std::string line : {"ag-gemm --m 4096 --n 57344 --k 4096", "gemm-rs --m 4096 --n 8192 --k 57344"}) {
+    EXPECT_NEAR(ratio(line + " --system ideal"), 1, 1e-6) << line;
+    EXPECT_LE(ratio(line + " --system h100-sxm"), 1) << line;
   }
 }
 

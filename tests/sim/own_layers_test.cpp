@@ -128,7 +128,7 @@ TEST_F(OwnLayers, AnMoeScheduleThatSkipsWorkOrRacesIsRefused) {
     if (!std::holds_alternative<own::Follow>(whole[at].work)) continue;
     Steps steps = whole;
     steps.erase(steps.begin() + static_cast<std::ptrdiff_t>(at));
-    refused(steps, "race");
+    refused(steps, "fails its check");
   }
 }
 
