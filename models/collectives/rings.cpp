@@ -5,23 +5,34 @@
 namespace fusesim {
 namespace {
 
+constexpr int most_timed_ring_steps = 128;
+
 struct Ring {
   int size = 0;
   int place = 0;  ///< This rank's position in the ring.
   int next = 0;   ///< The rank that this one sends to.
   Striping striping = Striping::none;
   std::function<Boxes(int place)> owned;
+  int period = 1;  ///< Its kinds of hop repeat after so many.
 
   Boxes behind(int steps) const { return owned((place + size - steps) % size); }
 };
 
-/// Calls `send(step, times)` for each of the ring's messages, and waits for the one that comes meanwhile.
+/// Calls `send(step, times)` for each of the ring's messages, and waits for the one that comes meanwhile. For timing,
+/// a long ring's messages each stand for several steps. Those of one period stand for equally many, so that a block
+/// still meets each kind of hop as often as it really does.
 void go_round(Call& call, const Ring& ring, Flag arrived, const auto& send) {
-  const int messages = std::min(ring.size - 1, call.most_steps());
-  for (int message = 0; message < messages; ++message) {
-    const Range steps = Range{0, ring.size - 1}.part(message, messages);
-    send(static_cast<int>(steps.begin), static_cast<int>(steps.size()));
+  const int periods = (ring.size - 1) / ring.period;
+  const int timed =
+      call.builder().wants_promises()
+          ? periods
+          : std::min(periods, std::max(std::min(call.most_steps(), most_timed_ring_steps) / ring.period, 2));
+  for (int step = 0, message = 0; step < ring.size - 1; ++message) {
+    const int period = message / ring.period;
+    const int times = period < timed ? static_cast<int>(Range{0, periods}.part(period, timed).size()) : 1;
+    send(step, times);
     call.wait({arrived, message + 1});
+    step += times;
   }
 }
 
@@ -47,8 +58,12 @@ void reduce(Call& call, const Ring& ring, std::string_view landing, std::vector<
 
 Ring ring_of_all_ranks(const Call& call, const Blocks& blocks) {
   const Builder& b = call.builder();
-  return {b.ranks(), b.rank(), b.peer(1), call.method().striping,
-          [&blocks](int owner) { return Boxes{blocks(owner)}; }};
+  return {b.ranks(),
+          b.rank(),
+          b.peer(1),
+          call.method().striping,
+          [&blocks](int owner) { return Boxes{blocks(owner)}; },
+          b.placement().nodes() > 1 ? b.placement().ranks_per_node : 1};
 }
 
 /// A rank owns the blocks of all ranks that have its place in their node.
