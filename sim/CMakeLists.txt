@@ -7,8 +7,8 @@ endif()
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 
 # Only the engine's own program links SimGrid.
-set(engine_sources engine/dispatcher.cpp engine/engine_main.cpp engine/fabric.cpp)
-add_executable(fusesim-engine ${engine_sources} engine/wire.cpp)
+set(engine_sources engine/engine_main.cpp engine/simgrid_fabric.cpp)
+add_executable(fusesim-engine ${engine_sources} engine/bypass.cpp engine/dispatcher.cpp engine/wire.cpp)
 set_target_properties(fusesim-engine PROPERTIES UNITY_BUILD OFF)
 fusesim_expose_headers(fusesim-engine PRIVATE)
 # It shares the cost models' formula for the clock, which is all in a header.

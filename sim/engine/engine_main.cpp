@@ -1,15 +1,19 @@
 // fusesim-engine: runs the plans that arrive on its standard input, a socket, until that closes.
 
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
 
+#include "fusesim/sim/engine/bypass.hpp"
 #include "fusesim/sim/engine/dispatcher.hpp"
+#include "fusesim/sim/engine/simgrid_fabric.hpp"
 #include "fusesim/sim/engine/wire.hpp"
 
 namespace {
@@ -22,7 +26,7 @@ volatile sig_atomic_t server = 0;
 
 /// Runs plans until the socket closes, or an empty plan asks for a new platform and clock.
 [[noreturn]] void serve() {
-  std::optional<Fabric> fabric;
+  std::optional<SimGridFabric> fabric;
   Reply reply;
   for (Plan plan; receive(STDIN_FILENO, plan);) {
     if (plan.header.ranks == 0) std::_Exit(exit_to_renew);
@@ -31,12 +35,33 @@ volatile sig_atomic_t server = 0;
       reply.header.links = 2 * links_needed(plan) + 100;
       fabric.emplace(reply.header.links);
     }
-    reply.spans = dispatch(plan, *fabric);
-    reply.header.age = Fabric::age();
+    Bypass bypass(&*fabric);
+    reply.spans = dispatch(plan, plan.header.solves_every_flow ? static_cast<Fabric&>(*fabric) : bypass);
+    reply.header.age = SimGridFabric::age();
     if (!send(STDIN_FILENO, reply)) break;
   }
   // Taking a platform apart takes as long as building it, and nobody waits for that.
   std::_Exit(0);
+}
+
+/// Runs `serve` in a fork, and returns its status. The fork is killed if the socket closes in the middle of a plan.
+std::optional<int> serve_in_a_fork() {
+  std::array<int, 2> lifeline{};
+  if (pipe(lifeline.data()) != 0) return std::nullopt;
+  server = fork();
+  if (server < 0) return std::nullopt;
+  if (server == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    serve();
+  }
+  close(lifeline[1]);
+  std::array ends{pollfd{lifeline[0]}, pollfd{STDIN_FILENO, POLLRDHUP}};
+  if (poll(ends.data(), ends.size(), -1) > 0 && ends[0].revents == 0) kill(server, SIGKILL);
+  close(lifeline[0]);
+  int status = 0;
+  const bool has_ended = waitpid(server, &status, 0) > 0;
+  server = 0;
+  return has_ended ? std::optional(status) : std::nullopt;
 }
 
 }  // namespace
@@ -52,13 +77,9 @@ int main() {
   std::signal(SIGTERM, [](int /*unused*/) { server > 0 ? void(kill(server, SIGKILL)) : _exit(0); });
   int status = 0;
   do {
-    server = fork();
-    if (server == 0) {
-      prctl(PR_SET_PDEATHSIG, SIGKILL);
-      serve();
-    }
-    if (server < 0 || waitpid(server, &status, 0) < 0) return 1;
-    server = 0;
+    const std::optional<int> ended = serve_in_a_fork();
+    if (!ended) return 1;
+    status = *ended;
   } while (WIFEXITED(status) && WEXITSTATUS(status) == exit_to_renew);
   std::signal(SIGTERM, SIG_DFL);
   if (WIFSIGNALED(status)) std::raise(WTERMSIG(status));

@@ -2,43 +2,44 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <span>
 
 namespace fusesim::engine {
 
-/// The one adapter to SimGrid: a clock, and flows that share resources fairly. A process can have only one.
+/// A clock, and flows that share resources fairly.
 class Fabric {
  public:
+  using Step = std::function<void(std::span<const int32_t> ended_flows)>;
+
   /// Events closer together than this are simultaneous.
   static constexpr double precision = 1e-11;
 
-  /// Resources and flows together may never number more than `links`.
-  explicit Fabric(size_t links);
+  Fabric() = default;
   Fabric(const Fabric&) = delete;
   Fabric& operator=(const Fabric&) = delete;
-  ~Fabric();
+  virtual ~Fabric() = default;
 
   /// Sets the clock to zero, and the resources to these capacities.
-  void reset(std::span<const double> capacities);
+  virtual void reset(std::span<const double> capacities) = 0;
 
-  double now() const;
-  /// The simulated time of all runs so far. As it grows, each run's clock loses precision.
-  static double age();
+  virtual double now() const = 0;
 
   /// `flow` is a small number that no running flow has. Later rates must not exceed the first.
-  void start(int32_t flow, std::span<const int32_t> route, double bytes, double rate);
-  void set_rate(int32_t flow, double rate);
+  virtual void start(int32_t flow, std::span<const int32_t> route, double bytes, double rate) = 0;
+  virtual void set_rate(int32_t flow, double rate) = 0;
 
-  /// Asks for a step at `time`.
-  void wake_at(double time);
+  /// Asks for a step at `time`. After any step, the caller asks again for what it still needs.
+  virtual void wake_at(double time) = 0;
 
   /// Calls `step` now, and at each later instant at which flows end or a wake-up is due, until there are none.
-  void run(const std::function<void(std::span<const int32_t> ended_flows)>& step);
+  virtual void run(const Step& step) = 0;
+};
 
- private:
-  struct State;
-  std::unique_ptr<State> state_;
+/// A fabric that can give a flow back.
+class Solver : public Fabric {
+ public:
+  /// Ends a flow with no step, and returns the bytes that it has left.
+  virtual double stop(int32_t flow) = 0;
 };
 
 }  // namespace fusesim::engine

@@ -68,7 +68,8 @@ struct Plan {
     int32_t sms = 0;
     int32_t copy_engines = 0;
     double sm_scaling = 1;
-    double time_scale = 1;  ///< Roughly the plan's duration. The engine counts time in this unit.
+    double time_scale = 1;           ///< Roughly the plan's duration. The engine counts time in this unit.
+    bool solves_every_flow = false;  ///< No flow bypasses SimGrid, so that tests can compare the two.
   };
 
   Header header;

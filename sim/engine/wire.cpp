@@ -10,7 +10,7 @@ namespace fusesim::engine {
 namespace {
 
 /// Raise the first number when the meaning of a field changes.
-constexpr uint64_t signature = (uint64_t{4} << 32U) | (sizeof(Activity) << 16U) | sizeof(Plan::Header);
+constexpr uint64_t signature = (uint64_t{5} << 32U) | (sizeof(Activity) << 16U) | sizeof(Plan::Header);
 
 template <typename Header, size_t Lists>
 struct Envelope {

@@ -1,111 +1,61 @@
 #include "fusesim/sim/engine/worker.hpp"
 
-#include <spawn.h>
-#include <sys/mman.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <mutex>
 
-#include <array>
-#include <csignal>
-#include <system_error>
-#include <utility>
-
-#include "fusesim/base/error.hpp"
 #include "fusesim/base/interrupt.hpp"
-#include "fusesim/base/text.hpp"
-#include "fusesim/sim/engine/wire.hpp"
+#include "fusesim/sim/engine/bypass.hpp"
+#include "fusesim/sim/engine/dispatcher.hpp"
+#include "fusesim/sim/engine/engine_process.hpp"
 
 namespace fusesim::engine {
 namespace {
 
-/// A plan takes about one unit of the clock. Up to this age, a double resolves a hundredth of the fabric's precision.
-constexpr double oldest_age = 500;
+/// Loading SimGrid takes as long as twenty predictions, so engines wait here for the next call.
+class IdleEngines {
+ public:
+  static IdleEngines& instance() {
+    static IdleEngines engines;
+    return engines;
+  }
 
-std::string first_message(int file) {
-  std::array<char, 400> text{};
-  const ssize_t size = pread(file, text.data(), text.size(), 0);
-  const auto lines = split({text.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))}, "\n");
-  return lines.empty() ? "" : ": " + printable(lines.front());
-}
+  std::unique_ptr<EngineProcess> take(const std::string& program) {
+    for (const std::scoped_lock lock(mutex_); !idle_.empty();) {
+      std::unique_ptr<EngineProcess> process = std::move(idle_.back());
+      idle_.pop_back();
+      if (process->program() == program && process->is_running()) return process;
+    }
+    return std::make_unique<EngineProcess>(program);
+  }
+
+  void keep(std::unique_ptr<EngineProcess> process) {
+    // A large platform would hold its memory for as long as a notebook stays open.
+    constexpr size_t most_links_kept = 10'000;
+    if (process->links() > most_links_kept) return;
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(std::move(process));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<EngineProcess>> idle_;
+};
 
 }  // namespace
 
 Worker::Worker() : Worker(sibling_program("fusesim-engine")) {}
 
-Worker::Worker(std::string program) : program_(std::move(program)) { start(); }
+Worker::Worker(const std::string& program) : process_(IdleEngines::instance().take(program)) {}
 
-Worker::~Worker() { stop(); }
-
-void Worker::start() {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    throw EngineFailed(fmt::format("cannot start the engine: {}", std::generic_category().message(errno)));
-  }
-  socket_ = ends[0];
-  // The socket times out, so that an interruption is noticed while the engine works.
-  const timeval moment{.tv_usec = 50'000};
-  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) setsockopt(socket_, SOL_SOCKET, option, &moment, sizeof(moment));
-  messages_ = memfd_create("fusesim-engine messages", MFD_CLOEXEC);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, messages_, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, messages_, STDERR_FILENO);
-  const std::array<char*, 2> arguments{program_.data(), nullptr};
-  const int failure = posix_spawn(&process_, program_.c_str(), &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  close(ends[1]);
-  if (failure == 0) return;
-  process_ = 0;
-  stop();
-  throw EngineFailed(fmt::format("cannot start the engine {}: {}; keep fusesim-engine beside fusesim", program_,
-                                 std::generic_category().message(failure)));
-}
-
-int Worker::stop() {
-  int status = 0;
-  if (process_ > 0) {
-    // The engine holds nothing worth saving and may still be loading, so it is killed.
-    shutdown(socket_, SHUT_RDWR);
-    kill(process_, SIGTERM);
-    while (waitpid(process_, &status, 0) < 0 && errno == EINTR) {
-    }
-  }
-  for (int* descriptor : {&socket_, &messages_}) {
-    if (*descriptor >= 0) close(std::exchange(*descriptor, -1));
-  }
-  process_ = 0;
-  links_ = 0;
-  age_ = 0;
-  return status;
-}
+Worker::~Worker() { IdleEngines::instance().keep(std::move(process_)); }
 
 std::vector<Span> Worker::run(const Plan& plan) {
   check_interruption();
-  try {
-    return exchange(plan);
-  } catch (const Interrupted&) {
-    stop();
-    throw;
+  if (!plan.header.solves_every_flow) {
+    Bypass bypass(nullptr);
+    std::vector<Span> spans = dispatch(plan, bypass);
+    if (!bypass.lacked_solver()) return spans;
   }
-}
-
-std::vector<Span> Worker::exchange(const Plan& plan) {
-  const bool needs_renewal = age_ > oldest_age || (links_ > 0 && links_needed(plan) > links_);
-  if (needs_renewal && !send(socket_, Plan{}, check_interruption)) stop();
-  if (process_ == 0) start();
-  Reply reply;
-  if (!send(socket_, plan, check_interruption) || !receive(socket_, reply, check_interruption)) {
-    const std::string message = first_message(messages_);
-    const int status = stop();
-    throw EngineFailed(fmt::format("the engine {} stopped with {} {}{}", program_,
-                                   WIFSIGNALED(status) ? "signal" : "status",
-                                   WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status), message));
-  }
-  links_ = reply.header.links;
-  age_ = reply.header.age;
-  return std::move(reply.spans);
+  return process_->run(plan);
 }
 
 }  // namespace fusesim::engine

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <sys/types.h>
-
+#include <memory>
 #include <stdexcept>
 #include <string>
 
@@ -16,13 +15,15 @@ class EngineFailed : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Runs plans in a separate process, since SimGrid allows one platform and one clock per process, and aborts on errors.
-/// The process restarts when a plan outgrows its platform or its clock would lose precision. Not thread-safe.
+class EngineProcess;
+
+/// Runs plans. Those in which flows contend go to SimGrid, in a process that outlives this object, and which the next
+/// worker takes over. Not thread-safe.
 class Worker {
  public:
-  /// Starts the process now, so that it loads while the caller prepares a plan.
+  /// Starts the process now if none is idle, so that it loads while the caller prepares a plan.
   Worker();
-  explicit Worker(std::string program);
+  explicit Worker(const std::string& program);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();
@@ -31,17 +32,7 @@ class Worker {
   std::vector<Span> run(const Plan& plan);
 
  private:
-  std::vector<Span> exchange(const Plan& plan);
-  void start();
-  /// Returns the status of waitpid.
-  int stop();
-
-  std::string program_;
-  pid_t process_ = 0;
-  int socket_ = -1;
-  int messages_ = -1;
-  size_t links_ = 0;  ///< The platform's links; zero until the first plan.
-  double age_ = 0;
+  std::unique_ptr<EngineProcess> process_;
 };
 
 }  // namespace fusesim::engine

@@ -148,7 +148,10 @@ TEST(Engine, ReportsADeadlock) {
 }
 
 TEST(Worker, KeepsItsPrecisionOverManyRunsAndGrowsWithThePlans) {
-  const auto write = [](Builder& b) { b.then(Stream::main, "send", megabytes(b, 1, b.peer(1))); };
+  // Two flows share each link, so that they need SimGrid.
+  const auto write = [](Builder& b) {
+    for (const Stream stream : {Stream::main, Stream::side}) b.then(stream, "send", megabytes(b, 0.5, b.peer(1)));
+  };
   for (int run = 0; run < 1200; ++run) ASSERT_NEAR(simulated_us("link.latency=1ns", {2, 2}, write), 20.001, 1e-9);
   EXPECT_THAT(simulated_us("", {500, 500}, write), is_about(20));
 }
@@ -158,10 +161,7 @@ TEST(Worker, ThatAbortsIsAnOrdinaryError) {
   const std::string program = scratch.write("engine", "#!/bin/sh\necho 'no route' >&2\nulimit -c 0\nkill -ABRT $$\n");
   std::filesystem::permissions(program, std::filesystem::perms::owner_all);
   engine::Worker broken(program);
-  const auto run = [&] {
-    simulate(
-        "", {1, 1}, [](Builder& b) { b.launch(Stream::main, "kernel", kernel(1)); }, {}, broken);
-  };
+  const auto run = [&] { broken.run({.header = {.ranks = 1, .solves_every_flow = true}}); };
   for (int attempt = 0; attempt < 2; ++attempt)
     EXPECT_THAT(run, testing::ThrowsMessage<engine::EngineFailed>(HasSubstr("stopped with signal 6: no route")));
   EXPECT_THAT([&] { engine::Worker{scratch.path("absent")}; },

@@ -1,4 +1,4 @@
-#include "fusesim/sim/engine/fabric.hpp"
+#include "fusesim/sim/engine/simgrid_fabric.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -33,7 +33,7 @@ class FreeZone : public routing::StarZone {
 
 }  // namespace
 
-struct Fabric::State {
+struct SimGridFabric::State {
   struct Flow {
     int32_t number = 0;
     s4u::CommPtr comm;
@@ -46,6 +46,7 @@ struct Fabric::State {
   std::vector<s4u::Link*> links;
   std::vector<double> bandwidths;
   std::vector<Flow> flows;
+  std::vector<s4u::CommPtr> stopped;  // SimGrid still reports these after the step that stopped them.
   size_t resources = 0;
   double origin = 0;
 
@@ -54,7 +55,7 @@ struct Fabric::State {
   double last_step = 0;
   std::vector<int32_t> ended;
   bool step_is_due = false;
-  const std::function<void(std::span<const int32_t>)>* step = nullptr;
+  const Step* step = nullptr;
 
   void set_bandwidth(size_t link, double bandwidth) {
     if (bandwidths[link] == bandwidth) return;
@@ -64,7 +65,9 @@ struct Fabric::State {
 
   // SimGrid reports simultaneous ends one by one. A timer for the same instant fires after the last of them.
   void on_completion(const s4u::Activity& activity) {
-    if (const auto* flow = activity.get_data<Flow>()) ended.push_back(flow->number);
+    const auto* flow = activity.get_data<Flow>();
+    if (flow == nullptr) return;
+    ended.push_back(flow->number);
     if (std::exchange(step_is_due, true)) return;
     simgrid::kernel::timer::Timer::set(s4u::Engine::get_clock(), [this] { take_step(); });
   }
@@ -88,7 +91,7 @@ struct Fabric::State {
   }
 };
 
-Fabric::Fabric(size_t links) : state_(std::make_unique<State>()) {
+SimGridFabric::SimGridFabric(size_t links) : state_(std::make_unique<State>()) {
   xbt_log_control_set("root.thresh:error");
   // The default model imitates TCP. This one shares links fairly and does nothing else.
   for (const char* option :
@@ -111,20 +114,20 @@ Fabric::Fabric(size_t links) : state_(std::make_unique<State>()) {
   s4u::Activity::on_completion_cb([&state](const s4u::Activity& activity) { state.on_completion(activity); });
 }
 
-Fabric::~Fabric() = default;
+SimGridFabric::~SimGridFabric() = default;
 
-void Fabric::reset(std::span<const double> capacities) {
+void SimGridFabric::reset(std::span<const double> capacities) {
   state_->origin = age();
   state_->resources = capacities.size();
   for (size_t resource = 0; resource < capacities.size(); ++resource)
     state_->set_bandwidth(resource, capacities[resource]);
 }
 
-double Fabric::age() { return s4u::Engine::get_clock(); }
+double SimGridFabric::age() { return s4u::Engine::get_clock(); }
 
-double Fabric::now() const { return state_->last_step; }
+double SimGridFabric::now() const { return state_->last_step; }
 
-void Fabric::start(int32_t flow, std::span<const int32_t> route, double bytes, double rate) {
+void SimGridFabric::start(int32_t flow, std::span<const int32_t> route, double bytes, double rate) {
   State& state = *state_;
   // SimGrid ignores the rate of a transfer between hosts, so a link of the flow's own caps it.
   set_rate(flow, rate);
@@ -136,9 +139,17 @@ void Fabric::start(int32_t flow, std::span<const int32_t> route, double bytes, d
   slot.comm->set_data(&slot);
 }
 
-void Fabric::set_rate(int32_t flow, double rate) { state_->set_bandwidth(state_->resources + flow, rate); }
+void SimGridFabric::set_rate(int32_t flow, double rate) { state_->set_bandwidth(state_->resources + flow, rate); }
 
-void Fabric::wake_at(double time) {
+double SimGridFabric::stop(int32_t flow) {
+  const s4u::CommPtr& comm = state_->stopped.emplace_back(std::move(state_->flows[flow].comm));
+  const double bytes = comm->get_remaining();
+  comm->set_data(nullptr);
+  comm->cancel();
+  return bytes;
+}
+
+void SimGridFabric::wake_at(double time) {
   State& state = *state_;
   if (!state.alarms.empty() && state.alarms.back() <= time) return;
   // A timer fires before the flows of its instant have ended, so it is set a little late. Flows make up for that.
@@ -147,10 +158,11 @@ void Fabric::wake_at(double time) {
                                      [&state] { state.on_alarm(); });
 }
 
-void Fabric::run(const std::function<void(std::span<const int32_t>)>& step) {
+void SimGridFabric::run(const Step& step) {
   state_->step = &step;
   state_->take_step();
   state_->engine.run();
+  state_->stopped.clear();
 }
 
 }  // namespace fusesim::engine
