@@ -260,6 +260,9 @@ def attention_series(cluster: Cluster, dtype: str) -> Iterator[list[Case]]:
     attend = torch.nn.functional.scaled_dot_product_attention
     heads = 32 if cluster.api else 4
     kv_heads = heads // 4
+    if cluster.kind == "cuda":
+        # Where no fused kernel takes grouped heads, as in fp32 before 2.14, PyTorch would silently time unfused ones.
+        torch.backends.cuda.enable_math_sdp(False)
 
     def prepare(batch: int, seq: int, kv_seq: int) -> Call:
         query = torch.randn(batch, heads, seq, 128, **like)

@@ -42,6 +42,10 @@ foreach(folder ${FUSESIM_FOLDERS})
 endforeach()
 target_link_libraries(test-traces PRIVATE SQLite::SQLite3)
 
+if(CMAKE_CUDA_COMPILER_LOADED AND FUSESIM_SIMULATOR)
+  add_subdirectory(kernels/emulator)
+endif()
+
 if(FUSESIM_SIMULATOR)
   add_executable(test-fuzz fuzz/readers.cpp fuzz/findings_test.cpp)
   target_link_libraries(test-fuzz PRIVATE fusesim_test_support)

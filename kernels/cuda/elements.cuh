@@ -3,6 +3,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
+#include <cuda_runtime.h>
 
 #include "fusesim/kernels/cuda/launches.hpp"
 #include "fusesim/kernels/cuda/runtime.hpp"
@@ -144,15 +145,21 @@ __device__ inline void for_each_group(int64_t rows, int64_t columns, Body body) 
   }
 }
 
-/// The number of blocks for `pieces` of work at `each` per block, capped at the launch's limit.
-inline unsigned grid_for(Launch launch, int64_t pieces, int64_t each) {
-  return static_cast<unsigned>(std::clamp<int64_t>(divide_up(pieces, each), 1, launch.blocks));
+/// A grid for `pieces` of work at `each` per block, capped at the launch's limit.
+inline cudaLaunchConfig_t grid_for(Launch launch, int64_t pieces, int64_t each) {
+  const auto blocks = static_cast<unsigned>(std::clamp<int64_t>(divide_up(pieces, each), 1, launch.blocks));
+  return {.gridDim = blocks, .blockDim = threads, .stream = launch.stream};
 }
 
-inline unsigned grid_for(Launch launch, const Matrix& out) {
+inline cudaLaunchConfig_t grid_for(Launch launch, const Matrix& out) {
   return grid_for(launch, out.rows * divide_up(out.columns, width), threads);
 }
 
-inline void require_launched() { require(cudaGetLastError(), "launch a kernel"); }
+/// Queues a kernel. Unlike <<<...>>>, this is plain C++, and its status is not some earlier call's error.
+template <typename... Parameters>
+void enqueue(const cudaLaunchConfig_t& config, void (*kernel)(Parameters...),
+             std::type_identity_t<Parameters>... arguments) {
+  require(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+}
 
 }  // namespace fusesim::kernels::cuda

@@ -6,7 +6,7 @@ namespace fusesim::kernels::cuda {
 
 PeerGroup::PeerGroup(int ranks, int gpus, int64_t elements, DType dtype) {
   if (ranks > most_peers) fail("a group of {} GPUs; the limit is {}", ranks, most_peers);
-  constexpr int64_t pattern_size = 1 << 20;
+  const int64_t pattern_size = std::min<int64_t>(elements, 1 << 20);
   const Tensor pattern = host_tensor(1, pattern_size, dtype);
   for (int rank = 0; rank < ranks; ++rank) {
     CudaKernels& own = streams_.emplace_back(rank % gpus);

@@ -1,6 +1,7 @@
 // Kernels that wait: for their peers, or for the clock.
 
 #include <cuda/atomic>
+#include <cuda/std/chrono>
 
 #include "fusesim/kernels/cuda/elements.cuh"
 
@@ -11,10 +12,10 @@ using SharedFlag = ::cuda::atomic_ref<uint32_t, ::cuda::thread_scope_system>;
 
 constexpr uint64_t patience_ns = 5'000'000'000;
 
+/// On a GPU this clock is the register %globaltimer.
 __device__ uint64_t now_ns() {
-  uint64_t time = 0;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-  return time;
+  namespace chrono = ::cuda::std::chrono;
+  return chrono::duration_cast<chrono::nanoseconds>(chrono::system_clock::now().time_since_epoch()).count();
 }
 
 /// A barrier among the blocks with the same index on all ranks. Flags only count up, so a graph can be replayed.
@@ -80,9 +81,7 @@ __global__ void occupier_kernel(int64_t nanoseconds) {
 }  // namespace
 
 void launch_all_reduce(Launch launch, const AllReduce& problem, int rank, bool two_shot) {
-  all_reduce_kernel<<<std::min(launch.blocks, most_all_reduce_blocks), threads, 0, launch.stream>>>(problem, rank,
-                                                                                                    two_shot);
-  require_launched();
+  enqueue(grid_for(launch, most_all_reduce_blocks, 1), all_reduce_kernel, problem, rank, two_shot);
 }
 
 void launch_occupier(Launch launch, int64_t nanoseconds) {
@@ -92,8 +91,8 @@ void launch_occupier(Launch launch, int64_t nanoseconds) {
   const int shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu);
   require(cudaFuncSetAttribute(occupier_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
           "size a kernel");
-  occupier_kernel<<<launch.blocks, 32, shared_bytes, launch.stream>>>(nanoseconds);
-  require_launched();
+  enqueue({static_cast<unsigned>(launch.blocks), 32, static_cast<size_t>(shared_bytes), launch.stream}, occupier_kernel,
+          nanoseconds);
 }
 
 }  // namespace fusesim::kernels::cuda

@@ -221,9 +221,8 @@ __global__ void __launch_bounds__(threads)
 void launch_sum(Launch launch, std::span<const Matrix> terms, const Matrix& out) {
   if (terms.size() == 1 && terms[0].dtype == out.dtype && is_whole_vectors(terms[0]) && is_whole_vectors(out)) {
     const auto count = static_cast<int64_t>(out.bytes() / sizeof(uint4));
-    copy_kernel<<<grid_for(launch, count, threads), threads, 0, launch.stream>>>(
-        reinterpret_cast<const uint4*>(terms[0].data), reinterpret_cast<uint4*>(out.data), count);
-    return require_launched();
+    return enqueue(grid_for(launch, count, threads), copy_kernel, reinterpret_cast<const uint4*>(terms[0].data),
+                   reinterpret_cast<uint4*>(out.data), count);
   }
   Terms packed_terms{.count = static_cast<int>(terms.size())};
   bool one_dtype = true;
@@ -232,57 +231,44 @@ void launch_sum(Launch launch, std::span<const Matrix> terms, const Matrix& out)
     one_dtype = one_dtype && terms[index].dtype == out.dtype;
   }
   const bool in_codes = one_dtype && (terms.size() <= 1 || is_integer(out.dtype));
-  sum_kernel<<<grid_for(launch, out), threads, 0, launch.stream>>>(packed_terms, out, in_codes);
-  require_launched();
+  enqueue(grid_for(launch, out), sum_kernel, packed_terms, out, in_codes);
 }
 
 void launch_residual_norm(Launch launch, const Norm& problem) {
-  norm_kernel<<<grid_for(launch, problem.out.rows, 1), threads, 0, launch.stream>>>(problem);
-  require_launched();
+  enqueue(grid_for(launch, problem.out.rows, 1), norm_kernel, problem);
 }
 
 void launch_swiglu(Launch launch, const Matrix& gate, const Matrix& up, const Matrix& out) {
-  swiglu_kernel<<<grid_for(launch, out), threads, 0, launch.stream>>>(gate, up, out);
-  require_launched();
+  enqueue(grid_for(launch, out), swiglu_kernel, gate, up, out);
 }
 
 void launch_quantise(Launch launch, const Matrix& input, const Matrix& out, const Scales& scales) {
   const int64_t count = divide_up(out.rows, scales.block_rows) * divide_up(out.columns, scales.block_columns);
   require(cudaMemsetAsync(scales.values, 0, count * sizeof(float), launch.stream), "clear the scales");
-  largest_kernel<<<grid_for(launch, out), threads, 0, launch.stream>>>(input, scales, count == 1);
-  scales_kernel<<<grid_for(launch, count, threads), threads, 0, launch.stream>>>(scales.values, count,
-                                                                                 largest_value(out.dtype));
-  scaling_kernel<<<grid_for(launch, out), threads, 0, launch.stream>>>(input, out, scales, 0, true);
-  require_launched();
+  enqueue(grid_for(launch, out), largest_kernel, input, scales, count == 1);
+  enqueue(grid_for(launch, count, threads), scales_kernel, scales.values, count, largest_value(out.dtype));
+  enqueue(grid_for(launch, out), scaling_kernel, input, out, scales, 0, true);
 }
 
 void launch_dequantise(Launch launch, const Operand& operand, const Matrix& out) {
-  scaling_kernel<<<grid_for(launch, out), threads, 0, launch.stream>>>(operand.values, out, operand.scales,
-                                                                       operand.first_row, false);
-  require_launched();
+  enqueue(grid_for(launch, out), scaling_kernel, operand.values, out, operand.scales, operand.first_row, false);
 }
 
 void launch_permute(Launch launch, const Matrix& input, const int32_t* sources, const Matrix& out) {
-  permute_kernel<<<grid_for(launch, out), threads, 0, launch.stream>>>(input, sources, out);
-  require_launched();
+  enqueue(grid_for(launch, out), permute_kernel, input, sources, out);
 }
 
 void launch_gather(Launch launch, const Matrix& input, const RowList& list, const Matrix& out) {
-  gather_kernel<<<grid_for(launch, out), threads, 0, launch.stream>>>(input, list, out);
-  require_launched();
+  enqueue(grid_for(launch, out), gather_kernel, input, list, out);
 }
 
 void launch_softmax(Launch launch, const Matrix& scores, float factor, int64_t visible, int64_t more_a_row,
                     const Matrix& out) {
-  softmax_kernel<<<grid_for(launch, out.rows, 1), threads, 0, launch.stream>>>(scores, factor, visible, more_a_row,
-                                                                               out);
-  require_launched();
+  enqueue(grid_for(launch, out.rows, 1), softmax_kernel, scores, factor, visible, more_a_row, out);
 }
 
 void launch_integer_gemm(Launch launch, const Matrix& input, const Operand& weight, const Matrix& out) {
-  integer_gemm_kernel<<<grid_for(launch, out), threads, 0, launch.stream>>>(input, weight.values, weight.transposed,
-                                                                            out);
-  require_launched();
+  enqueue(grid_for(launch, out), integer_gemm_kernel, input, weight.values, weight.transposed, out);
 }
 
 }  // namespace fusesim::kernels::cuda

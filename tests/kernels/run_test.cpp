@@ -78,6 +78,15 @@ TEST_P(Running, TheQuantisedAndInSwitchPathsDo) {
   }
 }
 
+TEST_P(Running, AttentionOverRanksDoes) {
+  // Its blocks are worked out on the host, so a GPU cannot replay it as a graph.
+  for (const char* pass : {"forward", "both"}) {
+    EXPECT_EQ(faults_of(fmt::format("attention --ranks 2 --batch 1 --seq 8 --heads 2 --head-dim 4 --pass {}", pass),
+                        *backend),
+              "");
+  }
+}
+
 TEST_P(Running, EveryAlgorithmAcrossNodesDoes) {
   for (const char* flags :
        {"--ranks 6 --ranks-per-node 2 --algorithm hierarchical", "--ranks 7 --ranks-per-node 2 --algorithm tree",
