@@ -10,9 +10,11 @@
 namespace fusesim::kernels::cuda {
 namespace {
 
-bool has_host_functions(const Program& program) {
-  return std::ranges::any_of(program.tasks,
-                             [](const Task& task) { return std::holds_alternative<HostFunction>(task.work); });
+bool has_work_on_host(const Program& program) {
+  return std::ranges::any_of(program.tasks, [](const Task& task) {
+    const auto* attention = std::get_if<Attention>(&task.work);
+    return std::holds_alternative<HostFunction>(task.work) || (attention != nullptr && attention->is_block());
+  });
 }
 
 class CudaExecutor final : public Executor {
@@ -48,8 +50,8 @@ class CudaExecutor final : public Executor {
   }
 
   Execution run(bool with_spans) override {
-    // The first run allocates what it needs, and a host function waits for its operands. A graph can do neither.
-    if (with_spans || !has_run_ || std::ranges::any_of(programs_, has_host_functions)) return run_eagerly();
+    // The first run allocates what it needs, and work on the host waits for its operands. A graph can do neither.
+    if (with_spans || !has_run_ || std::ranges::any_of(programs_, has_work_on_host)) return run_eagerly();
     if (!graph_) {
       const std::vector<const Queue*> all = queues();
       graph_.emplace(*all.front(), std::vector(all.begin() + 1, all.end()), [&] { enqueue(nullptr); });

@@ -49,15 +49,25 @@ uint32_t alignment_of(const Matrix& matrix) {
   return static_cast<uint32_t>(address & (~address + 1));
 }
 
+/// cuBLASLt's FP8 kernels need every row of each matrix, the output too, to start and end at a multiple of 16 bytes.
+bool is_aligned_for_fp8(const Matrix& matrix) {
+  constexpr int64_t alignment = 16;
+  const int64_t elements = alignment / bytes_of(matrix.dtype);
+  return alignment_of(matrix) >= alignment && matrix.stride % elements == 0 && matrix.columns % elements == 0;
+}
+
 bool suits_library(const Operand& operand) {
   const Matrix& values = operand.values;
   const Scales& scales = operand.scales;
   if (!library_type(values.dtype)) return false;
   if (bytes_of(values.dtype) > 1) return scales.values == nullptr;
   const bool one_scale = scales.block_columns >= values.columns && scales.block_rows >= operand.first_row + values.rows;
-  constexpr int64_t fp8_alignment = 16;
-  return (scales.values == nullptr || one_scale) && !operand.transposed && alignment_of(values) >= fp8_alignment &&
-         values.stride % fp8_alignment == 0 && values.columns % fp8_alignment == 0;
+  return (scales.values == nullptr || one_scale) && !operand.transposed && is_aligned_for_fp8(values);
+}
+
+bool suits_library(const Matrix& out, DType input) {
+  if (bytes_of(input) == 1) return is_wide_float(out.dtype) && is_aligned_for_fp8(out);
+  return out.dtype == DType::fp32 || out.dtype == input;
 }
 
 }  // namespace
@@ -97,9 +107,8 @@ void CudaKernels::copy(const Matrix& from, const Matrix& to) const {
 
 bool CudaKernels::library_gemm(const Operand& input, const Operand& weight, const Matrix& out) {
   const DType dtype = input.values.dtype;
-  const bool out_suits =
-      out.dtype == DType::fp32 || (bytes_of(out.dtype) == 2 && (out.dtype == dtype || bytes_of(dtype) == 1));
-  if (!suits_library(input) || !suits_library(weight) || weight.values.dtype != dtype || !out_suits) return false;
+  if (!suits_library(input) || !suits_library(weight) || weight.values.dtype != dtype || !suits_library(out, dtype))
+    return false;
   cudaStream_t stream = queue_.use();
   if (!library_) {
     cublasLtHandle_t handle = nullptr;
@@ -142,7 +151,7 @@ bool CudaKernels::library_gemm(const Operand& input, const Operand& weight, cons
   int choices = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(library_.get(), raw_operation, a.get(), b.get(), c.get(),
                                                                c.get(), raw_preference, 1, &choice, &choices);
-  if (status != CUBLAS_STATUS_SUCCESS || choices == 0) return false;
+  if (status != CUBLAS_STATUS_SUCCESS || choices == 0 || choice.state != CUBLAS_STATUS_SUCCESS) return false;
   const float one = 1;
   const float zero = 0;
   require_library(cublasLtMatmul(library_.get(), raw_operation, &one, weight.values.data, a.get(), input.values.data,

@@ -8,8 +8,8 @@ struct cublasLtContext;
 namespace fusesim::kernels::cuda {
 
 /// Kernels on one stream. A GEMM calls cuBLASLt in the operands' own dtype where that is supported (bf16, fp16, fp32,
-/// and e4m3 with at most a per-tensor scale), and otherwise in fp32 on converted operands. Workspaces grow on first
-/// use, so run any work once before capturing it in a graph.
+/// and e4m3 with at most a per-tensor scale, in rows aligned to 16 bytes), and otherwise in fp32 on converted operands.
+/// Workspaces grow on first use, so run any work once before capturing it in a graph.
 class CudaKernels final : public Kernels {
  public:
   explicit CudaKernels(int gpu);

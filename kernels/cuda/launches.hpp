@@ -45,6 +45,10 @@ struct AllReduce {
 
 inline constexpr int flags_a_rank = most_all_reduce_blocks * (most_peers + 1);
 
+/// Call this on each GPU before any rank starts. CUDA would load the kernel at its first launch, and may then wait for
+/// running kernels, which in turn wait for this one.
+void load_all_reduce();
+
 /// All ranks' kernels must run at once, with the same number of blocks. A kernel that waits for seconds traps.
 void launch_all_reduce(Launch launch, const AllReduce& problem, int rank, bool two_shot);
 

@@ -10,6 +10,8 @@ PeerGroup::PeerGroup(int ranks, int gpus, int64_t elements, DType dtype) {
   const Tensor pattern = host_tensor(1, pattern_size, dtype);
   for (int rank = 0; rank < ranks; ++rank) {
     CudaKernels& own = streams_.emplace_back(rank % gpus);
+    own.queue().use();
+    load_all_reduce();
     const Matrix& row = inputs_.emplace_back(own.tensor(1, elements, dtype)).view;
     fill_random(pattern.view, rank);
     for (int64_t at = 0; at < elements; at += pattern_size) {

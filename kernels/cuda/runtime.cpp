@@ -103,9 +103,11 @@ bool connect_gpus(int gpus) {
       require(cudaDeviceCanAccessPeer(&can, gpu, peer), "ask for peer access");
       if (can == 0) return false;
       const cudaError_t status = cudaDeviceEnablePeerAccess(peer, 0);
-      // Reading the error clears it, so that the next launch is not blamed.
-      if (status != cudaSuccess && cudaGetLastError() != cudaErrorPeerAccessAlreadyEnabled)
-        require(status, "open peer access");
+      // Reading the error clears it, so that a library does not blame its next launch.
+      cudaGetLastError();
+      // Without NVSwitch, a GPU can have at most eight peers.
+      if (status == cudaErrorTooManyPeers) return false;
+      if (status != cudaErrorPeerAccessAlreadyEnabled) require(status, "open peer access");
     }
   }
   return true;

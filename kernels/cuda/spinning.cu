@@ -80,6 +80,11 @@ __global__ void occupier_kernel(int64_t nanoseconds) {
 
 }  // namespace
 
+void load_all_reduce() {
+  cudaFuncAttributes attributes{};
+  require(cudaFuncGetAttributes(&attributes, all_reduce_kernel), "load a kernel");
+}
+
 void launch_all_reduce(Launch launch, const AllReduce& problem, int rank, bool two_shot) {
   enqueue(grid_for(launch, most_all_reduce_blocks, 1), all_reduce_kernel, problem, rank, two_shot);
 }

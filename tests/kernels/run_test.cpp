@@ -79,12 +79,16 @@ TEST_P(Running, TheQuantisedAndInSwitchPathsDo) {
 }
 
 TEST_P(Running, AttentionOverRanksDoes) {
-  // Its blocks are worked out on the host, so a GPU cannot replay it as a graph.
-  for (const char* pass : {"forward", "both"}) {
-    EXPECT_EQ(faults_of(fmt::format("attention --ranks 2 --batch 1 --seq 8 --heads 2 --head-dim 4 --pass {}", pass),
-                        *backend),
-              "");
-  }
+  const std::string line = "attention --ranks 2 --batch 1 --seq 8 --heads 2 --head-dim 4";
+  EXPECT_EQ(faults_of(line + " --pass both", *backend), "");
+
+  // The blocks are worked out on the host, so a GPU cannot replay them as a graph, even with no merge after them.
+  const Query query = query_of(line + " --schedule ring");
+  Programs programs = programs_of(make_schedule(query, *query.schedule));
+  for (Program& program : programs)
+    std::erase_if(program.tasks, [](const Task& task) { return std::holds_alternative<HostFunction>(task.work); });
+  const auto executor = backend->executor(programs);
+  for (int run = 0; run < 2; ++run) EXPECT_EQ(error_of([&] { executor->run(false); }), "no error");
 }
 
 TEST_P(Running, EveryAlgorithmAcrossNodesDoes) {

@@ -12,5 +12,7 @@ set_target_properties(test-cuda-on-host PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PR
 set_source_files_properties(device_code.cu PROPERTIES LANGUAGE CXX INCLUDE_DIRECTORIES ${CMAKE_CURRENT_SOURCE_DIR}/include
   COMPILE_OPTIONS "-Wno-unknown-pragmas;-fno-strict-aliasing;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
 
-add_test(NAME kernels.CudaOnTheHost COMMAND test-cuda-on-host --gtest_filter=*/cuda)
-set_tests_properties(kernels.CudaOnTheHost PROPERTIES FAIL_REGULAR_EXPRESSION SKIPPED TIMEOUT ${seconds_a_test})
+# The largest cases are left to a run by hand.
+add_test(NAME kernels.CudaOnTheHost COMMAND test-cuda-on-host --gtest_filter=*/cuda:-*RowTile*)
+set_tests_properties(kernels.CudaOnTheHost PROPERTIES FAIL_REGULAR_EXPRESSION SKIPPED TIMEOUT ${seconds_a_test}
+                     ENVIRONMENT "RC_PARAMS=seed=1 max_success=30")

@@ -2,19 +2,14 @@
 
 #include "fusesim/tests/kernels/emulator/gpus.hpp"
 
-#include <cstring>
 #include <map>
 #include <string>
-#include <utility>
 
 namespace fusesim::emulator {
 namespace {
 
 constexpr int gpus = 2;
 constexpr int most_shared_bytes = 227 << 10;
-
-/// Only the calls that we follow with cudaGetLastError set it.
-cudaError_t last_error = cudaSuccess;
 
 struct LoadedKernel {
   size_t shared_bytes = 48 << 10;
@@ -92,10 +87,10 @@ cudaError_t cudaDeviceCanAccessPeer(int* can, int device, int peer) {
 
 cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned /*flags*/) {
   static std::map<std::pair<int, int>, int> calls;
-  return ++calls[{current_gpu, peer}] == 1 ? cudaSuccess : last_error = cudaErrorPeerAccessAlreadyEnabled;
+  return ++calls[{current_gpu, peer}] == 1 ? cudaSuccess : cudaErrorPeerAccessAlreadyEnabled;
 }
 
-cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
+cudaError_t cudaGetLastError() { return cudaSuccess; }
 
 const char* cudaGetErrorString(cudaError_t error) {
   static std::string text;
