@@ -90,7 +90,7 @@ Step grid_of(unsigned blocks, unsigned threads, std::function<void()> kernel) {
   return [=, kernel = std::move(kernel), running = std::make_shared<std::vector<Block>>()] {
     if (running->empty()) {
       for (unsigned block = 0; block < blocks; ++block)
-        running->emplace_back(Place{.block = {block, 0, 0}, .block_size = threads, .grid_size = blocks}, kernel);
+        running->emplace_back(Place{{}, {block, 0, 0}, {threads, 1, 1}, {blocks, 1, 1}}, kernel);
     }
     bool is_done = true;
     for (Block& block : *running) is_done &= block.advance();

@@ -13,8 +13,8 @@ namespace fusesim::emulator {
 struct Place {
   uint3 thread{};
   uint3 block{};
-  dim3 block_size;
-  dim3 grid_size;
+  uint3 block_size{};
+  uint3 grid_size{};
 };
 
 inline Place here;

@@ -9,8 +9,8 @@
 
 static constexpr const uint3& threadIdx = fusesim::emulator::here.thread;
 static constexpr const uint3& blockIdx = fusesim::emulator::here.block;
-static constexpr const dim3& blockDim = fusesim::emulator::here.block_size;
-static constexpr const dim3& gridDim = fusesim::emulator::here.grid_size;
+static constexpr const uint3& blockDim = fusesim::emulator::here.block_size;
+static constexpr const uint3& gridDim = fusesim::emulator::here.grid_size;
 
 // Blocks can share these variables, since one gives way to another only where it reads the clock.
 #undef __shared__
