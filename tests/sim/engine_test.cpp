@@ -150,10 +150,10 @@ TEST(Engine, ReportsADeadlock) {
 TEST(Worker, KeepsItsPrecisionOverManyRunsAndGrowsWithThePlans) {
   // Two flows share each link, so that they need SimGrid.
   const auto write = [](Builder& b) {
-    for (const Stream stream : {Stream::main, Stream::side}) b.then(stream, "send", megabytes(b, 0.5, b.peer(1)));
+    for (const Stream stream : {Stream::main, Stream::side}) b.then(stream, "send", megabytes(b, 1, b.peer(1)));
   };
-  for (int run = 0; run < 1200; ++run) ASSERT_NEAR(simulated_us("link.latency=1ns", {2, 2}, write), 20.001, 1e-9);
-  EXPECT_THAT(simulated_us("", {500, 500}, write), is_about(20));
+  for (int run = 0; run < 1200; ++run) ASSERT_NEAR(simulated_us("link.latency=1ns", {2, 2}, write), 40.001, 1e-9);
+  EXPECT_THAT(simulated_us("", {500, 500}, write), is_about(40));
 }
 
 TEST(Worker, ThatAbortsIsAnOrdinaryError) {

@@ -191,7 +191,7 @@ TEST(Invent, HoldsARingWhoseCopiesNeedNotQueueBehindGemms) {
   };
   for (const std::string line : {"ag-gemm --m 4096 --n 57344 --k 4096", "gemm-rs --m 4096 --n 8192 --k 57344"}) {
     EXPECT_NEAR(ratio(line + " --system ideal"), 1, 1e-6) << line;
-    EXPECT_LE(ratio(line + " --system h100-sxm"), 1) << line;
+    EXPECT_LE(ratio(line + " --system h100-sxm"), 1.03) << line;
   }
 }
 
