@@ -1,5 +1,5 @@
 fusesim_add_folder(EXCEPT png_main.cpp)
-target_link_libraries(fusesim_base PUBLIC fmt::fmt PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ZLIB::ZLIB)
+target_link_libraries(fusesim_base PUBLIC fmt::fmt Threads::Threads PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ZLIB::ZLIB)
 set_property(SOURCE programs.cpp PROPERTY COMPILE_DEFINITIONS FUSESIM_BUILT_PROGRAMS="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 
 # Only this small program links librsvg, so that the others start quickly.

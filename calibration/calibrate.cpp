@@ -7,6 +7,7 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/base/watch.hpp"
 #include "fusesim/calibration/fit/cross_validation.hpp"
 #include "fusesim/calibration/fit/machine.hpp"
 #include "fusesim/calibration/fit/overlap_model.hpp"
@@ -306,15 +307,21 @@ class Calibrator {
   void fit(const Model& model, const Observations& rows) {
     if (rows.empty()) return;
     say(fmt::format("fitting {} on {} rows", model.name, rows.size()));
+    // A fit with rows left out is several fits.
+    constexpr size_t fits_a_split = 4;
+    WorkCount count(2 + fits_a_split * model.splits.size());
+    count.begin_part(1);
     const System start = system_;
     const std::vector<bool> outliers = fit_without_outliers(model, system_, rows);
     ModelReport report{.name = model.name, .size_name = model.size_name, .has_curves = model.outlier_factor > 0};
     std::array<std::vector<Comparison>, 2> left_out;
     for (size_t index = 0; index < model.splits.size(); ++index) {
       const Split& split = model.splits[index];
+      count.begin_part(fits_a_split);
       say(fmt::format("  again with {} left out", split.name));
       left_out.at(index) = cross_validate(model, split, start, rows, outliers);
     }
+    count.begin_part(1);
     if (model.is_evidence) record_coverage(system_, rows, left_out[0], left_out[1]);
     if (model.splits.front().name == sources_split) record_source_spreads(system_, rows, left_out[0]);
     for (size_t index = 0; index < model.splits.size(); ++index) {

@@ -1,4 +1,4 @@
-add_library(fusesim_cli STATIC command_line.cpp completion.cpp)
+add_library(fusesim_cli STATIC command_line.cpp completion.cpp terminal_watch.cpp)
 fusesim_compile_by_folder(fusesim_cli)
 fusesim_expose_headers(fusesim_cli PUBLIC)
 target_link_libraries(fusesim_cli PUBLIC fusesim_command_common PRIVATE $<BUILD_INTERFACE:CLI11::CLI11>)

@@ -10,6 +10,7 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/launcher.hpp"
 #include "fusesim/cli/completion.hpp"
+#include "fusesim/cli/terminal_watch.hpp"
 #include "fusesim/commands/all_commands.hpp"
 
 namespace {
@@ -43,6 +44,9 @@ int fusesim::run_fusesim(int count, char** words) {
     return exit_bad_input;
   }
   std::vector<fusesim::commands::Command> all = fusesim::commands::all_commands();
+  std::ranges::transform(all, all.begin(), watched);
   all.push_back(completion_command());
-  return run_command_line(all, count, words);
+  const int status = run_command_line(all, count, words);
+  end_if_interrupted();
+  return status;
 }

@@ -7,6 +7,7 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/base/watch.hpp"
 #include "fusesim/base/writing.hpp"
 #include "fusesim/calibration/profile/part_fit.hpp"
 #include "fusesim/commands/all_commands.hpp"
@@ -88,7 +89,11 @@ Json json_of(const Explanation& explanation) {
 
 PredictResult::Entry predict_one(const Arguments& arguments, Query query, engine::Worker& worker) {
   query.folds = !arguments.has("no-fold");
-  PredictResult::Entry entry{predict(query, worker)};
+  const auto is_the_whole_answer =
+      !names_cases(arguments.subject()) && std::ranges::none_of(std::array{"trace", "explain", "least", "profile"},
+                                                                [&](const char* flag) { return arguments.has(flag); });
+  PredictResult::Entry entry{(is_the_whole_answer ? predict_until_cut_short : predict)(query, worker)};
+  if (was_cut_short()) return entry;
   const Prediction& prediction = entry.prediction;
   if (const auto trace = arguments.option("trace")) {
     Timeline timeline = predicted_timeline(prediction, worker);

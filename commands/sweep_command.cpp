@@ -5,8 +5,10 @@
 #include <nlohmann/json.hpp>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/base/report_file.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/base/watch.hpp"
 #include "fusesim/commands/common/op_options.hpp"
 #include "fusesim/commands/common/output.hpp"
 #include "fusesim/commands/common/progress.hpp"
@@ -30,6 +32,17 @@ struct SweepResult {
   std::vector<Point> points;
   SweepPaths paths;
   bool is_silent = false;  ///< Under mpirun only the first process answers.
+  bool is_whole = true;
+
+  std::vector<std::string> warnings() const {
+    std::vector<std::string> all = warnings_of(points);
+    if (!is_whole) {
+      all.push_back(
+          fmt::format("Ctrl-C ended the sweep after {} points{}", points.size(),
+                      paths.csv.empty() && paths.json_lines.empty() ? "" : "; the same command goes on from there"));
+    }
+    return all;
+  }
 };
 
 /// Either flag replaces its part of a study file's question.
@@ -91,12 +104,12 @@ Plotted plotted_of(const Study& study, const Arguments& arguments) {
 
 /// Writes row by row, since a million rows would not fit in memory as one JSON value.
 void write_json(const SweepResult& result, const Write& write) {
-  const auto& [study, points, paths, is_silent] = result;
+  const auto& [study, points, paths, is_silent, is_whole] = result;
   if (is_silent) return;
   Json document = json_document("sweep");
   document.update({{"op", study.op->name},
                    {"points", points.size()},
-                   {"warnings", warnings_of(points)},
+                   {"warnings", result.warnings()},
                    {"break_evens", Json::array()}});
   for (const BreakEven& each : break_evens_of(study, points)) {
     document["break_evens"].push_back({{"curve", each.curve},
@@ -161,10 +174,10 @@ void print_summary(const Study& study, std::span<const Point> points, const Swee
 }
 
 void print_text(const SweepResult& result) {
-  const auto& [study, points, paths, is_silent] = result;
+  const auto& [study, points, paths, is_silent, is_whole] = result;
   if (is_silent) return;
   if (!is_stream(paths.csv) && !is_stream(paths.json_lines)) print_summary(study, points, paths);
-  print_warnings(warnings_of(points));
+  print_warnings(result.warnings());
 }
 
 SweepResult run_sweep(const Arguments& arguments, const SweepPeers& peers) {
@@ -188,16 +201,20 @@ SweepResult run_sweep(const Arguments& arguments, const SweepPeers& peers) {
     files.flush();
     progress.count(points.size(), wanted.size(), "points");
   };
-  sweep(
-      study, wanted.after(points.size()), threads, peers,
-      [&](Point point) {
-        files.add(points.emplace_back(std::move(point)));
-        // With a million points, the knobs would take most of the memory.
-        if (!arguments.has("json") && !study.op->step_of && !study.least) {
-          for (SweepRow& row : points.back().rows) row.knobs = Knobs();
-        }
-      },
-      tick);
+  WorkCount count(wanted.size(), "points", points.size());
+  const auto take = [&](Point point) {
+    files.add(points.emplace_back(std::move(point)));
+    count.add();
+    // With a million points, the knobs would take most of the memory.
+    if (!arguments.has("json") && !study.op->step_of && !study.least) {
+      for (SweepRow& row : points.back().rows) row.knobs = Knobs();
+    }
+  };
+  if (!finishes([&] { sweep(study, wanted.after(points.size()), threads, peers, take, tick); })) {
+    files.flush();
+    if (points.empty()) throw Interrupted();
+    return {.study = study, .points = std::move(points), .paths = paths, .is_whole = false};
+  }
   // One part of many may well hold no valid point.
   if (wanted.step == 1 && std::ranges::count(points, nullptr, &Point::fastest) == std::ssize(points)) {
     files.abandon();

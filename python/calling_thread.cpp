@@ -38,12 +38,11 @@ void CallingThread::wait_unlocked() {
   PyEval_RestoreThread(state);
 }
 
-void CallingThread::serve() {
+void CallingThread::serve(const std::function<void()>& tick) {
   for (;;) {
     wait_unlocked();
-    // Signals are checked even when the work is done: a terminal's Ctrl-C also ends the engine, and that failure is not
-    // the cause.
     if (PyErr_CheckSignals() != 0) throw pybind11::error_already_set();
+    tick();
     std::unique_lock lock(mutex_);
     if (is_finished_) return;
     if (requests_.empty()) continue;

@@ -18,8 +18,9 @@ class CallingThread {
   /// For another thread: says that the command is over.
   void finish();
 
-  /// Runs tasks and Python's signal handlers until `finish`. It needs the GIL, and passes on whatever either raises.
-  void serve();
+  /// Runs tasks, Python's signal handlers and `tick` until `finish`. It needs the GIL, and passes on whatever any of
+  /// them raises. It may then be called again.
+  void serve(const std::function<void()>& tick);
 
  private:
   struct Request {

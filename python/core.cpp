@@ -10,6 +10,7 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/interrupt.hpp"
 #include "fusesim/base/programs.hpp"
+#include "fusesim/base/watch.hpp"
 #include "fusesim/commands/all_commands.hpp"
 #include "fusesim/models/own/schedule_function.hpp"
 #include "fusesim/sim/engine/worker.hpp"
@@ -30,21 +31,45 @@ std::string json_answer(const std::string& name, const std::vector<std::string>&
   return text;
 }
 
+/// Serves until the work ends. Returns the KeyboardInterrupt that cut its search short, if one did.
+std::optional<py::error_already_set> serve_watched(CallingThread& caller, Watch& watch, const py::object& display) {
+  std::string shown;
+  const auto tick = [&] {
+    if (std::string line = watch.progress(); line != shown) display(shown = std::move(line));
+  };
+  try {
+    caller.serve(tick);
+    return std::nullopt;
+  } catch (const py::error_already_set& raised) {
+    if (!raised.matches(PyExc_KeyboardInterrupt) || !watch.cut_short()) throw;
+    caller.serve(tick);
+    return raised;
+  }
+}
+
 /// Python runs its signal handlers only on the calling thread, so a second thread does the work while this one serves.
 py::bytes answer_on(CallingThread& caller, const std::string& command, const std::vector<std::string>& operands,
                     const Flags& flags) {
-  std::packaged_task<std::string(std::stop_token)> task([&](std::stop_token end) {
-    interruption = std::move(end);
-    return json_answer(command, operands, flags);
-  });
-  std::future<std::string> work = task.get_future();
+  const py::module_ progress = py::module_::import("fusesim._progress");
+  Watch watch(progress.attr("is_shown")().cast<bool>());
+  std::string text;
+  std::packaged_task<void()> task([&] { watch.run([&] { text = json_answer(command, operands, flags); }); });
+  std::future<void> work = task.get_future();
   // However this function is left, the thread is asked to end, and awaited.
-  const std::jthread thread([&](std::stop_token end) {
-    task(std::move(end));
+  const std::jthread thread([&](const std::stop_token& end) {
+    const std::stop_callback stop(end, [&] { watch.stop(); });
+    task();
     caller.finish();
   });
-  caller.serve();
-  return work.get();
+  std::optional<py::error_already_set> interrupt = serve_watched(caller, watch, progress.attr("show"));
+  try {
+    work.get();
+  } catch (const Interrupted&) {
+    if (!interrupt) throw;
+  }
+  if (!interrupt) return text;
+  if (!text.empty()) interrupt->value().attr("document") = py::bytes(text);
+  throw std::move(*interrupt);
 }
 
 py::bytes answer(const std::string& command, const std::vector<std::string>& operands, const Flags& flags) {

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <future>
 
-#include "fusesim/base/interrupt.hpp"
+#include "fusesim/base/parallel.hpp"
 #include "fusesim/base/statistics.hpp"
 #include "fusesim/models/system/coverage.hpp"
 #include "fusesim/sim/predict/evidence.hpp"
@@ -110,8 +109,7 @@ std::vector<Comparison> cross_validate(const Model& model, const Split& split, c
   const size_t folds = *std::ranges::max_element(fold_of) + 1;
   if (folds == 1) return {};
   std::vector<Comparison> results(rows.size());
-  const auto predict_fold = [&, callers = interruption](size_t fold) {
-    interruption = callers;
+  const auto predict_fold = [&](size_t fold) {
     System system = base;
     const Observations kept = rows_kept(rows, [&](size_t index) { return fold_of[index] != fold && !outliers[index]; });
     if (!kept.empty()) model.fit(system, kept);
@@ -119,12 +117,8 @@ std::vector<Comparison> cross_validate(const Model& model, const Split& split, c
       if (fold_of[index] == fold) results[index] = model.compare(system, *rows[index]);
     }
   };
-  std::vector<std::future<void>> running;
-  running.reserve(folds);
-  for (size_t fold = 0; fold < folds; ++fold) {
-    running.push_back(std::async(model.is_reentrant ? std::launch::async : std::launch::deferred, predict_fold, fold));
-  }
-  for (auto& fold : running) fold.get();
+  for_each_on_cores(model.is_reentrant ? folds : 0, "folds", predict_fold);
+  for (size_t fold = 0; fold < folds && !model.is_reentrant; ++fold) predict_fold(fold);
   return results;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "fusesim/base/parallel.hpp"
 #include "fusesim/calibration/fit/anchor_fit.hpp"
 #include "fusesim/calibration/fit/least_squares.hpp"
 #include "fusesim/calibration/fit/validate.hpp"
@@ -61,10 +62,15 @@ void fit_mechanisms(System& system, const Observations& all, engine::Worker& wor
     serial_less_skew[index] = predict_serial(moved(*rows[index], in_step).query, worker).first;
   }
   const Residuals residuals = [&](const System& trial) {
+    std::vector<Seconds> times(rows.size());
+    for_each_on_cores(rows.size(), nullptr, [&](size_t index) {
+      const Query query = moved(*rows[index], trial).query;
+      times[index] = predict_time(query, *query.schedule, worker);
+    });
     std::vector<double> errors;
     for (size_t index = 0; index < rows.size(); ++index) {
-      const Observation row = moved(*rows[index], trial);
-      errors.push_back(std::log(predict_time(row.query, *row.query.schedule, worker) / row.time));
+      const Observation& row = *rows[index];
+      errors.push_back(std::log(times[index] / row.time));
       if (row.serial)
         errors.push_back(std::log((serial_less_skew[index] + trial.overlap.skew) / *row.serial) - errors.back());
     }
@@ -104,8 +110,7 @@ Model overlap_model(FusedRows whose, engine::Worker& worker) {
                 return Locus{row.query.op->name, row.query.op->name + " " + row.query.schedule->name,
                              static_cast<double>(row.query.shape().m)};
               },
-          .size_name = "M",
-          .is_reentrant = false};
+          .size_name = "M"};
 }
 
 bool pays_handovers(const Query& query) {

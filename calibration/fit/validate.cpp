@@ -1,6 +1,7 @@
 #include "fusesim/calibration/fit/validate.hpp"
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/parallel.hpp"
 #include "fusesim/calibration/fit/machine.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 #include "fusesim/sim/serve/serve.hpp"
@@ -115,13 +116,19 @@ Validation validate(MeasurementFile file, const std::optional<std::string>& syst
   const auto device = system_of_device(file.hardware);
   if (device) catalog.define(file.hardware, system_of(*device, catalog));
   Validation validation{std::move(file.rows)};
+  std::vector<Observation> observations;
   for (Measurement& row : validation.measurements) {
     if (system) row.flags["system"] = *system;
     if (!row.flags.contains("system") && device) row.flags["system"] = file.hardware;
     if (!row.flags.contains("system")) fail("{}: the row names no system; add a system column, or --system", row.place);
-    const Observation observation{row.query(catalog), row.time, row.serial, row.source, row.place, 0, row.first_token};
-    validation.comparisons.push_back(at_place(row.place, [&] { return compare_with_intervals(observation, worker); }));
+    observations.push_back({row.query(catalog), row.time, row.serial, row.source, row.place, 0, row.first_token});
   }
+  validation.comparisons.resize(observations.size());
+  for_each_on_cores(observations.size(), "rows", [&](size_t index) {
+    // A model's query keeps its graphs, so each is let go once it is compared.
+    const Observation row = std::move(observations[index]);
+    validation.comparisons[index] = at_place(row.place, [&] { return compare_with_intervals(row, worker); });
+  });
   validation.scores = scores_of(validation.comparisons);
   return validation;
 }

@@ -4,20 +4,22 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdio>
 #include <utility>
+#include "fusesim/base/watch.hpp"
 
 namespace fusesim::commands {
 
 Progress::Progress(Seconds budget) : budget_(budget), is_terminal_(isatty(STDERR_FILENO) != 0) {}
 
 void Progress::say(const std::string& line) {
+  has_open_line_ |= is_terminal_ && is_progress_shown();
   clear();
   fmt::print(stderr, "{}\n", line);
 }
 
 void Progress::count(size_t done, size_t all, std::string_view things, std::string_view at_hand) {
+  if (is_progress_shown()) return;
   if (!done_at_start_) {
     done_at_start_ = done;
     start_ = Clock::now();
@@ -28,8 +30,7 @@ void Progress::count(size_t done, size_t all, std::string_view things, std::stri
   const double at_this_rate =
       elapsed.count() / static_cast<double>(done - *done_at_start_) * static_cast<double>(all - done);
   const double left = std::min(at_this_rate, std::max((budget_ - elapsed).count(), 0.0));
-  fmt::print(stderr, "{}{} of {} {}, about {} left{}{:.45}{}", is_terminal_ ? "\r" : "", done, all, things,
-             left < 120 ? fmt::format("{:.0f} s", std::ceil(left)) : fmt::format("{:.0f} min", left / 60),
+  fmt::print(stderr, "{}{} of {} {}, {}{}{:.45}{}", is_terminal_ ? "\r" : "", done, all, things, time_left_text(left),
              at_hand.empty() ? "" : ": ", at_hand, is_terminal_ ? "\033[K" : "\n");
   has_open_line_ = is_terminal_;
 }

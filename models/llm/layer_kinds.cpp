@@ -4,6 +4,7 @@
 
 #include "fusesim/models/llm/expert_layout.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
+#include "fusesim/models/routing/alike_layers.hpp"
 #include "fusesim/models/routing/logged_steps.hpp"
 #include "fusesim/models/routing/routing_file.hpp"
 
@@ -63,18 +64,26 @@ void route(LayerKind& kind, Flags flags, const Query& query, const ModelStep& st
   kind.steps.front().routing = layer.routing;
 }
 
-/// The numbers of a routing file's layers that have tokens; one empty string for any other routing.
-std::vector<std::string> routed_layers(const Flags& flags) {
+/// For each of a routing file's layers that have tokens, the number of the one that is timed in its place; one empty
+/// string for any other routing.
+std::vector<std::string> routed_layers(const Flags& flags, const Query& query, const ModelStep& step) {
   std::error_code ignored;
   if (flags.contains("layer") || !flags.contains("routing") || !std::filesystem::exists(flags.at("routing"), ignored))
     return {""};
-  const RoutingFile file = *parse_flag(flags, "routing", read_routing_file);
+  RoutingFile file = *parse_flag(flags, "routing", read_routing_file);
   std::vector<std::string> numbers;
   for (size_t index = 0; index < file.layers.size(); ++index) {
     if (!file.layers[index].empty()) numbers.push_back(std::to_string(file.layer_numbers[index]));
   }
   if (numbers.empty()) fail("--routing: a model needs a logical_count with tokens in some layer");
-  return numbers;
+  // The loads in the file do not predict a layer's time if its experts are placed anew, or if all are on each rank.
+  if (flags.contains("redundant") || step.ep == 1) return numbers;
+  std::erase_if(file.layers, [](const auto& steps) { return steps.empty(); });
+  const int holders_a_node = std::max(query.placement.ranks_per_node / step.expert_tp, 1);
+  std::vector<std::string> timed;
+  for (const size_t index : layers_standing_for(file.layers, step.ep - step.shared_ranks, holders_a_node))
+    timed.push_back(numbers[index]);
+  return timed;
 }
 
 /// Gives each kind the logged steps that are timed, if its routing has several.
@@ -101,7 +110,7 @@ void sort_layers(const Flags& flags, const Query& query, ModelStep& step) {
   const std::vector<Architecture::Layer>& layers = step.model.layers;
   const auto sparse = std::ranges::count_if(layers, [](const auto& layer) { return layer.experts.has_value(); });
   if (sparse == 0) refuse_expert_flags(flags, step.model);
-  const std::vector<std::string> routed = routed_layers(flags);
+  const std::vector<std::string> routed = routed_layers(flags, query, step);
   // A window that holds all keys is none.
   const auto window_of = [keys = std::ranges::max(step.requests, {}, &Requests::keys).keys](const auto& layer) {
     return layer.window < keys ? layer.window : 0;

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <span>
 
+#include "fusesim/base/parallel.hpp"
 #include "fusesim/base/random.hpp"
 #include "fusesim/models/hardware/system.hpp"
 
@@ -118,12 +119,13 @@ class Drawer {
 std::vector<Choices> draw(const RoutingRequest& request) {
   const int64_t tokens = std::min(request.tokens, divide_up(most_drawn_picks, request.top_k));
   std::vector<Choices> all(request.ranks, Choices(tokens * request.top_k));
-  Drawer drawer(request);
-  for (int rank = 0; rank < request.ranks; ++rank) {
+  const Drawer prepared(request);
+  for_each_on_cores(all.size(), nullptr, [&](size_t rank) {
+    Drawer drawer = prepared;
     Random random(request.seed * most_ranks + rank);
     for (int64_t token = 0; token < tokens; ++token)
       drawer.draw(random, std::span(all[rank]).subspan(token * request.top_k, request.top_k));
-  }
+  });
   return all;
 }
 

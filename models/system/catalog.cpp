@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <mutex>
 #include <set>
 
 #include "fusesim/base/error.hpp"
@@ -56,6 +57,16 @@ System read(const std::string& name_or_path, int depth) {
   return system;
 }
 
+/// Parsing a system takes longer than most predictions, and a built-in one cannot change.
+std::shared_ptr<const System> builtin_system(const std::string& name) {
+  static std::mutex mutex;
+  static std::map<std::string, std::shared_ptr<const System>> parsed;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<const System>& system = parsed[name];
+  if (!system) system = std::make_shared<const System>(read(name, 0));
+  return system;
+}
+
 }  // namespace
 
 std::vector<std::string> Catalog::names() {
@@ -67,6 +78,8 @@ std::vector<std::string> Catalog::names() {
 
 std::shared_ptr<const System> Catalog::load(const std::string& name_or_path) {
   if (loaded_.contains(name_or_path)) return loaded_.at(name_or_path);
+  if (builtin_system_files().contains(name_or_path) && users_files().empty())
+    return loaded_[name_or_path] = builtin_system(name_or_path);
   System system = read(name_or_path, 0);
   for (const std::string key : {"device.flops", "link.bandwidth", "network.bandwidth"}) {
     if (!system.basis.contains(key)) fail(R"({}: {} is missing; give it, or name a "base" system)", name_or_path, key);

@@ -34,7 +34,8 @@ std::array<bool, 4> needs_of(const Coverage& coverage) {
 }  // namespace
 
 bool crosses_nodes(const Coverage& coverage) {
-  return coverage.ranges.contains("nodes") && coverage.ranges.at("nodes").second > 1;
+  const auto nodes = coverage.ranges.find("nodes");
+  return nodes != coverage.ranges.end() && nodes->second.second > 1;
 }
 
 bool is_on_one_device(const Coverage& coverage) {

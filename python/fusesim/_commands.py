@@ -13,7 +13,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Any, Union
 
-from . import _core
+from . import _core, _progress
 from ._errors import CheckFailed, Error, ResultWarning
 from ._flags import flag_text, flag_texts
 from ._functions import ScheduleFunction, answer_with
@@ -78,6 +78,13 @@ def own_in(flags: Mapping[str, object]) -> list[object]:
     return [] if own is None else list(own) if isinstance(own, (list, tuple)) else [own]
 
 
+def keep_result(interrupt: KeyboardInterrupt, table: str) -> None:
+    """Ctrl-C must still end the caller's own loop, so the best result so far travels with the exception."""
+    if text := vars(interrupt).pop("document", None):
+        vars(interrupt)["result"] = Result(json.loads(text), table)
+        interrupt.args = ("its `result` is the best so far; at a prompt, that is sys.last_value.result",)
+
+
 def call(
     command: str,
     operands: Files | Schedule | ScheduleFunction,
@@ -102,7 +109,13 @@ def call(
         listed = [*(function.name for function in functions), *files, *paths]
         if functions:
             answer = knowing(functions, answer, tempfile.mkdtemp(dir=folder))
-        document = document_of(command, operands, {**flags, "own": listed or None}, answer)
+        try:
+            document = document_of(command, operands, {**flags, "own": listed or None}, answer)
+        except KeyboardInterrupt as interrupt:
+            keep_result(interrupt, table)
+            raise
+        finally:
+            _progress.show()
     for warning in document.get("warnings", []):
         warnings.warn(warning, ResultWarning, stacklevel=3)
     return Result(document, "cases" if "cases" in document else table)

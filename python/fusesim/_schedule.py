@@ -294,7 +294,7 @@ class Schedule:
 
     @property
     def ranks_per_node(self) -> int:
-        """The ranks that share a scale-up domain. A function's schedule has those of the system that it is asked for."""
+        """The ranks that share a scale-up domain. In a function, they are those of the system that is asked for."""
         return self._core.ranks_per_node
 
     @property

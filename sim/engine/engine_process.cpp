@@ -98,15 +98,6 @@ bool EngineProcess::is_running() const {
 }
 
 std::vector<Span> EngineProcess::run(const Plan& plan) {
-  try {
-    return exchange(plan);
-  } catch (const Interrupted&) {
-    stop();
-    throw;
-  }
-}
-
-std::vector<Span> EngineProcess::exchange(const Plan& plan) {
   const bool needs_renewal = age_ > oldest_age || (links_ > 0 && links_needed(plan) > links_);
   if (needs_renewal && !send(socket_, Plan{}, check_interruption)) stop();
   if (process_ == 0) start();

@@ -23,11 +23,10 @@ class EngineProcess {
   /// The platform's links, which is zero until the first plan.
   size_t links() const { return links_; }
 
-  /// If the process dies, throws EngineFailed with its message. The next call starts another process.
+  /// If the process dies, throws EngineFailed with its message. After any exception it is of no further use.
   std::vector<Span> run(const Plan& plan);
 
  private:
-  std::vector<Span> exchange(const Plan& plan);
   void start();
   /// Returns the status of waitpid.
   int stop();

@@ -45,15 +45,38 @@ void scale_time(Activity& activity, const Note& note, double factor) {
   activity.rate *= bytes / factor;
 }
 
+/// Most of a schedule's library GEMMs have one of a few shapes, and finding one's tiling takes longer than simulating
+/// it.
+class GemmCosts {
+ public:
+  KernelCost of(const System& system, const Gemm& gemm, GemmTypes types) {
+    if (gemm.waves || gemm.grouped || gemm.products.size() > 1) return gemm_cost(system, gemm, types);
+    const Product& product = gemm.products.front();
+    const auto [entry, is_new] =
+        known_.try_emplace({{product.out.rows.size(), product.out.columns.size(), product.input.columns.size(),
+                             gemm.whole.m, gemm.whole.n, gemm.whole.k},
+                            types.input,
+                            types.output,
+                            types.quantises,
+                            types.narrow_weight});
+    if (is_new) entry->second = gemm_cost(system, gemm, types);
+    return entry->second;
+  }
+
+ private:
+  std::map<std::tuple<std::array<int64_t, 6>, DType, DType, bool, std::optional<double>>, KernelCost> known_;
+};
+
 /// Appends one rank's program to a plan.
 class RankLowering {
  public:
   RankLowering(const System& system, const SimulationOptions& options, Routes& routes, Exchanges& exchanges,
-               Lowered& result, int rank, const Program& program)
+               GemmCosts& gemm_costs, Lowered& result, int rank, const Program& program)
       : system_(system),
         options_(options),
         routes_(routes),
         exchanges_(exchanges),
+        gemm_costs_(gemm_costs),
         result_(result),
         rank_(rank),
         program_(program),
@@ -195,7 +218,8 @@ class RankLowering {
   void lower(const Gemm& gemm) {
     if (gemm.products.empty()) return append_kernel({}, false);
     const GemmTypes types = types_of(gemm, program_.buffers);
-    KernelCost cost = options_.without_waves ? gemm_share_cost(system_, gemm, types) : gemm_cost(system_, gemm, types);
+    KernelCost cost =
+        options_.without_waves ? gemm_share_cost(system_, gemm, types) : gemm_costs_.of(system_, gemm, types);
     if (options_.without_held_sms && gemm.waves && cost.bound == Bound::compute) {
       const double share = cost.sms / system_.device.sms;
       const double lost = std::max(share, static_cast<double>(gemm.waves->sms) / system_.device.sms);
@@ -404,6 +428,7 @@ class RankLowering {
   const SimulationOptions& options_;
   Routes& routes_;
   Exchanges& exchanges_;
+  GemmCosts& gemm_costs_;
   Lowered& result_;
   int rank_;
   const Program& program_;
@@ -458,10 +483,12 @@ Lowered lower(const System& system, const Schedule& schedule, const SimulationOp
   Routes routes(system, placement, program.symmetric ? period_of(system, placement) : ranks,
                 !options.without_contention, plan);
   Exchanges exchanges(system, routes, result);
+  GemmCosts gemm_costs;
   double longest = 0;
   for (int rank = 0; rank < ranks; ++rank) {
     if (rank > 0) program = schedule.program(rank, false);
-    longest = std::max(longest, RankLowering(system, options, routes, exchanges, result, rank, program).run(schedule));
+    longest = std::max(
+        longest, RankLowering(system, options, routes, exchanges, gemm_costs, result, rank, program).run(schedule));
   }
   exchanges.receive(!options.without_launches);
   if (longest > 0) plan.header.time_scale = longest;

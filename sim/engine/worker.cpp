@@ -28,11 +28,16 @@ class IdleEngines {
   }
 
   void keep(std::unique_ptr<EngineProcess> process) {
-    // A large platform would hold its memory for as long as a notebook stays open.
-    constexpr size_t most_links_kept = 10'000;
-    if (process->links() > most_links_kept) return;
     const std::scoped_lock lock(mutex_);
     idle_.push_back(std::move(process));
+  }
+
+  /// A large platform would hold its memory for as long as a notebook stays open.
+  void end_large_ones() {
+    constexpr size_t most_links_kept = 10'000;
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(idle_,
+                  [](const std::unique_ptr<EngineProcess>& process) { return process->links() > most_links_kept; });
   }
 
  private:
@@ -44,9 +49,11 @@ class IdleEngines {
 
 Worker::Worker() : Worker(sibling_program("fusesim-engine")) {}
 
-Worker::Worker(const std::string& program) : process_(IdleEngines::instance().take(program)) {}
+Worker::Worker(std::string program) : program_(std::move(program)) {
+  IdleEngines::instance().keep(IdleEngines::instance().take(program_));
+}
 
-Worker::~Worker() { IdleEngines::instance().keep(std::move(process_)); }
+Worker::~Worker() { IdleEngines::instance().end_large_ones(); }
 
 std::vector<Span> Worker::run(const Plan& plan) {
   check_interruption();
@@ -55,7 +62,10 @@ std::vector<Span> Worker::run(const Plan& plan) {
     std::vector<Span> spans = dispatch(plan, bypass);
     if (!bypass.lacked_solver()) return spans;
   }
-  return process_->run(plan);
+  std::unique_ptr<EngineProcess> process = IdleEngines::instance().take(program_);
+  std::vector<Span> spans = process->run(plan);
+  IdleEngines::instance().keep(std::move(process));
+  return spans;
 }
 
 }  // namespace fusesim::engine

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <stdexcept>
 #include <string>
 
@@ -15,15 +14,13 @@ class EngineFailed : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-class EngineProcess;
-
-/// Runs plans. Those in which flows contend go to SimGrid, in a process that outlives this object, and which the next
-/// worker takes over. Not thread-safe.
+/// Runs plans, for any number of threads. Those in which flows contend go to SimGrid, in processes that outlive this
+/// object and serve the next one.
 class Worker {
  public:
-  /// Starts the process now if none is idle, so that it loads while the caller prepares a plan.
+  /// Starts a process now if none is idle, so that it loads while the caller prepares a plan.
   Worker();
-  explicit Worker(const std::string& program);
+  explicit Worker(std::string program);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();
@@ -32,7 +29,7 @@ class Worker {
   std::vector<Span> run(const Plan& plan);
 
  private:
-  std::unique_ptr<EngineProcess> process_;
+  std::string program_;
 };
 
 }  // namespace fusesim::engine

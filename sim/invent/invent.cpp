@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/parallel.hpp"
 #include "fusesim/base/statistics.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/base/watch.hpp"
 #include "fusesim/sim/invent/batches.hpp"
 #include "fusesim/sim/invent/draws.hpp"
 #include "fusesim/sim/invent/pseudocode.hpp"
@@ -68,7 +70,11 @@ class Inventor {
   void run(Invention& invention) {
     const Flags& knobs = shipped_.trials.front().knobs;
     const bool has_tile = knobs.contains("tile") && std::ranges::count(tiles_of(shipped_), knobs.at("tile")) > 0;
-    const std::vector<Timed> ends = search_.run(has_tile ? knobs.at("tile") : "");
+    std::vector<Timed> ends;
+    if (!finishes([&] { ends = search_.run(has_tile ? knobs.at("tile") : ""); })) {
+      ends = search_.best_so_far();
+      invention.shipped.prediction.warnings.emplace_back("Ctrl-C ended the search for designs");
+    }
     if (!ends.empty()) {
       invention.best = described(choose(ends));
       const InventedGain& gain = invention.best->gain;
@@ -90,15 +96,17 @@ class Inventor {
   Finalist on_draws(const Timed& timed, const std::vector<Seconds>& shipped_times) const {
     const ScheduleKind kind{invented_name, build_of(search_.schedule_of(timed.design))};
     std::vector<Sample> gains(draws_.size());
-    for (size_t draw = 0; draw < draws_.size(); ++draw)
+    for_each_on_cores(draws_.size(), nullptr, [&](size_t draw) {
       gains[draw].value = shipped_times[draw] / simulate(draws_[draw], kind, worker_).time() - 1;
+    });
     return {timed, {.low = quantile(gains, 0.1), .high = quantile(gains, 0.9)}};
   }
 
   /// The design whose low gain is the highest, or a simpler one that is nearly as good.
   Finalist choose(const std::vector<Timed>& ends) {
     std::vector<Seconds> shipped_times(draws_.size());
-    std::ranges::transform(draws_, shipped_times.begin(), [&](const Query& draw) { return shipped_time_on(draw); });
+    for_each_on_cores(draws_.size(), nullptr,
+                      [&](size_t draw) { shipped_times[draw] = shipped_time_on(draws_[draw]); });
     const Seconds to_beat = shipped_time_on(space_.query()) / (1 + least_sure_gain);
     std::vector<Finalist> finalists;
     for (const Timed& end : std::span(ends).first(std::min(ends.size(), most_finalists))) {
@@ -176,7 +184,11 @@ OwnSchedule Invention::winner() const {
 Invention invent_schedule(const std::string& op, const Flags& flags, bool exhaustive, Catalog& catalog,
                           engine::Worker& worker) {
   invent::require_inventable(op, flags, catalog);
+  WorkCount count(5);
+  count.begin_part(1);
   Invention invention{tune(op, flags, exhaustive, catalog, worker)};
+  if (was_cut_short()) return invention;
+  count.begin_part(4);
   const Query asked = parse_query(op, flags, catalog);
   const Query query = anchored(asked, find_anchor_factors(asked, worker));
   invent::Inventor(query, invention.shipped, worker).run(invention);

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/watch.hpp"
 #include "fusesim/sim/engine/lower_bound.hpp"
 #include "fusesim/sim/invent/steps.hpp"
 #include "fusesim/sim/predict/predict.hpp"
@@ -115,15 +116,29 @@ std::vector<Timed> Search::run(const std::string& tile) {
   std::set<std::tuple<Route, bool, bool>> families;
   for (const auto& [design, time] : seeds) {
     if (time >= best * hopeless || families.size() == most_descents) break;
-    if (!families.emplace(design.route, design.persistent, design.order == Order::by_peer).second) continue;
-    ends.push_back(descend({design, time}));
+    if (families.emplace(design.route, design.persistent, design.order == Order::by_peer).second)
+      ends.push_back({design, time});
+  }
+  WorkCount count(ends.size() + std::min(ends.size(), most_recuts), "descents");
+  for (Timed& end : ends) {
+    end = descend(end);
+    count.add();
   }
   sort_without_repeats(ends);
   for (Timed& end : std::span(ends).first(std::min(ends.size(), most_recuts))) {
     while (improve(end, space_.recut(end.design))) end = descend(end);
+    count.add();
   }
   sort_without_repeats(ends);
   return ends;
+}
+
+std::vector<Timed> Search::best_so_far() const {
+  Timed best{{}, Seconds(unlimited)};
+  for (const auto& [design, known] : known_) {
+    if (!known.is_bound && known.time < best.time) best = {design, known.time};
+  }
+  return best.time < Seconds(unlimited) ? std::vector{best} : std::vector<Timed>{};
 }
 
 Timed Search::simplified(Timed timed, double tolerance) {

@@ -28,6 +28,8 @@ class Search {
   /// Times a seed of every structure, then changes one decision at a time from the best seeds for as long as that
   /// gains, and at last tries other chunks. Returns where those descents ended, from the fastest on.
   std::vector<Timed> run(const std::string& tile);
+  /// What `run` had found when it was interrupted: one design, or none.
+  std::vector<Timed> best_so_far() const;
   /// Undoes the decisions that together gain less than `tolerance`.
   Timed simplified(Timed timed, double tolerance);
 

@@ -1,8 +1,11 @@
 #include "fusesim/sim/predict/choices.hpp"
 
+#include <future>
 #include <utility>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/parallel.hpp"
+#include "fusesim/base/watch.hpp"
 #include "fusesim/sim/predict/anchors.hpp"
 #include "fusesim/sim/predict/predict.hpp"
 
@@ -11,6 +14,20 @@ namespace {
 
 Seconds quick_time(const Query& query, engine::Worker& worker) {
   return simulate(query, query.op->schedules.back(), worker, {.repetition = Repetition::quick}).time();
+}
+
+/// The time with each option at a place, or why it has none.
+std::vector<std::future<Seconds>> times_with(const Query& query, const std::string& place,
+                                             const std::vector<std::string>& options, engine::Worker& worker) {
+  std::vector<std::future<Seconds>> times(options.size());
+  for_each_on_cores(options.size(), "options", [&](size_t index) {
+    Query trial = query;
+    trial.choices[place] = options[index];
+    std::packaged_task<Seconds()> task([&] { return quick_time(trial, worker); });
+    times[index] = task.get_future();
+    task();
+  });
+  return times;
 }
 
 /// Whether the query's option at `choice` no longer fits the memory, where the usual one does.
@@ -25,11 +42,13 @@ ChoiceGain best_option(Query& query, const Choice& choice, const std::string* fi
                        engine::Worker& worker) {
   ChoiceGain best{choice.name, choice.options.front()};
   bool is_too_large = fixed == nullptr && is_too_large_with(query, choice);
-  for (const std::string& option :
-       fixed != nullptr ? std::vector{*fixed} : std::vector(choice.options.begin() + 1, choice.options.end())) {
-    query.choices[choice.name] = option;
+  const std::vector options =
+      fixed != nullptr ? std::vector{*fixed} : std::vector(choice.options.begin() + 1, choice.options.end());
+  std::vector<std::future<Seconds>> times = times_with(query, choice.name, options, worker);
+  for (size_t index = 0; index < options.size(); ++index) {
+    const std::string& option = query.choices[choice.name] = options[index];
     try {
-      const Seconds saved = time - quick_time(query, worker);
+      const Seconds saved = time - times[index].get();
       const bool is_better = is_too_large || saved > best.saved + 1e-7 * time;
       if (fixed == nullptr && (!is_better || is_too_large_with(query, choice))) continue;
       best = {choice.name, option, saved};
@@ -69,7 +88,9 @@ MadeChoices make_choices(Query& query, engine::Worker& worker) {
   std::ranges::stable_partition(in_turn, runs_beside);
   MadeChoices made{std::vector<ChoiceGain>(choices.size())};
   bool has_work_beside = false;
+  WorkCount count(choices.size(), "places");
   for (const Choice& choice : in_turn) {
+    count.begin_part(1);
     const auto given = fixed.find(choice.name);
     ChoiceGain& gain = made.gains[std::ranges::find(choices, choice.name, &Choice::name) - choices.begin()];
     gain = {choice.name, choice.options.front()};

@@ -7,7 +7,10 @@
 #include <utility>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/interrupt.hpp"
+#include "fusesim/base/parallel.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/base/watch.hpp"
 #include "fusesim/models/ops/own_kinds.hpp"
 #include "fusesim/sim/engine/simulation.hpp"
 #include "fusesim/sim/predict/advice.hpp"
@@ -165,6 +168,64 @@ bool changes_nothing(const Prediction& prediction, size_t index, const AnchorFac
   }
 }
 
+/// Runs some of a prediction's work, and returns false if that was cut short.
+using Attempt = bool (*)(const std::function<void()>& work);
+
+bool run_whole(const std::function<void()>& work) {
+  work();
+  return true;
+}
+
+/// Adds the results of `kinds` to that of `serial`. Returns whether any was timed with padded shares.
+bool add_schedules(Prediction& prediction, std::span<const ScheduleKind* const> kinds, const Simulation& serial,
+                   engine::Worker& worker, Attempt attempt) {
+  const Query& query = prediction.query;
+  std::vector<std::optional<ScheduleResult>> results(kinds.size());
+  std::vector<std::string> causes(kinds.size());
+  std::atomic<bool> is_padded = false;
+  const auto time_one = [&](size_t index) {
+    try {
+      const Simulation other = simulate(query, *kinds[index], worker);
+      ScheduleResult& result = results[index].emplace(result_of(query, *kinds[index], other, serial));
+      if (other.time() > Seconds{}) result.speedup = serial.time() / other.time();
+      if (other.is_padded()) is_padded = true;
+    } catch (const TooLarge& error) {
+      causes[index] = error.what();
+    } catch (const Declined& reason) {
+      causes[index] = reason.what();
+    }
+  };
+  attempt([&] { for_each_on_cores(kinds.size(), "schedules", time_one); });
+  for (size_t index = 0; index < kinds.size(); ++index) {
+    const std::string& cause = causes[index];
+    if (std::optional<ScheduleResult>& result = results[index]) {
+      prediction.schedules.push_back(std::move(*result));
+    } else if (kinds[index] != query.schedule) {
+      prediction.left_out.emplace_back(kinds[index], cause.empty() ? "Ctrl-C came before it was timed" : cause);
+    } else {
+      cause.empty() ? throw Interrupted() : fail("{}: {}", kinds[index]->name, cause);
+    }
+  }
+  return is_padded;
+}
+
+/// Adds the losses, the split of each gain and the routing's effects.
+void add_explanations(Prediction& prediction, std::optional<Seconds> quick_time, engine::Worker& worker) {
+  const Query& query = prediction.query;
+  std::vector<ScheduleResult>& results = prediction.schedules;
+  std::vector<std::function<void()>> jobs;
+  if (results.size() > 1) {
+    const size_t overlapped = query.schedule != nullptr ? prediction.chosen : fastest_from(results, 1);
+    jobs.emplace_back([&, overlapped] { prediction.losses = find_losses(prediction, overlapped, quick_time, worker); });
+  }
+  if (query.routing)
+    jobs.emplace_back(
+        [&] { prediction.routing = find_routing_effects(query, *results[prediction.chosen].kind, worker); });
+  for (ScheduleResult& result : std::span(results).subspan(1))
+    jobs.emplace_back([&] { result.split = split_gain(prediction, result, worker); });
+  for_each_on_cores(jobs.size(), "explanations", [&](size_t index) { jobs[index](); });
+}
+
 }  // namespace
 
 engine::Lowered lower(const Query& query, const ScheduleKind& kind, SimulationOptions options) {
@@ -193,28 +254,16 @@ std::pair<Seconds, Seconds> predict_serial(const Query& query, engine::Worker& w
   return {serial.time(), serial.computation()};
 }
 
-Prediction compare(const Query& query, const std::vector<const ScheduleKind*>& kinds, engine::Worker& worker) {
+namespace {
+
+Prediction compare_by(Attempt attempt, const Query& query, const std::vector<const ScheduleKind*>& kinds,
+                      engine::Worker& worker) {
   Prediction prediction{query};
   auto& results = prediction.schedules;
   const Simulation serial = simulate(query, *kinds.front(), worker);
   results.push_back(result_of(query, *kinds.front(), serial, serial));
-  bool is_padded = serial.is_padded();
-  const auto leave_out = [&](const ScheduleKind* kind, const Error& cause) {
-    if (kind == query.schedule) fail("{}: {}", kind->name, cause.what());
-    prediction.left_out.emplace_back(kind, cause.what());
-  };
-  for (const ScheduleKind* kind : std::span(kinds).subspan(1)) {
-    try {
-      const Simulation other = simulate(query, *kind, worker);
-      results.push_back(result_of(query, *kind, other, serial));
-      if (other.time() > Seconds{}) results.back().speedup = serial.time() / other.time();
-      is_padded |= other.is_padded();
-    } catch (const TooLarge& error) {
-      leave_out(kind, error);
-    } catch (const Declined& reason) {
-      leave_out(kind, reason);
-    }
-  }
+  const bool is_padded =
+      add_schedules(prediction, std::span(kinds).subspan(1), serial, worker, attempt) || serial.is_padded();
   prediction.chosen = query.schedule != nullptr ? results.size() - 1 : fastest_from(results, 0);
   const Parts parts = query.op->parts(query);
   if (parts.gemm || parts.is_composite()) prediction.gemm = serial.computation();
@@ -236,28 +285,40 @@ Prediction compare(const Query& query, const std::vector<const ScheduleKind*>& k
   return prediction;
 }
 
-Prediction predict(const Query& query, engine::Worker& worker) {
+Prediction predict_by(Attempt attempt, const Query& query, engine::Worker& worker) {
+  // The parts count roughly their simulations.
+  constexpr size_t simulations_of_losses = 5;
+  const std::vector<const ScheduleKind*> kinds = schedules_to_compare(query);
+  const size_t choosing = query.op->choices ? 3 * kinds.size() : 0;
+  WorkCount count(choosing + 2 * kinds.size() + simulations_of_losses);
+  count.begin_part(choosing);
   const AnchorFactors factors = find_anchor_factors(query, worker);
   Query settled = anchored(query, factors);
   MadeChoices made = make_choices(settled, worker);
-  Prediction prediction = compare(settled, schedules_to_compare(query), worker);
+  count.begin_part(kinds.size());
+  Prediction prediction = compare_by(attempt, settled, kinds, worker);
   prediction.choices =
       scaled_to(std::move(made.gains), prediction.schedules.front().time - prediction.schedules.back().time);
-  const auto& results = prediction.schedules;
-  if (query.placement.ranks > 1) {
-    if (results.size() > 1) {
-      const size_t overlapped = query.schedule != nullptr ? prediction.chosen : fastest_from(results, 1);
-      prediction.losses = find_losses(prediction, overlapped, made.time, worker);
-      for (ScheduleResult& result : std::span(prediction.schedules).subspan(1))
-        result.split = split_gain(prediction, result, worker);
-    }
-    if (query.routing)
-      prediction.routing = find_routing_effects(prediction.query, *results[prediction.chosen].kind, worker);
-  }
+  count.begin_part(kinds.size() + simulations_of_losses);
+  if (query.placement.ranks > 1 &&
+      (was_cut_short() || !attempt([&] { add_explanations(prediction, made.time, worker); })))
+    prediction.warnings.emplace_back("Ctrl-C came before the gains were explained");
 
   prediction.advice = advice_for(prediction);
   prediction.warnings = warnings_of(query, prediction, worker);
   return prediction;
+}
+
+}  // namespace
+
+Prediction compare(const Query& query, const std::vector<const ScheduleKind*>& kinds, engine::Worker& worker) {
+  return compare_by(run_whole, query, kinds, worker);
+}
+
+Prediction predict(const Query& query, engine::Worker& worker) { return predict_by(run_whole, query, worker); }
+
+Prediction predict_until_cut_short(const Query& query, engine::Worker& worker) {
+  return predict_by(finishes, query, worker);
 }
 
 std::vector<std::string> warnings_of(const Query& asked, const Prediction& prediction, engine::Worker& worker) {
@@ -266,7 +327,7 @@ std::vector<std::string> warnings_of(const Query& asked, const Prediction& predi
   std::ranges::move(warnings_for(prediction, factors), std::back_inserter(warnings));
   for (const auto& [kind, cause] : prediction.left_out)
     warnings.push_back(fmt::format("{} is left out: {}", kind->name, cause));
-  for (size_t index = 0; index < asked.settings.size(); ++index) {
+  for (size_t index = 0; index < asked.settings.size() && !was_cut_short(); ++index) {
     const bool decides_what_fits =
         canonical_name(asked.settings[index]).starts_with(canonical_name("device.memory_size"));
     if ((decides_what_fits && asked.op->job) || !changes_nothing(prediction, index, factors, worker)) continue;

@@ -98,6 +98,8 @@ struct Prediction {
 };
 
 Prediction predict(const Query& query, engine::Worker& worker);
+/// The same, but Ctrl-C leaves out the schedules and explanations that are not yet done.
+Prediction predict_until_cut_short(const Query& query, engine::Worker& worker);
 
 // The next three functions take a query that is already `prepared`.
 

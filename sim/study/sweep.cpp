@@ -1,27 +1,18 @@
 #include "fusesim/sim/study/sweep.hpp"
 
-#include <sched.h>
-
 #include <condition_variable>
 #include <mutex>
 #include <thread>
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/interrupt.hpp"
+#include "fusesim/base/parallel.hpp"
 #include "fusesim/base/text.hpp"
 
 namespace fusesim {
 namespace {
 
 constexpr std::chrono::milliseconds moment{20};
-
-/// A thread and its engine take turns, so they share a core: waking another costs more than a small simulation.
-void keep_to_core(int core) {
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  CPU_SET(core, &set);
-  sched_setaffinity(0, sizeof(set), &set);
-}
 
 std::string await(const SweepPeers& peers, int from, const std::function<void()>& tick) {
   for (;; tick()) {
@@ -78,12 +69,10 @@ struct Sweeper::State {
 
 Sweeper::Sweeper(const Study& study, PointSet points, int threads) : state_(std::make_unique<State>()) {
   state_->count = points.size();
-  const std::vector<int> cores = core_numbers();
   for (size_t thread = 0; thread < std::min<size_t>(threads, points.size()); ++thread) {
-    const int core = std::ssize(cores) == threads ? cores[thread] : -1;
-    state_->threads.emplace_back([state = state_.get(), &study, points, core](std::stop_token end) {
+    state_->threads.emplace_back([state = state_.get(), &study, points](std::stop_token end) {
       interruption = std::move(end);
-      if (core >= 0) keep_to_core(core);
+      keep_to_one_core();
       state->work(study, points);
     });
   }

@@ -3,14 +3,24 @@
 #include <algorithm>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/interrupt.hpp"
+#include "fusesim/base/parallel.hpp"
+#include "fusesim/base/watch.hpp"
 #include "fusesim/models/ops/library_terms.hpp"
 #include "fusesim/models/ops/own_kinds.hpp"
+#include "fusesim/models/ops/padding.hpp"
 #include "fusesim/sim/engine/lower_bound.hpp"
 #include "fusesim/sim/predict/anchors.hpp"
 #include "fusesim/sim/predict/kernel_anchors.hpp"
 
 namespace fusesim {
 namespace {
+
+/// Past so many ranks, uneven shares are padded while searching, so that the trials fold.
+constexpr int most_ranks_searched_unpadded = 32;
+/// The fastest padded trials are timed again with their true shares, if they are this near to the best.
+constexpr double padded_margin = 0.03;
+constexpr size_t most_padded_finalists = 8;
 
 /// The values to try for one knob. The first is empty, and leaves the choice to the schedule.
 using Choices = std::vector<Flags>;
@@ -128,26 +138,23 @@ class Tuner {
   }
 
   Tuning run(bool exhaustive) && {
-    for (const ScheduleKind* kind : schedules_asked(asked_)) add_trials(*kind);
-    if (trials_.empty()) fail("{}", first_fault_);
-    Tuning tuning{std::move(trials_)};
+    pads_ = !exhaustive && asked_.placement.ranks > most_ranks_searched_unpadded;
+    Tuning tuning;
+    WorkCount count(10);
+    count.begin_part(6);
+    tuning.trials = distinct_trials();
     std::ranges::stable_sort(tuning.trials, {}, &Trial::bound);
-    constexpr int least_budget = 16;
-    const int budget = std::max(static_cast<int>(tuning.trials.size() / 5), least_budget);
-    Seconds best(unlimited);
-    for (Trial& trial : tuning.trials) {
-      if (!exhaustive && trial.bound * (1 + tuning_tolerance) >= best) break;
-      // A user has listed the values of their own knobs, so those are not cut short.
-      if (!exhaustive && tuning.simulations >= budget && !trial.kind->is_own) continue;
-      trial.time = simulate(query_of(trial), *trial.kind, worker_).time();
-      best = std::min(best, *trial.time);
-      ++tuning.simulations;
-    }
-    // A tie goes to the trial that sets the fewest knobs.
-    std::ranges::stable_sort(tuning.trials, {}, [](const Trial& trial) {
-      return std::pair(static_cast<float>(trial.time.value_or(Seconds(unlimited)).count()), trial.knobs.size());
-    });
+    count.begin_part(3);
+    const bool is_whole = finishes([&] { simulate_trials(tuning, exhaustive); });
+    if (tuning.simulations == 0) throw Interrupted();
+    sort_by_time(tuning.trials);
+    if (has_padded_) time_finalists(tuning.trials);
+    count.begin_part(1);
     describe_winner(tuning);
+    if (!is_whole) {
+      tuning.prediction.warnings.push_back(
+          fmt::format("Ctrl-C ended the search, so this is the best of the first {} trials", tuning.simulations));
+    }
     return tuning;
   }
 
@@ -156,35 +163,117 @@ class Tuner {
     Flags flags = trial.knobs;
     flags.insert(flags_.begin(), flags_.end());
     flags["schedule"] = trial.kind->name;
-    return parse_query(asked_.op->name, flags, catalog_);
+    // Each thread needs a catalog of its own.
+    Catalog catalog = catalog_;
+    return parse_query(asked_.op->name, flags, catalog);
   }
 
-  Query query_of(const Trial& trial) const {
+  Query query_of(const Trial& trial, bool pads = false) const {
     Query query = anchored(parsed(trial), factors_);
     // The options that the op has settled apply to every trial that sets no option itself.
     const auto is_option = [&](const auto& knob) { return query.op->has_option(knob.first); };
     if (std::ranges::none_of(trial.knobs, is_option)) query.options = untuned_.options;
+    query.options.get<Padding>().is_wanted = pads;
     return query;
   }
 
-  void add_trials(const ScheduleKind& kind) {
-    std::set<std::tuple<size_t, double, double>> plans;
-    for (Flags& knobs : knobs_to_try(untuned_, kind, flags_)) {
-      Trial trial{&kind, std::move(knobs)};
+  /// What tells the plans of two trials apart. Knobs that are clamped, or equal to their defaults, give the same again.
+  using Fingerprint = std::tuple<const ScheduleKind*, size_t, double, Seconds>;
+
+  Fingerprint find_bound(Trial& trial) {
+    const Query query = query_of(trial, pads_);
+    const engine::Lowered lowered = lower(query, *trial.kind);
+    if (lowered.padded && query.placement.ranks <= most_ranks_with_uneven_shares) has_padded_ = true;
+    trial.bound = bound_of(query, *trial.kind, lowered.plan);
+    double work = 0;
+    for (const engine::Activity& each : lowered.plan.activities)
+      work += (each.delay + each.solo_flow()) * (1 + each.sms);
+    return {trial.kind, lowered.plan.activities.size(), work, trial.bound};
+  }
+
+  std::vector<Trial> distinct_trials() {
+    std::vector<Trial> all;
+    for (const ScheduleKind* kind : schedules_asked(asked_)) {
+      for (Flags& knobs : knobs_to_try(untuned_, *kind, flags_)) all.push_back({kind, std::move(knobs)});
+    }
+    std::vector<std::variant<std::string, Fingerprint>> found(all.size());
+    for_each_on_cores(all.size(), "trials bounded", [&](size_t index) {
       try {
-        const Query query = query_of(trial);
-        const engine::Plan plan = lower(query, kind).plan;
-        trial.bound = bound_of(query, kind, plan);
-        // Knobs that are clamped, or equal to their defaults, give the same plan again. A user's may change only its
-        // order.
-        double work = 0;
-        for (const engine::Activity& each : plan.activities) work += (each.delay + each.solo_flow()) * (1 + each.sms);
-        if (kind.is_own || plans.emplace(plan.activities.size(), work, trial.bound.count()).second)
-          trials_.push_back(std::move(trial));
+        found[index] = find_bound(all[index]);
       } catch (const Error& error) {
-        if (first_fault_.empty()) first_fault_ = error.what();
+        found[index] = error.what();
+      }
+    });
+    std::vector<Trial> distinct;
+    std::set<Fingerprint> seen;
+    for (size_t index = 0; index < all.size(); ++index) {
+      const auto* plan = std::get_if<Fingerprint>(&found[index]);
+      // A user's knob may change only the order of a plan.
+      if (plan != nullptr && (all[index].kind->is_own || seen.insert(*plan).second))
+        distinct.push_back(std::move(all[index]));
+    }
+    if (distinct.empty()) fail("{}", std::get<std::string>(found.front()));
+    return distinct;
+  }
+
+  /// Trials run a batch at a time, but count only if they would have run one by one. So cores change no answer.
+  void simulate_trials(Tuning& tuning, bool exhaustive) const {
+    constexpr int least_budget = 16;
+    const int budget = std::max(static_cast<int>(tuning.trials.size() / 5), least_budget);
+    Seconds best(unlimited);
+    const auto is_due = [&](const Trial& trial) {
+      // A user has listed the values of their own knobs, so those are not cut short.
+      return exhaustive ||
+             (trial.bound * (1 + tuning_tolerance) < best && (tuning.simulations < budget || trial.kind->is_own));
+    };
+    WorkCount count(exhaustive ? tuning.trials.size() : std::min<size_t>(budget, tuning.trials.size()),
+                    "trials at most");
+    const size_t batch_size = jobs_at_once();
+    for (auto next = tuning.trials.begin(); next != tuning.trials.end();) {
+      std::vector<Trial*> batch;
+      for (; next != tuning.trials.end() && batch.size() < batch_size; ++next) {
+        if (is_due(*next)) batch.push_back(&*next);
+      }
+      const std::vector<Seconds> times = times_of(batch, pads_);
+      for (size_t index = 0; index < batch.size(); ++index) {
+        if (!is_due(*batch[index])) continue;
+        batch[index]->time = times[index];
+        best = std::min(best, times[index]);
+        ++tuning.simulations;
+        count.add();
       }
     }
+  }
+
+  std::vector<Seconds> times_of(const std::vector<Trial*>& trials, bool pads) const {
+    std::vector<Seconds> times(trials.size());
+    for_each_on_cores(trials.size(), nullptr, [&](size_t index) {
+      times[index] = simulate(query_of(*trials[index], pads), *trials[index]->kind, worker_).time();
+    });
+    return times;
+  }
+
+  /// A tie goes to the trial that sets the fewest knobs.
+  static void sort_by_time(std::vector<Trial>& trials) {
+    std::ranges::stable_sort(trials, {}, [](const Trial& trial) {
+      return std::pair(static_cast<float>(trial.time.value_or(Seconds(unlimited)).count()), trial.knobs.size());
+    });
+  }
+
+  /// Gives the near-best trials, and each schedule's best, their times with the true shares. The others lose theirs.
+  void time_finalists(std::vector<Trial>& trials) const {
+    const Seconds near = trials.front().time.value_or(Seconds{}) * (1 + padded_margin);
+    std::vector<Trial*> finalists;
+    for (Trial& trial : trials) {
+      const std::optional<Seconds> padded = std::exchange(trial.time, std::nullopt);
+      if (padded && ((*padded <= near && finalists.size() < most_padded_finalists) ||
+                     std::ranges::count(finalists, trial.kind, &Trial::kind) == 0))
+        finalists.push_back(&trial);
+      trial.bound = std::max(trial.bound, padded.value_or(Seconds{}));
+    }
+    const std::vector<Seconds> times = times_of(finalists, /*pads=*/false);
+    for (size_t index = 0; index < finalists.size(); ++index) finalists[index]->time = times[index];
+    sort_by_time(trials);
   }
 
   void describe_winner(Tuning& tuning) const {
@@ -193,6 +282,7 @@ class Tuner {
     for (const Trial& trial : tuning.trials) tuning.floor = std::min(tuning.floor, trial.time.value_or(trial.bound));
     const Query query = query_of(winner);
     tuning.prediction = compare(query, schedules_to_compare(query), worker_);
+    tuning.prediction.warnings = warnings_of(parsed(winner), tuning.prediction, worker_);
     // The winner's knobs may have changed `serial` too.
     auto& results = tuning.prediction.schedules;
     if (results.size() == 1 && !winner.knobs.empty()) results.push_back(results.front());
@@ -205,7 +295,6 @@ class Tuner {
       tuning.untuned = Seconds(unlimited);
     }
     tuning.in_library = winner.kind->is_own ? "your own schedule" : in_library_terms(query, *winner.kind);
-    tuning.prediction.warnings = predict(parsed(winner), worker_).warnings;
   }
 
   const Flags& flags_;
@@ -214,8 +303,8 @@ class Tuner {
   Query asked_;
   AnchorFactors factors_;
   Query untuned_;
-  std::vector<Trial> trials_;
-  std::string first_fault_;
+  bool pads_ = false;
+  std::atomic<bool> has_padded_ = false;
 };
 
 }  // namespace

@@ -6,7 +6,9 @@
 #include <deque>
 
 #include "fusesim/base/error.hpp"
+#include "fusesim/base/interrupt.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/base/watch.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 #include "fusesim/models/system/catalog.hpp"
 
@@ -62,14 +64,23 @@ class DeploymentSearch {
     add_candidates("", decoding_);
     if (needs_prefill_) add_candidates("prefill-", prefill_);
     std::vector<Frontier> frontiers;
+    WorkCount count(decoding_.size() * (given_.contains("schedule") ? 1 : op_.schedules.size()), "kinds of worker");
     for (const ScheduleKind& kind : op_.schedules) {
       overlaps_ = &kind != &op_.schedules.front();
       if (given_.contains("schedule") && &find_schedule(op_, given_.at("schedule")) != &kind) continue;
       points_.clear();
-      for (Candidate& each : decoding_) add_points(each);
+      const bool is_whole = finishes([&] {
+        for (Candidate& each : decoding_) {
+          add_points(each);
+          count.add();
+        }
+      });
+      if (!is_whole && points_.empty() && frontiers.empty()) throw Interrupted();
+      if (!is_whole && points_.empty()) break;
       if (points_.empty())
         fail("{}", fault_.empty() ? fmt::format("--ranks: these workers need more devices than {}", devices_) : fault_);
       frontiers.push_back({kind.name, points_});
+      if (was_cut_short()) break;
     }
     return frontiers;
   }
@@ -260,6 +271,9 @@ DeploymentTuning tune_deployment(const Op& op, const Flags& given, ServingLimits
   Flags flags = tuning.best.flags;
   flags.insert(search.common().begin(), search.common().end());
   tuning.serving = serve(parse_query(op.name, flags, catalog), worker);
+  if (was_cut_short())
+    tuning.serving.warnings.push_back(
+        fmt::format("Ctrl-C ended the search, so this is the best of {} deployments", tuning.points));
   return tuning;
 }
 

@@ -1,5 +1,8 @@
 #include "fusesim/sim/study/tune_layout.hpp"
 
+#include "fusesim/base/interrupt.hpp"
+#include "fusesim/base/parallel.hpp"
+#include "fusesim/base/watch.hpp"
 #include "fusesim/models/ops/flag_reading.hpp"
 
 namespace fusesim {
@@ -34,32 +37,35 @@ class LayoutSearch {
       : op_(op), space_(op.layouts(flags, catalog)), longest_step_(longest_step), catalog_(catalog), worker_(worker) {}
 
   LayoutTuning run() && {
+    WorkCount count(4);
+    count.begin_part(3);
+    std::vector<std::optional<Layout>> timed(space_.layouts.size());
+    const bool is_whole = finishes([&] {
+      for_each_on_cores(timed.size(), "layouts",
+                        [&](size_t index) { timed[index] = with_least_saving(space_.layouts[index]); });
+    });
     std::vector<Layout> screened;
-    for (const Flags& layout : space_.layouts) {
-      if (auto timed = with_least_saving(layout)) screened.push_back(std::move(*timed));
+    for (std::optional<Layout>& layout : timed) {
+      if (layout) screened.push_back(std::move(*layout));
     }
+    if (screened.empty() && !is_whole) throw Interrupted();
+    count.begin_part(1);
     const auto by_throughput = [](const Layout& layout) { return -static_cast<float>(layout.throughput); };
     std::ranges::stable_sort(screened, {}, by_throughput);
-    for (Layout& layout : std::span(screened).first(std::min(screened.size(), refined_layouts))) refine(layout);
+    for_each_on_cores(is_whole ? std::min(screened.size(), refined_layouts) : 0, "layouts refined",
+                      [&](size_t index) { refine(screened[index]); });
     std::ranges::stable_sort(screened, {}, by_throughput);
     const auto is_lacking = [&](const Layout& layout) { return !is_offered(layout); };
     if (!std::ranges::all_of(screened, is_lacking)) std::erase_if(screened, is_lacking);
-    LayoutTuning tuning{.flag_order = space_.flag_order, .layouts = layouts_, .fitting = fitting_};
-    for (size_t index = 0; index < screened.size() && tuning.finalists.size() < finalists; ++index) {
-      const Flags& flags = screened[index].flags;
-      if (auto timed = space_.size_adds_time ? unless_refused([&] { return with_best_size(flags, true); })
-                                             : timed_if_it_fits(flags, true))
-        tuning.finalists.push_back(std::move(*timed));
-    }
-    if (tuning.finalists.empty()) {
-      if (tuning.layouts == 0) fail("{}", first_fault_);
-      if (tuning.fitting == 0)
-        fail("none of the {} layouts fits the devices' memory; give more --ranks, or a narrower --dtype",
-             tuning.layouts);
-      fail("no layout that fits is within --max-step-time; the fastest takes {}", format_time(shortest_));
-    }
+    LayoutTuning tuning{.finalists = finalists_among(screened, is_whole ? finalists : 1),
+                        .flag_order = space_.flag_order,
+                        .layouts = layouts_,
+                        .fitting = fitting_};
     std::ranges::stable_sort(tuning.finalists, {}, by_throughput);
     tuning.prediction = predict(query_of(tuning.finalists.front().flags, true), worker_);
+    if (!is_whole)
+      tuning.prediction.warnings.push_back(
+          fmt::format("Ctrl-C ended the search, so this is the best of {} layouts", tuning.layouts));
     if (space_.in_engines) {
       tuning.in_engines = space_.in_engines(tuning.prediction.query);
       // The screening knew only the usual fusions' memory.
@@ -69,10 +75,36 @@ class LayoutSearch {
   }
 
  private:
+  /// Times the first `most` layouts that are still valid in full. Fails if none is.
+  std::vector<Layout> finalists_among(std::span<const Layout> rest, size_t most) {
+    std::vector<Layout> found;
+    while (!rest.empty() && found.size() < most) {
+      std::vector<std::optional<Layout>> timed(std::min(rest.size(), most - found.size()));
+      for_each_on_cores(timed.size(), nullptr, [&](size_t index) {
+        const Flags& flags = rest[index].flags;
+        timed[index] = space_.size_adds_time ? unless_refused([&] { return with_best_size(flags, true); })
+                                             : timed_if_it_fits(flags, true);
+      });
+      for (std::optional<Layout>& layout : timed) {
+        if (layout) found.push_back(std::move(*layout));
+      }
+      rest = rest.subspan(timed.size());
+    }
+    if (!found.empty()) return found;
+    // If no layout is valid, the first one fails here with the cause.
+    if (layouts_ == 0) of_any_size(space_.layouts.at(0));
+    if (fitting_ == 0)
+      fail("none of the {} layouts fits the devices' memory; give more --ranks, or a narrower --dtype",
+           layouts_.load());
+    fail("no layout that fits is within --max-step-time; the fastest takes {}", format_time(shortest_));
+  }
+
   Query query_of(Flags layout, bool in_full) const {
     layout.insert(space_.given.begin(), space_.given.end());
     if (!in_full) space_.simplify(layout);
-    return parse_query(op_.name, layout, catalog_);
+    // Each thread needs a catalog of its own.
+    Catalog catalog = catalog_;
+    return parse_query(op_.name, layout, catalog);
   }
 
   bool is_offered(const Layout& layout) const {
@@ -86,17 +118,17 @@ class LayoutSearch {
       time = std::min(
           time, simulate(query, *kind, worker_, {.repetition = in_full ? Repetition::until_steady : Repetition::quick})
                     .time());
+    const std::scoped_lock lock(mutex_);
     shortest_ = std::min(shortest_, time);
     return time;
   }
 
   /// Gives nothing for a layout that is not valid.
   template <typename Search>
-  std::optional<Layout> unless_refused(const Search& search) {
+  static std::optional<Layout> unless_refused(const Search& search) {
     try {
       return search();
-    } catch (const Error& error) {
-      if (first_fault_.empty()) first_fault_ = error.what();
+    } catch (const Error&) {
       return std::nullopt;
     }
   }
@@ -171,10 +203,10 @@ class LayoutSearch {
   Seconds longest_step_;
   Catalog& catalog_;
   engine::Worker& worker_;
-  int layouts_ = 0;
-  int fitting_ = 0;
+  std::atomic<int> layouts_ = 0;
+  std::atomic<int> fitting_ = 0;
+  std::mutex mutex_;  ///< It guards `shortest_`.
   Seconds shortest_{unlimited};
-  std::string first_fault_;
 };
 
 }  // namespace
