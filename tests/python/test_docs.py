@@ -5,12 +5,13 @@ import re
 import runpy
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from conftest import ROOT, shell
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 # Blocks marked `bash` build, install, or need a cluster. These run the same commands, where need be at CPU sizes.
 RUN_ELSEWHERE = {
@@ -27,11 +28,15 @@ RUN_ELSEWHERE = {
 }
 
 
+def page_name(page):
+    return str(page.relative_to(ROOT).with_suffix(""))
+
+
 def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), flags=re.M | re.S)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_commands_work(page, monkeypatch, capsys):
     for name in ("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "OMPI_MCA_rmaps_base_oversubscribe"):
         monkeypatch.setenv(name, "1")
@@ -77,7 +82,7 @@ def test_the_example_kind_of_kernel_and_its_op_compile(tmp_path):
     subprocess.run(["g++", "-std=c++20", "-fsyntax-only", "-I", tmp_path, tmp_path / "relu.cpp"], check=True)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"^```cpp\n.*?^```", "", page.read_text(), flags=re.M | re.S)
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
@@ -86,6 +91,32 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), flags=re.M)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_the_index_links_to_every_page():
+    index = ROOT / "docs/README.md"
+    linked = {index.parent / target for target in re.findall(r"\]\(([^)#]+)", index.read_text())}
+    assert set(PAGES) - linked == {ROOT / "README.md", index}
+
+
+def test_the_reference_is_current(monkeypatch):
+    monkeypatch.setenv("FUSESIM", "fusesim")
+    subprocess.run([sys.executable, ROOT / "scripts/write_reference.py", "reference"], check=True)
+    written, committed = (
+        {page.name: page.read_text() for page in folder.iterdir()}
+        for folder in (Path("reference"), ROOT / "docs/reference")
+    )
+    assert committed == written, "run scripts/write_reference.py"
+
+
+def test_the_reference_has_every_flag():
+    listing = shell("fusesim --help").stdout.split("Subcommands:")[1].split("Examples:")[0]
+    commands = re.findall(r"^  (\w+) ", listing, flags=re.M)
+    helps = shell("; ".join(f"fusesim {command} --help" for command in commands)).stdout
+    flags = set(re.findall(r"^  ((?:-\w,)?--[\w-]+)", helps, flags=re.M)) - {"-h,--help"}
+    pages = "".join(page.read_text() for page in (ROOT / "docs/reference").iterdir())
+    assert "--m" in flags
+    assert flags <= set(re.findall(r"^\| `((?:-\w,)?--[\w-]+)", pages, flags=re.M))
 
 
 @pytest.mark.filterwarnings("ignore::fusesim.ResultWarning")
