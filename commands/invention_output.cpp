@@ -32,9 +32,8 @@ std::string gain_text(const Invention& invention, const InventedGain& gain) {
 void print_design(const Invented& invented, const ScheduleResult& shipped) {
   fmt::print("\nEach rank runs:\n");
   for (const std::string& line : invented.pseudocode) fmt::print("  {}\n", line);
-  fmt::print("{}\n",
-             wrap(fmt::format("The {} in each GEMM step are {}.", invented.by_columns ? "columns" : "rows of a shard",
-                              chunks_text(invented.chunks))));
+  fmt::print("{}\n", wrap(fmt::format("Step by step, the GEMMs take {} {}.", chunks_text(invented.chunks),
+                                      invented.by_columns ? "columns" : "rows of each shard")));
   const auto computing = [](const ScheduleResult& result) { return format_time(result.time - result.exposed); };
   fmt::print("{}", wrap(fmt::format("It exposes {} of communication and spends {} on the rest, where {} has {} and {}.",
                                     format_time(invented.result.exposed), computing(invented.result),

@@ -121,6 +121,8 @@ Question Question::of(const std::string& op, const Flags& flags) {
     question.flags.emplace(name, std::to_string(value));
     question.rank_knobs.push_back(name);
   }
+  // The sizes below include the batch that this stands for.
+  question.flags.erase("global-batch");
   for (const auto& [name, size] : query.sizes) question.flags[name] = std::to_string(size);
   return question;
 }

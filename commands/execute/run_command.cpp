@@ -71,6 +71,15 @@ struct RunResult {
 constexpr const char* rounding_advice =
     "Its check passed, so it may round more often than serial does; keep partial results in fp32.";
 
+bool serves(const ScheduleKind& kind, const Query& query) {
+  try {
+    make_schedule(query, kind).program(0, /*with_promises=*/false);
+    return true;
+  } catch (const TooLarge&) {
+    return false;
+  }
+}
+
 /// The request for an op or a schedule file. A matrix of send counts implies its own number of ranks.
 RunRequest op_request(const Arguments& arguments, Flags& flags, uint64_t seed, Catalog& catalog) {
   if (arguments.operands.empty()) fail("name an op, as in: fusesim run ag-gemm --m 512 --n 512 --k 512");
@@ -84,6 +93,9 @@ RunRequest op_request(const Arguments& arguments, Flags& flags, uint64_t seed, C
   }
   RunRequest request{parse_op_or_schedule(arguments.subject(), flags, catalog)};
   request.schedules = schedules_to_compare(request.query);
+  if (request.query.asks_for_own_schedule())
+    std::erase_if(request.schedules,
+                  [&](const ScheduleKind* kind) { return !kind->is_own && !serves(*kind, request.query); });
   request.fill_input = kernels::random_inputs(seed);
   return request;
 }

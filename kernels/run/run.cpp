@@ -57,7 +57,7 @@ void require_room(const Programs& programs, const Backend& backend) {
   }
 }
 
-/// All schedules of an op have the same inputs, so each is made once.
+/// Each input is made once for all schedules. Their inputs differ only where they split a sequence differently.
 class Inputs {
  public:
   explicit Inputs(const FillInput& fill) : fill_(fill) {}
@@ -65,7 +65,7 @@ class Inputs {
   Matrix get(const Programs& programs, int rank, int number) {
     const Buffer& buffer = programs[rank].buffers[number];
     if (buffer.replicated) rank = 0;
-    Tensor& tensor = made_[{rank, buffer.name}];
+    Tensor& tensor = made_[{rank, buffer.name, buffer.rows}];
     if (!tensor.memory) {
       tensor = host_tensor(buffer.rows, buffer.columns, buffer.dtype);
       fill_(rank, buffer, tensor.view);
@@ -75,7 +75,7 @@ class Inputs {
 
  private:
   const FillInput& fill_;
-  std::map<std::pair<int, std::string>, Tensor> made_;
+  std::map<std::tuple<int, std::string, int64_t>, Tensor> made_;
 };
 
 Verdict merged_verdict(const Verdict& own, Backend& backend) {

@@ -121,6 +121,13 @@ void require_whole_layer(const std::vector<own::Step>& steps) {
   BatchLedger ledger;
   for (const own::Step& step : steps) ledger.add(step);
   ledger.finish();
+  const auto has_in_kernel = [&](bool of_experts) {
+    return std::ranges::any_of(steps, [&](const own::Step& step) {
+      return step.in_kernel && cut_of(step) && std::holds_alternative<own::Experts>(step.work) == of_experts;
+    });
+  };
+  if (has_in_kernel(/*of_experts=*/false) && !has_in_kernel(/*of_experts=*/true))
+    throw CheckFailed("a dispatch or a combine in a kernel needs that kernel: make the experts in_kernel too");
 }
 
 Query with_few_tokens(Query query, const std::vector<own::Step>& steps) {

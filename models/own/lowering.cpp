@@ -93,14 +93,34 @@ void OwnLowering::write_steps() {
   for (Flag& each : flags_) each = b_.shared_flag();
   if (const auto gemm = query_.op->parts(query_).gemm)
     tiles_ = time_tiles(steps, b_.system(), *gemm, {query_.dtype, query_.out_dtype});
+  std::array<bool, own::most_streams> runs_kernel{};
   for (place_ = 0; place_ < steps.size(); ++place_) {
     const own::Step& step = steps[place_];
     stream_ = streams_.at(step.stream);
     in_kernel_ = step.in_kernel;
     label_ = step.label.empty() ? usual_label(step) : printable(step.label);
+    if (tiles_.empty() && !experts_) begin_kernel_if_none_runs(step, runs_kernel.at(step.stream));
     std::visit(*this, step.work);
   }
   if (!tiles_.empty()) b_.then(Stream::main, "Python wrapper", Opaque{b_.system().host_fused_call, Opaque::Role::host});
+}
+
+// With no persistent kernel on the rank, a step in a kernel goes on with its stream's last one. The library's kernels,
+// and copy engines, cannot be joined.
+void OwnLowering::begin_kernel_if_none_runs(const own::Step& step, bool& runs_kernel) {
+  const own::Work& work = step.work;
+  if (!is_launched({work})) return;
+  if (step.in_kernel && !runs_kernel)
+    b_.launch(stream_, "start a kernel", Opaque{b_.system().device.kernel_latency, Opaque::Role::communication});
+  const auto* copy = std::get_if<own::Copy>(&work);
+  runs_kernel = step.in_kernel || (copy != nullptr && copy->sms > 0) || std::holds_alternative<own::Sum>(work) ||
+                std::holds_alternative<own::Norm>(work) || std::holds_alternative<own::Quantise>(work);
+}
+
+// Without a persistent kernel, whose warps could do it, moving data in a node takes SMs.
+int OwnLowering::sms_in_kernel(int given) const {
+  if (given > 0 || !in_kernel_ || !tiles_.empty()) return given;
+  return std::min(b_.system().overlap.comm_sms, b_.system().device.moving_cores() / 2);
 }
 
 void OwnLowering::operator()(const own::Gemm& gemm) {
@@ -143,7 +163,10 @@ void OwnLowering::operator()(const own::Copy& copy) {
     fail("{} takes {} SMs, which leaves none of the {} of {} to compute", label_, copy.sms, device.sms,
          b_.system().name);
   // The CPU has cores in place of SMs, and keeps one for computation.
-  const int sms = std::min(copy.sms, std::max(device.sms - 1, device.vector_cores));
+  const bool is_by_nic = copy.from != everyone && copy.to != everyone &&
+                         b_.placement().node_of(copy.from) != b_.placement().node_of(copy.to);
+  const int sms =
+      std::min(is_by_nic ? copy.sms : sms_in_kernel(copy.sms), std::max(device.sms - 1, device.vector_cores));
   append(Transfer{.from = copy.from,
                   .to = copy.to,
                   .source = region(copy.source),
@@ -181,7 +204,7 @@ void OwnLowering::collective(const auto& step, const own::Box& data, const std::
   b_.with_own_scratch(fmt::format("collective {}", collectives_++), [&] {
     among(step.group, [&] {
       // A kernel cannot call the library, and its own warps do the work unless it gives SMs.
-      if (in_kernel_) channel.sms = step.sms;
+      if (in_kernel_) channel.sms = sms_in_kernel(step.sms);
       call(in_kernel_ ? kernel_channel(b_, channel) : channel);
     });
   });

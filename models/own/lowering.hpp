@@ -42,6 +42,8 @@ class OwnLowering {
   void write_on(AttentionBlocks& blocks);
   void declare_buffers();
   void write_steps();
+  void begin_kernel_if_none_runs(const own::Step& step, bool& runs_kernel);
+  int sms_in_kernel(int given) const;
 
   template <typename Work>
   void append(Work work) {

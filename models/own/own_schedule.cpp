@@ -7,6 +7,7 @@
 #include "fusesim/models/ops/own_kinds.hpp"
 #include "fusesim/models/own/common_steps.hpp"
 #include "fusesim/models/own/lowering.hpp"
+#include "fusesim/models/own/persistent_kernels.hpp"
 #include "fusesim/models/own/step_form.hpp"
 
 namespace fusesim {
@@ -101,6 +102,21 @@ Flags flags_for(const Query& shape, const Program& operands) {
   return flags;
 }
 
+/// A sentence on the first keys that a rank does not attend to, if there are any.
+std::string keys_left_out(const OwnSchedule& schedule) {
+  for (int rank = 0; rank < schedule.ranks(); ++rank) {
+    std::set<int> seen;
+    for (const own::Step& step : schedule.steps(rank)) {
+      if (const auto* attend = std::get_if<own::Attend>(&step.work))
+        seen.insert(attend->owners.begin(), attend->owners.end());
+    }
+    for (int owner = 0; owner < schedule.ranks(); ++owner) {
+      if (!seen.contains(owner)) return fmt::format("Rank {} never attends to the keys of rank {}. ", rank, owner);
+    }
+  }
+  return "";
+}
+
 }  // namespace
 
 void require_open_to_own_schedules(const Op& op) {
@@ -128,6 +144,9 @@ std::string OwnSchedule::key_of(const Query& query) {
   const Program operands = operands_of(shape, 0);
   std::string key = fmt::format("{} {} {}", shape.op->name, shape.placement.ranks_on(0), shape.system->device.sms);
   for (const auto& [flag, value] : flags_for(shape, operands)) key += fmt::format(" {}={}", flag, value);
+  // Under a mask a rank needs fewer keys, so a proof holds only for that mask.
+  const AttentionShape& attention = shape.options.get<AttentionCall>().shape;
+  key += fmt::format(" {} {}", attention.causal, attention.window);
   for (const Buffer& buffer : operands.buffers)
     key += fmt::format(" {}:{}x{}:{}", buffer.name, buffer.rows, buffer.columns, name_of(buffer.dtype));
   return key;
@@ -224,8 +243,9 @@ void OwnSchedule::prove(const Query& query) const {
   alone.options.get<GivenBlocks>() = {};
   const std::vector<Finding> findings = check(schedule_of(alone, alone.placement, build)).findings;
   if (findings.empty()) return;
-  throw CheckFailed(fmt::format("{} fails its check. The first finding is: {}: {}", name_,
-                                name_of(findings.front().kind), findings.front().message));
+  throw CheckFailed(fmt::format("{} fails its check. {}The first finding is: {}: {}", name_,
+                                attends() ? keys_left_out(*this) : "", name_of(findings.front().kind),
+                                findings.front().message));
 }
 
 Query OwnSchedule::query(const Flags& machine, Catalog& catalog) const {
@@ -236,6 +256,7 @@ Query OwnSchedule::query(const Flags& machine, Catalog& catalog) const {
 
 BuildProgram build_of(OwnSchedule schedule) {
   require_same_collectives(schedule);
+  for (int rank = 0; rank < schedule.ranks(); ++rank) require_spare_sms(schedule.steps(rank), rank);
   if (schedule.routes()) require_whole_layer(schedule.steps(0));
   const auto kept = std::make_shared<const OwnSchedule>(std::move(schedule));
   return [kept, symmetry = std::make_shared<const Symmetry>(*kept)](Builder& b, const Query& query) {

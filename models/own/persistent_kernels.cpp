@@ -111,7 +111,54 @@ class PersistentKernel {
   std::vector<Part> parts_;
 };
 
+/// The SMs that a step cannot do without. The library takes at least one for a collective.
+int sms_needed_by(const own::Step& step) {
+  return std::visit(
+      [&]<typename Work>(const Work& work) {
+        if constexpr (requires { work.algorithm; }) return step.in_kernel ? work.sms : std::max(work.sms, 1);
+        if constexpr (std::is_same_v<Work, own::Copy>) return work.sms;
+        return 0;
+      },
+      step.work);
+}
+
+/// The fewest SMs that any of the stream's kernels spares, of those that wait between their tiles.
+std::optional<int> spared_while_waiting(const std::vector<own::Step>& steps, int stream) {
+  std::optional<int> fewest;
+  int spared = 0;
+  bool waits = false;
+  for (const own::Step& step : steps) {
+    if (step.stream != stream) continue;
+    waits |= std::holds_alternative<own::Wait>(step.work) || std::holds_alternative<own::Follow>(step.work);
+    const auto* tiles = std::get_if<own::Tiles>(&step.work);
+    if (tiles == nullptr) continue;
+    if (!step.in_kernel) spared = tiles->spare_sms;
+    if (std::exchange(waits, false) && step.in_kernel) fewest = std::min(fewest.value_or(spared), spared);
+  }
+  return fewest;
+}
+
 }  // namespace
+
+bool is_launched(const own::Step& step) {
+  return !step.in_kernel && !std::holds_alternative<own::Wait>(step.work) &&
+         !std::holds_alternative<own::Signal>(step.work) && !std::holds_alternative<own::Follow>(step.work);
+}
+
+void require_spare_sms(const std::vector<own::Step>& steps, int rank) {
+  for (int stream = 0; stream < own::most_streams; ++stream) {
+    const std::optional<int> spared = spared_while_waiting(steps, stream);
+    if (!spared) continue;
+    for (const own::Step& step : steps) {
+      if (step.stream == stream || sms_needed_by(step) <= *spared) continue;
+      throw CheckFailed(
+          fmt::format("on rank {}, the kernel on stream {} waits while it spares {} SMs, and stream {} needs {}, so a "
+                      "GPU could hang; "
+                      "raise spare_sms",
+                      rank, stream, *spared, step.stream, sms_needed_by(step)));
+    }
+  }
+}
 
 std::map<size_t, TimedTiles> time_tiles(const std::vector<own::Step>& steps, const System& system, GemmShape whole,
                                         GemmTypes types) {

@@ -21,6 +21,12 @@ struct TimedTiles {
 std::map<size_t, TimedTiles> time_tiles(const std::vector<own::Step>& steps, const System& system, GemmShape whole,
                                         GemmTypes types);
 
+/// Whether the host launches the step, rather than a running kernel doing it or a stream waiting.
+bool is_launched(const own::Step& step);
+
+/// Throws CheckFailed if a kernel waits with SMs that another stream needs, since a GPU would then hang.
+void require_spare_sms(const std::vector<own::Step>& steps, int rank);
+
 /// Parses the `tile` of a step.
 Tile parse_own_tile(const std::string& text);
 

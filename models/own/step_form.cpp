@@ -175,10 +175,13 @@ void StepForm::operator()(const own::Tiles& tiles) const {
   if (step_.in_kernel) {
     const std::vector<own::Step>& before = schedule_.steps(rank_);
     const auto last = std::find_if(before.rbegin(), before.rend(), [&](const own::Step& step) {
-      return step.stream == step_.stream && std::holds_alternative<own::Tiles>(step.work);
+      return step.stream == step_.stream && is_launched(step);
     });
-    if (last == before.rend()) fail("stream {} has launched no kernel to go on with", step_.stream);
-    running = &std::get<own::Tiles>(last->work);
+    running = last == before.rend() ? nullptr : std::get_if<own::Tiles>(&last->work);
+    if (running == nullptr) fail("stream {} has no kernel to go on with: its last launch must be tiles", step_.stream);
+    if ((tiles.spare_sms != 0 && tiles.spare_sms != running->spare_sms) ||
+        (!tiles.tile.empty() && tiles.tile != running->tile))
+      fail("a running kernel keeps its tile and its spare SMs; give them to its first tiles");
   }
   const int64_t depth = running->products.front().input.columns.size();
   for (const own::Product& product : tiles.products) {
@@ -226,6 +229,12 @@ void StepForm::operator()(const own::Attend& attend) const {
   for (const int owner : attend.owners) {
     schedule_.require_rank(owner);
     if (std::ranges::count(attend.owners, owner) > 1) fail("it names rank {} twice", owner);
+  }
+  for (const own::Step& step : schedule_.steps(rank_)) {
+    const auto* earlier = std::get_if<own::Attend>(&step.work);
+    if (earlier == nullptr) continue;
+    if (const auto again = std::ranges::find_first_of(attend.owners, earlier->owners); again != attend.owners.end())
+      fail("rank {} has attended to the keys of rank {} already", rank_, *again);
   }
 }
 

@@ -22,6 +22,7 @@ Query without_own(Query query) {
 std::string shape_words(const Query& query, const Flags& knobs) {
   std::string text = query.op->name;
   for (const std::string& size : query.op->sizes) text += fmt::format(" --{} {}", size, query.sizes.at(size));
+  if (query.sizes.contains("kv-heads")) text += fmt::format(" --kv-heads {}", query.sizes.at("kv-heads"));
   text += fmt::format(" --ranks {}", query.placement.ranks);
   if (query.placement.nodes() > 1) text += fmt::format(" --ranks-per-node {}", query.placement.ranks_per_node);
   if (query.dtype != DType::bf16) text += fmt::format(" --dtype {}", name_of(query.dtype));

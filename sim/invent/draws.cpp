@@ -17,8 +17,6 @@ namespace {
 
 /// Published barriers take 4 to 9 us, which is a factor of 1.5 each way. Every fixed cost gets that.
 const double fixed_cost_spread = std::log(9.0 / 4) / 2;
-/// A fused kernel's GEMM takes 0.97 to 1.22 times the library's time in published measurements.
-const double fused_tile_spread = std::log(1.22 / 0.97) / 2;
 /// A GEMM beside a transfer slows by 19% on average and by 40% at worst in one study.
 const double interference_spread = std::log(40.0 / 19);
 /// The fit lets this share lie between 0.4 and 1.
@@ -38,7 +36,6 @@ std::vector<Uncertain> uncertain_figures(const Query& query) {
                                  {"link.bandwidth", rate_spread},
                                  {"network.bandwidth", rate_spread},
                                  {"device.sm_bandwidth", rate_spread},
-                                 {"overlap.fixed_tile_slowdown", fused_tile_spread},
                                  {"overlap.reread_efficiency", reread_spread},
                                  {"overlap.kernel_interference", interference_spread},
                                  {"overlap.transfer_interference", interference_spread},
@@ -55,7 +52,25 @@ std::vector<Uncertain> uncertain_figures(const Query& query) {
   return figures;
 }
 
+/// The middle of one of `count` equally likely strata.
+double factor_in(int stratum, int count, double spread) {
+  constexpr double covered = 0.8;
+  return std::exp(spread / covered * ((2 * stratum + 1.0) / count - 1));
+}
+
 }  // namespace
+
+std::vector<double> fused_gemm_factors(const System& system, int count) {
+  if (system.exact) return {1};
+  // In published measurements, a fused kernel's GEMM takes from `least` to `most` times the library's time.
+  constexpr double least = 0.97;
+  constexpr double most = 1.22;
+  std::vector<double> factors(count);
+  for (int draw = 0; draw < count; ++draw)
+    factors[draw] = std::sqrt(least * most) * factor_in(draw, count, std::log(most / least) / 2) /
+                    std::max(system.overlap.fixed_tile_slowdown, 1.0);
+  return factors;
+}
 
 std::vector<Query> draws_of(const Query& query, int count) {
   if (query.system->exact) return {query};
@@ -68,8 +83,7 @@ std::vector<Query> draws_of(const Query& query, int count) {
     const Figure& figure = find_figure(key);
     random.shuffle(strata);
     for (int draw = 0; draw < count; ++draw) {
-      constexpr double covered = 0.8;
-      const double factor = std::exp(spread / covered * ((2 * strata[draw] + 1.0) / count - 1));
+      const double factor = factor_in(strata[draw], count, spread);
       figure.set(systems[draw], std::clamp(figure.get(*query.system) * factor, figure.least, figure.most));
     }
   }

@@ -23,7 +23,7 @@ class GatherWriter : RankWriter {
     for (const Batch& batch : batches.all) {
       const bool is_own = design.own_rows_apart && &batch == &batches.all.front();
       if (!is_own) fetch(batch);
-      multiply(is_own ? "own rows" : "those rows", products_of(batch));
+      multiply(is_own ? "own rows" : "the rows that came", products_of(batch));
     }
     leave(0);
   }

@@ -28,6 +28,7 @@ void require_inventable(const std::string& op, const Flags& flags, Catalog& cata
   for (const char* knob : {"schedule", "algorithm", "chunks", "wave-groups", "tile", "sms"}) {
     if (flags.contains(knob)) fail("--{}: --invent chooses this itself; leave one of the two out", knob);
   }
+  if (flags.contains("own")) fail("--own: --invent is compared with the shipped schedules; tune yours without it");
   const int ranks = parse_query(op, flags, catalog).placement.ranks;
   if (ranks < 2 || ranks > most_ranks_to_invent)
     fail("--invent: it searches for 2 to {} ranks, not {}; leave it out", most_ranks_to_invent, ranks);
@@ -65,7 +66,8 @@ class Inventor {
         worker_(worker),
         space_(without_kernel_anchors(query), tiles_of(shipped)),
         search_(space_, worker),
-        draws_(draws_of(space_.query(), draw_count)) {}
+        draws_(draws_of(space_.query(), draw_count)),
+        fused_gemm_factors_(fused_gemm_factors(*query.system, draw_count)) {}
 
   void run(Invention& invention) {
     const Flags& knobs = shipped_.trials.front().knobs;
@@ -87,17 +89,27 @@ class Inventor {
   }
 
  private:
-  Seconds shipped_time_on(const Query& other) const {
+  Seconds time_of(const Query& query, const ScheduleKind& kind, double fused_gemm_factor) const {
+    Schedule schedule = make_schedule(query, kind);
+    const auto is_fused = [](const Task& task) {
+      const auto* gemm = std::get_if<Gemm>(&task.work);
+      return gemm != nullptr && gemm->waves;
+    };
+    if (std::ranges::any_of(schedule.program(0, false).tasks, is_fused)) schedule.kernel_slowdown *= fused_gemm_factor;
+    return Simulation(*query.system, schedule, {.eager = query.eager}, worker_).time();
+  }
+
+  Seconds shipped_time_on(const Query& other, double fused_gemm_factor = 1) const {
     Query tuned = shipped_.prediction.query;
     tuned.system = other.system;
-    return simulate(tuned, *shipped_.trials.front().kind, worker_).time();
+    return time_of(tuned, *shipped_.trials.front().kind, fused_gemm_factor);
   }
 
   Finalist on_draws(const Timed& timed, const std::vector<Seconds>& shipped_times) const {
     const ScheduleKind kind{invented_name, build_of(search_.schedule_of(timed.design))};
     std::vector<Sample> gains(draws_.size());
     for_each_on_cores(draws_.size(), nullptr, [&](size_t draw) {
-      gains[draw].value = shipped_times[draw] / simulate(draws_[draw], kind, worker_).time() - 1;
+      gains[draw].value = shipped_times[draw] / time_of(draws_[draw], kind, fused_gemm_factors_[draw]) - 1;
     });
     return {timed, {.low = quantile(gains, 0.1), .high = quantile(gains, 0.9)}};
   }
@@ -105,8 +117,9 @@ class Inventor {
   /// The design whose low gain is the highest, or a simpler one that is nearly as good.
   Finalist choose(const std::vector<Timed>& ends) {
     std::vector<Seconds> shipped_times(draws_.size());
-    for_each_on_cores(draws_.size(), nullptr,
-                      [&](size_t draw) { shipped_times[draw] = shipped_time_on(draws_[draw]); });
+    for_each_on_cores(draws_.size(), nullptr, [&](size_t draw) {
+      shipped_times[draw] = shipped_time_on(draws_[draw], fused_gemm_factors_[draw]);
+    });
     const Seconds to_beat = shipped_time_on(space_.query()) / (1 + least_sure_gain);
     std::vector<Finalist> finalists;
     for (const Timed& end : std::span(ends).first(std::min(ends.size(), most_finalists))) {
@@ -163,6 +176,7 @@ class Inventor {
   Space space_;
   Search search_;
   std::vector<Query> draws_;
+  std::vector<double> fused_gemm_factors_;
 };
 
 }  // namespace

@@ -32,11 +32,19 @@ int RankWriter::copy_stream(int step) {
 }
 
 void RankWriter::add(int stream, std::string label, own::Work work, bool in_kernel) {
+  if (!std::holds_alternative<own::Follow>(work) && !std::holds_alternative<own::Wait>(work))
+    last_work_[stream] = label;
   schedule_.add(rank, {std::move(work), stream, std::move(label), in_kernel});
 }
 
 void RankWriter::follow(int later, int earlier) {
-  if (later != earlier) add(later, fmt::format("follow stream {}", earlier), own::Follow{earlier});
+  if (later == earlier) return;
+  const std::string& last = last_work_[earlier];
+  add(later,
+      last.empty() ? fmt::format("start with stream {}", earlier)
+                   : fmt::format("wait for stream {}: {:.40}", earlier,
+                                 last.substr(0, std::min(last.find(" by "), last.find(" on ")))),
+      own::Follow{earlier});
 }
 
 void RankWriter::wait(int stream, std::string label, std::string flag, int count) {
@@ -76,13 +84,18 @@ void RankWriter::send(std::string label, own::Copy copy) {
   add(stream(Duty::network), std::move(label), std::move(copy), /*in_kernel=*/true);
 }
 
+bool RankWriter::reaches_peers_memory() const {
+  return design.carrier != Carrier::library || design.algorithm == Algorithm::one_shot ||
+         design.algorithm == Algorithm::two_shot || design.algorithm == Algorithm::multimem;
+}
+
 void RankWriter::enter() {
   if (design.carrier != Carrier::library || design.persistent) add(0, "reset flags", own::ResetFlags{});
-  if (design.carrier != Carrier::library) add(0, "barrier", own::Barrier{});
+  if (reaches_peers_memory()) add(0, "barrier", own::Barrier{});
 }
 
 void RankWriter::leave(int last_stream) {
-  if (design.carrier == Carrier::library) return;
+  if (!reaches_peers_memory()) return;
   for (int other = 0; other < std::ssize(streams_); ++other) {
     // The peers wait for what the other streams send, before they come to the barrier.
     const Duty duty = streams_[other].first;

@@ -43,7 +43,7 @@ class RankWriter {
   }
 
   // A schedule pays what the shipped ones of its kind pay so that they can be called again. Unless the library moves
-  // all data, it resets its flags, and the ranks meet before it and after it.
+  // all data through its own buffers, it resets its flags, and the ranks meet before it and after it.
   void enter();
   void leave(int last_stream);
 
@@ -57,9 +57,11 @@ class RankWriter {
  private:
   int sms_a_stream() const;
   std::string mover_text() const;
+  bool reaches_peers_memory() const;
 
   OwnSchedule& schedule_;
   std::vector<std::pair<Duty, int>> streams_{{Duty::gemm, 0}};
+  std::map<int, std::string> last_work_;  ///< The label of what each stream was given last.
   int gemms_ = 0;
 };
 

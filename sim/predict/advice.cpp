@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "fusesim/models/hardware/transfer_cost.hpp"
 #include "fusesim/sim/predict/kernel_anchors.hpp"
 
 namespace fusesim {
@@ -169,6 +170,28 @@ void warn_of_idle_knobs(std::vector<std::string>& warnings, const Prediction& pr
   }
 }
 
+/// A user's fused GEMM may leave out what the shipped ones pay to be called again, and then wins by that.
+void warn_of_missing_barriers(std::vector<std::string>& warnings, const Prediction& prediction) {
+  const Query& query = prediction.query;
+  const Seconds cost = 2 * query.system->overlap.barrier + query.system->device.kernel_latency;
+  for (const ScheduleResult& result : prediction.schedules) {
+    if (!result.kind->is_own || cost < 0.01 * result.time || !query.op->parts(query).gemm) continue;
+    bool reaches_peers = false;
+    int barriers = 0;
+    for (const Task& task : make_schedule(query, *result.kind).program(0, false).tasks) {
+      const auto* transfer = std::get_if<Transfer>(&task.work);
+      reaches_peers |= transfer != nullptr && transfer->from != transfer->to && !is_library(transfer->mover);
+      barriers += task.label == "barrier" ? 1 : 0;
+    }
+    if (!reaches_peers || barriers >= 2) continue;
+    warnings.push_back(
+        fmt::format("{} has {} barrier. The shipped kernels pay two and a reset of their flags, {} here, so that the "
+                    "next call may reuse "
+                    "their buffers; without those, yours needs double buffers and flags that count on",
+                    result.kind->name, barriers == 0 ? "no" : "one", format_time(cost)));
+  }
+}
+
 }  // namespace
 
 std::string advice_for(const Prediction& prediction) {
@@ -202,6 +225,7 @@ std::vector<std::string> warnings_for(const Prediction& prediction, const Anchor
   warn_of_anchor(warnings, "collective", factors.communication);
   if (const auto shortage = memory_shortage(query)) warnings.push_back(*shortage);
   warn_of_idle_knobs(warnings, prediction);
+  warn_of_missing_barriers(warnings, prediction);
   if (const Placement placement = query.placement; !placement.is_even()) {
     warnings.push_back(
         fmt::format("the last node holds only {} of {} ranks, and rings and trees cross it over as few NICs",

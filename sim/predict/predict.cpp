@@ -121,7 +121,8 @@ GainSplit split_gain(const Prediction& prediction, const ScheduleResult& result,
   };
   const double stretch =
       anchor_of(queued, serial) != nullptr ? anchored_slowdown(queued, serial, modelled(serial, {})) : 1;
-  const Seconds collective = modelled(*result.kind, {.without_kernels = true}) * stretch;
+  const Seconds collective =
+      std::max(modelled(*result.kind, {.without_kernels = true}) * stretch - prediction.host, Seconds{});
   const bool is_unequal = queued.op->traits(queued).has_unequal_work;
   constexpr SimulationOptions undisturbed{.without_contention = true, .without_power = true, .without_held_sms = true};
   const Seconds kernels =
@@ -276,7 +277,9 @@ Prediction compare_by(Attempt attempt, const Query& query, const std::vector<con
       queued = simulate(ahead, *kinds.front(), worker);
     }
     const Simulation& timed = queued ? *queued : serial;
-    prediction.communication = std::max(timed.time() - timed.bubble() - prediction.gemm, Seconds{});
+    if (query.op->exposure_of && query.op->traits(query).is_served)
+      prediction.host = split_time(query, timed, timed.timeline(timed.busiest_rank())).back().second;
+    prediction.communication = std::max(timed.time() - timed.bubble() - prediction.gemm - prediction.host, Seconds{});
   }
   if (is_padded) {
     prediction.warnings.emplace_back(

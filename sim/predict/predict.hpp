@@ -78,10 +78,11 @@ struct Prediction {
   std::vector<ScheduleResult> schedules;  ///< `serial` comes first.
   size_t chosen = 0;                      ///< The index of the schedule asked for, or else of the fastest.
   /// `gemm` and `communication` are the two parts of `serial`. For a composite op they are all its kernels, and the
-  /// rest apart from a pipeline's bubble.
+  /// rest apart from a pipeline's bubble and the wait for a serving engine's host.
   Seconds gemm{};
   Seconds communication{};
   Seconds bubble{};
+  Seconds host{};
   /// The schedules that were too large to simulate, or declined the shape, each with the cause.
   std::vector<std::pair<const ScheduleKind*, std::string>> left_out;
   std::optional<Losses> losses;  ///< The losses of the overlapped schedule that was asked for or is fastest.
@@ -90,7 +91,7 @@ struct Prediction {
   std::string advice;
   std::vector<std::string> warnings;
 
-  Seconds perfect() const { return perfect_time(gemm, communication, bubble); }
+  Seconds perfect() const { return perfect_time(gemm, communication, bubble) + host; }
   /// The time that a schedule saves, as a share of the serial one's communication.
   double hidden_share(const ScheduleResult& result) const {
     return communication > Seconds{} ? (schedules.front().time - result.time) / communication : 0;

@@ -256,7 +256,9 @@ class Search {
   }
 
   Query query_at(double value) {
-    return scope_.applied_to(parse_query(op_.name, with_knob(flags_, knob_, value), catalog_));
+    Query query = scope_.applied_to(parse_query(op_.name, with_knob(flags_, knob_, value), catalog_));
+    own_op_ = query.own_op;
+    return query;
   }
 
   /// Evaluates one value of the knob. Returns none if the query is not valid at that value.
@@ -282,6 +284,7 @@ class Search {
   const ScheduleScope& scope_;
   Catalog& catalog_;
   engine::Worker& worker_;
+  std::shared_ptr<const Op> own_op_;  ///< With --own, the trials' schedules lie in it.
   Ladder ladder_;
   std::map<double, std::optional<Trial>> trials_;
   std::string first_fault_;

@@ -142,6 +142,43 @@ def test_a_schedule_of_one_shape_is_taken_as_own_too():
     assert fusesim.predict("ag-gemm", **SLOW_LINK, own=one, schedule="one").time_us == pytest.approx(21000)
 
 
+def attend_to(schedule, distances):
+    for me in range(schedule.ranks):
+        main, side = schedule.stream(me), schedule.stream(me, 1)
+        side.barrier()
+        main.attend(me)
+        for owner in ((me + step) % schedule.ranks for step in distances):
+            side.get(owner, schedule.buffers(owner)["keys"], schedule.keys_of(owner))
+            main.follow(side)
+            main.attend(owner)
+
+
+def test_a_proof_under_a_window_does_not_count_for_full_attention():
+    near = fusesim.schedule("attention", name="near")(lambda schedule: attend_to(schedule, (1, -1)))
+    shape = {"ranks": 4, "batch": 1, "seq": 1024, "heads": 4, "head_dim": 64, "schedule": near}
+    assert fusesim.predict(near, **shape, sliding_window=16).schedule == "near"
+    with pytest.raises(fusesim.CheckFailed, match="Rank 0 never attends to the keys of rank 2"):
+        fusesim.sweep(near, **shape, sliding_window=[16, 1024], threads=1)
+
+
+def test_attention_runs_where_ranks_share_neither_the_sequence_nor_the_heads_evenly():
+    pull = fusesim.schedule("attention", name="pull")(lambda schedule: attend_to(schedule, range(1, schedule.ranks)))
+    for ranks, seq in ((4, 30), (3, 31)):
+        assert fusesim.run(pull, ranks=ranks, batch=2, seq=seq, heads=4, kv_heads=2, head_dim=8).ok
+    step = {**TINY, "tp": 1, "cp": 2, "phase": "train", "own": pull, "fusions": {"context": pull}}
+    assert fusesim.run("model", **step).ok
+
+
+def test_a_least_value_names_its_schedule():
+    shape = {key: SLOW_LINK[key] for key in ("system", "ranks", "m", "n", "k")}
+    answer = fusesim.predict(fetch, **shape, least="link.bandwidth", goal={"exposed": "0%"})
+    assert answer.least["schedule"] in ("fetch", "ring")
+
+
+def test_a_schedule_without_the_shipped_ones_barriers_is_warned_of():
+    assert any("fetch has one barrier" in text for text in fusesim.predict(fetch, ranks=2, m=512, n=512, k=512).warnings)
+
+
 def test_mistakes_are_named():
     with pytest.raises(fusesim.Error, match="name the op"):
         fusesim.schedule(print)

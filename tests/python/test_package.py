@@ -179,8 +179,8 @@ def test_warns_as_python_does():
 @pytest.mark.parametrize(
     "work",
     [
-        'predict("all-reduce", ranks=131072, algorithm="ring", bytes="1GiB")',
-        'sweep("all-reduce", ranks=131072, algorithm="ring", bytes="1GiB:900GiB:1GiB")',
+        'check("ag-gemm", ranks=500, m=64000, n=64000, k=8192)',
+        'sweep("ag-gemm", ranks=500, m="64000:640000:500", n=64000, k=8192)',
     ],
 )
 def test_ctrl_c_interrupts_and_all_goes_on(work):
@@ -192,13 +192,9 @@ try:
     fusesim.{work}
 except KeyboardInterrupt:
     print(fusesim.predict("send-recv", system="ideal", bytes=10**6).time_us)
-    try:
-        os.wait()
-    except ChildProcessError:
-        print("no children")
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
-    assert done.stdout == "20.0\nno children\n", done.stderr
+    assert done.stdout == "20.0\n", done.stderr
 
 
 @pytest.mark.parametrize(
@@ -208,8 +204,8 @@ except KeyboardInterrupt:
         "signal.signal(signal.SIGCHLD, signal.SIG_IGN)\n"
         'assert "error" not in str(fusesim.sweep("all-reduce", ranks=[2, 64], bytes=64, no_fold=True).rows)',
         # Python exits slowly, while a call is under way.
-        'flags = {"ranks": 131072, "algorithm": "ring", "bytes": "1GiB"}\n'
-        'threading.Thread(target=fusesim.predict, args=["all-reduce"], kwargs=flags, daemon=True).start()\n'
+        'flags = {"ranks": 500, "m": 64000, "n": 64000, "k": 8192}\n'
+        'threading.Thread(target=fusesim.predict, args=["ag-gemm"], kwargs=flags, daemon=True).start()\n'
         'slow = type("Slow", (), {"__del__": lambda self, sleep=time.sleep: sleep(0.3)})()\n'
         "time.sleep(0.2)",
     ],

@@ -121,6 +121,7 @@ TEST_F(OwnLayers, AnMoeScheduleThatSkipsWorkOrRacesIsRefused) {
   refused(pipelined({{{0, 3}, {}}, {{2, 3}, {}}}, false), "part 1/3 of the tokens is in no batch");
   refused(pipelined({{{0, 3, 2}, {}}, {{1, 3, 2}, {}}}, false), "part 1/3 of the tokens is in two batches");
   refused(pipelined({{{}, {1, 2}}}, true), "part 0/2 of the experts of tokens 0/1 is in no batch");
+  refused({{own::Dispatch{}, 0, "", true}, {own::Experts{}}, {own::Combine{}}, {own::Collect{}}}, "needs that kernel");
   refused({{own::Dispatch{}}, {own::Combine{}}}, "out of turn");
   refused({{own::Dispatch{}}, {own::Experts{}}, {own::Combine{}}}, "no step collects");
   const Steps whole = pipelined({{{0, 2}, {}}, {{1, 2}, {0, 2}}, {{1, 2}, {1, 2}}}, false);

@@ -149,5 +149,43 @@ TEST_F(OwnVocabulary, RefusesGroupsThatDisagree) {
               testing::ThrowsMessage<CheckFailed>(HasSubstr("rank 2 barrier among 2 ranks (1:3)")));
 }
 
+TEST_F(OwnVocabulary, AStepInAKernelStartsOneIfNoneRuns) {
+  // The GEMM of 1000 x 1000 x 1000 takes 20 us, the launch 3 us, and each half of the all-reduce sends 1 MB in 20 us.
+  const Query query = asked("gemm-ar", {{"system", "ideal"},
+                                        {"ranks", "2"},
+                                        {"m", "1000"},
+                                        {"n", "1000"},
+                                        {"k", "2000"},
+                                        {"set", "device.kernel_latency=3us"}});
+  OwnSchedule schedule("ghost", query);
+  const own::Box partial = schedule.scratch("partial", 1000, 1000);
+  for (int rank = 0; rank < 2; ++rank) {
+    schedule.add(rank, {own::Gemm{{{schedule.buffer("input", rank), schedule.buffer("weight", rank), partial}}}});
+    schedule.add(rank, in_kernel(own::AllReduce{partial, schedule.buffer("out", rank)}));
+  }
+  EXPECT_NEAR(time_us(schedule, query), 63, 1e-6);
+}
+
+TEST_F(OwnVocabulary, AKernelThatWaitsMustSpareTheSmsOfItsCopies) {
+  const Query query = asked("ag-gemm", {{"ranks", "2"}});
+  const auto with_spare = [&](int sms) {
+    OwnSchedule schedule("pull", query);
+    const own::Box rows = schedule.scratch("rows", 4096, 8192);
+    for (int rank = 0; rank < 2; ++rank) {
+      const own::Box input = schedule.buffer("input", rank);
+      const own::Box weight = schedule.buffer("weight", rank);
+      const own::Box out = schedule.buffer("out", rank);
+      schedule.add(rank, {own::Barrier{}, 1});
+      schedule.add(rank, {own::Copy{1 - rank, rank, input, rows, "landed", false, 8}, 1});
+      schedule.add(rank, {own::Tiles{{{input, weight, out.with_rows(out.rows.part(rank, 2))}}, "", sms}});
+      schedule.add(rank, {own::Wait{"landed"}});
+      schedule.add(rank, in_kernel(own::Tiles{{{rows, weight, out.with_rows(out.rows.part(1 - rank, 2))}}}));
+    }
+    return schedule;
+  };
+  EXPECT_NO_THROW(with_spare(8).prove(query));
+  EXPECT_THAT([&] { with_spare(7).prove(query); }, testing::ThrowsMessage<CheckFailed>(HasSubstr("could hang")));
+}
+
 }  // namespace
 }  // namespace fusesim::test

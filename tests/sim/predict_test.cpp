@@ -186,5 +186,13 @@ TEST(Predict, RefusesAtOnceWhatIsTooLarge) {
               HasSubstr("the limit is"));
 }
 
+TEST(ServedStep, DoesNotCountTheHostAsCommunication) {
+  const Prediction step =
+      predict_line("model --config llama-3.1-8b --engine sglang --tp 2 --phase decode --batch 32 --seq 2048");
+  const ScheduleResult& serial = step.schedules.front();
+  EXPECT_NEAR(step.communication / serial.exposed, 1, 1e-3);
+  EXPECT_NEAR((step.perfect() + step.communication) / serial.time, 1, 1e-3);
+}
+
 }  // namespace
 }  // namespace fusesim::test

@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "fusesim/base/random.hpp"
+#include "fusesim/base/text.hpp"
+#include "fusesim/sim/study/tune.hpp"
 #include "fusesim/tests/support/random_queries.hpp"
 #include "fusesim/tests/support/worker.hpp"
 
@@ -65,6 +68,36 @@ TEST(LongRings, TakeTheirTimeWithEveryStepToOnePercent) {
        {"all-reduce --ranks 150 --bytes 10MB", "all-reduce --ranks 160 --bytes 80MiB --straggler 3:1.5",
         "reduce-scatter --ranks 4096 --bytes 1GiB"})
     EXPECT_NEAR(merged_over_full(line), 1, 0.01) << line;
+}
+
+TEST(PaddedSearch, FindsTheWinnerOfTheSearchOnTrueShares) {
+  Catalog catalog;
+  const Flags flags{{"ranks", "40"}, {"m", "4096"}, {"n", "4096"}, {"k", "14336"}, {"schedule", "epilogue"}};
+  const Tuning padded = tune("gemm-rs", flags, /*exhaustive=*/false, catalog, worker());
+  const Tuning exact = tune("gemm-rs", flags, /*exhaustive=*/true, catalog, worker());
+  EXPECT_NEAR(padded.trials.front().time.value() / exact.trials.front().time.value(), 1, 0.01);
+  EXPECT_NEAR(padded.trials.front().time.value() / padded.prediction.schedules.back().time, 1, 1e-9);
+}
+
+TEST(AlikeLayers, TakeTheMeanTimeOfAllLayers) {
+  // Each layer's experts are popular by a log-uniform law of its own width.
+  constexpr int layers = 48;
+  Random random(1);
+  std::vector<std::string> rows;
+  for (int layer = 0; layer < layers; ++layer) {
+    const double width = 1 + 3 * random.share();
+    std::vector<std::string> counts(128);
+    for (std::string& count : counts) count = fmt::format("{:.0f}", 1000 * std::exp(width * random.share()));
+    rows.push_back("[" + join(counts, ",") + "]");
+  }
+  const Scratch scratch;
+  const std::string step =
+      "model --config qwen3-30b-a3b --tp 1 --dp 16 --ep 16 --batch 1 --seq 2048 --schedule serial --routing " +
+      scratch.write("routing.json", R"({"logical_count": [)" + join(rows, ",") + "]}");
+  const auto serial_time = [](const std::string& line) { return predict_serial(query_of(line), worker()).first; };
+  Seconds mean{};
+  for (int layer = 0; layer < layers; ++layer) mean += serial_time(fmt::format("{} --layer {}", step, layer)) / layers;
+  EXPECT_NEAR(serial_time(step) / mean, 1, 0.01);
 }
 
 }  // namespace

@@ -182,7 +182,7 @@ Op ag_attn_rs_op() {
                           {"seq"},
                           {"heads"},
                           {"lora-rank", "WIDTH", "of a head before its up-projection"},
-                          {"value-dim", "WIDTH", "of a head after it"},
+                          {"value-dim", "WIDTH", "of a head's values"},
                           {"hidden"}},
           .common_flags = {"algorithm"},
           .build_for_one_rank = [](Builder& b, const Query& query) { Operands(b, query).alone(); },
