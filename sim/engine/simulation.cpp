@@ -118,7 +118,10 @@ void Simulation::measure() {
     time_ = std::max(time_, Seconds(end));
   }
   time_ += bubble_;
-  busiest_rank_ = static_cast<int>(std::ranges::max_element(computing) - computing.begin());
+  // Rounding must not choose among ranks that compute equally long.
+  const double longest = std::ranges::max(computing) * (1 - 1e-7);
+  busiest_rank_ = static_cast<int>(std::ranges::find_if(computing, [&](double time) { return time >= longest; }) -
+                                   computing.begin());
   computation_ = Seconds(computing[busiest_rank_]);
   if (time_ > longest_time) fail("this would take centuries; check the sizes and the units");
 }

@@ -179,7 +179,7 @@ def test_warns_as_python_does():
 @pytest.mark.parametrize(
     "work",
     [
-        'check("ag-gemm", ranks=500, m=64000, n=64000, k=8192)',
+        'predict("ag-gemm", ranks=500, m=64000, n=64000, k=8192)',
         'sweep("ag-gemm", ranks=500, m="64000:640000:500", n=64000, k=8192)',
     ],
 )

@@ -1,0 +1,60 @@
+"""Runs invented schedules beside the best shipped ones on real ranks. Prints a Markdown table of their gains.
+
+Usage: benchmarks/invent_loop.py SYSTEM.json LAUNCHER...    (scripts/closed-loop --invent calls it)
+
+LAUNCHER is the command that starts `fusesim` on two ranks. The two schedules take turns, three times each.
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+from typing import Any
+
+PROBLEMS = [
+    ("ag-gemm", 1536, 3072, 1536),
+    ("ag-gemm", 3072, 1536, 1280),
+    ("ag-gemm", 2560, 768, 1792),
+    ("gemm-rs", 1536, 1536, 3584),
+    ("gemm-rs", 2304, 1792, 1280),
+    ("gemm-rs", 1792, 2304, 2048),
+    ("gemm-ar", 1280, 1536, 6144),
+    ("gemm-ar", 768, 2560, 3072),
+]
+TURNS = 3
+
+
+def answer(*words: str) -> Any:
+    return json.loads(subprocess.check_output([*words, "--json"], stdin=subprocess.DEVNULL))
+
+
+def measured_ms(command: list[str], name: str) -> float:
+    ran = answer(*command, "--repeats=5")["schedules"]
+    return float(next(each["time_us"] for each in ran if each["name"] == name)) / 1000
+
+
+def main() -> None:
+    system, launcher = f"--system={sys.argv[1]}", sys.argv[2:]
+    print("| Op, M × N × K | Best shipped | Predicted gain | Its low end | Measured: shipped | invented | gain |")
+    print("|---" * 7 + "|")
+    for op, m, n, k in PROBLEMS:
+        query = [op, system, "--ranks=2", "--dtype=fp32", f"--m={m}", f"--n={n}", f"--k={k}"]
+        tuned = answer("fusesim", "tune", *query, "--invent", "-o", "invented.json")
+        found = tuned["invention"]
+        knobs = [f"--{name}={value}" for name, value in tuned["flags"].items()]
+        cells = [f"`{op}` {m} × {n} × {k}", f"`{found['shipped']}`", f"{found['gain']:+.1%}", f"{found['gain_low']:+.1%}"]
+        if found["wins"]:
+            runs = {
+                found["shipped"]: [*launcher, "run", *query, f"--schedule={found['shipped']}", *knobs],
+                "invented": [*launcher, "run", *query, "--own=invented.json", "--schedule=invented"],
+            }
+            turns = [[measured_ms(command, name) for name, command in runs.items()] for _ in range(TURNS)]
+            shipped, invented = map(statistics.median, zip(*turns))
+            cells += [f"{shipped:.0f} ms", f"{invented:.0f} ms", f"{shipped / invented - 1:+.1%}"]
+        else:
+            cells += ["None wins", "", ""]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
