@@ -1,11 +1,13 @@
 // fusesim-png: turns the SVG figure on its standard input into a PNG image on its standard output.
 
 #include <cairo.h>
+#include <fontconfig/fontconfig.h>
 #include <librsvg/rsvg.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <filesystem>
 #include <iostream>
 #include <iterator>
 #include <string>
@@ -21,10 +23,22 @@ cairo_status_t put(void* /*unused*/, const unsigned char* bytes, unsigned size) 
   return std::fwrite(bytes, 1, size, stdout) == size ? CAIRO_STATUS_SUCCESS : CAIRO_STATUS_WRITE_ERROR;
 }
 
+/// A wheel brings its fonts. The machine may have none, or settings for another release of Fontconfig.
+void prefer_own_fonts() {
+  std::error_code ignored;
+  const std::filesystem::path folder = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / "fonts";
+  if (!std::filesystem::is_directory(folder, ignored)) return;
+  FcConfig* config = FcConfigCreate();
+  for (const auto& font : std::filesystem::directory_iterator(folder, ignored))
+    FcConfigAppFontAddFile(config, reinterpret_cast<const FcChar8*>(font.path().c_str()));
+  FcConfigSetCurrent(config);
+}
+
 }  // namespace
 
 int main() {
   if (isatty(STDIN_FILENO) != 0) return give_up("fusesim starts this program; give that --report FILE.png");
+  prefer_own_fonts();
   const std::string svg(std::istreambuf_iterator<char>(std::cin), {});
   GError* error = nullptr;
   RsvgHandle* figure = rsvg_handle_new_from_data(reinterpret_cast<const guint8*>(svg.data()), svg.size(), &error);

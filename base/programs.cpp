@@ -17,10 +17,11 @@ void look_for_programs_in(std::string folder) { named_folder() = std::move(folde
 std::string sibling_program(const std::string& name) {
   namespace fs = std::filesystem;
   std::error_code ignored;
-  for (const fs::path& folder : {fs::path(named_folder()), fs::read_symlink("/proc/self/exe", ignored).parent_path()}) {
+  const fs::path own_folder = fs::read_symlink("/proc/self/exe", ignored).parent_path();
+  for (const fs::path& folder : {fs::path(named_folder()), own_folder, fs::path(FUSESIM_BUILT_PROGRAMS)}) {
     if (!folder.empty() && fs::exists(folder / name, ignored)) return folder / name;
   }
-  return FUSESIM_BUILT_PROGRAMS "/" + name;
+  return (named_folder().empty() ? own_folder : fs::path(named_folder())) / name;
 }
 
 }  // namespace fusesim

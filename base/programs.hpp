@@ -4,8 +4,8 @@
 
 namespace fusesim {
 
-/// The path of another of fusesim's programs. Looks in the folder given to look_for_programs_in, then beside the
-/// running program, then in the build folder.
+/// The path of another of fusesim's programs, or of a file that lies with them. Looks in the folder given to
+/// look_for_programs_in, then beside the running program, then in the build folder.
 std::string sibling_program(const std::string& name);
 
 /// Tells a host process, such as Python, where fusesim's programs are. Call it before any thread starts.

@@ -1,5 +1,6 @@
 #include "fusesim/cli/program.hpp"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -9,19 +10,27 @@
 
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/launcher.hpp"
+#include "fusesim/base/programs.hpp"
 #include "fusesim/cli/completion.hpp"
 #include "fusesim/cli/terminal_watch.hpp"
 #include "fusesim/commands/all_commands.hpp"
 
 namespace {
 
+/// Without OpenGL fusesim-view cannot even start, so a wheel also has the same viewer without its window.
+const char* viewer_program() {
+  constexpr const char* without_window = "fusesim-screenshot";
+  const bool has_both = access(fusesim::sibling_program(without_window).c_str(), X_OK) == 0;
+  return has_both && dlopen("libGL.so.1", RTLD_LAZY) == nullptr ? without_window : "fusesim-view";
+}
+
 /// The program that runs `command`, and a note on what its build needs; none if this program runs the command.
 std::optional<std::pair<const char*, const char*>> program_for(std::string_view command) {
   if (command == "run" || command == "bench") return {{"fusesim-bench", ""}};
-  if (command == "view") return {{"fusesim-view", ". It is built only where Dear ImGui 1.86 and GLFW are installed"}};
+  if (command == "view") return {{viewer_program(), ". It is built only where Dear ImGui 1.86 and GLFW are installed"}};
   try {
     if (command == "sweep" && fusesim::launched_as())
-      return {{"fusesim-mpi", ". It is built only where MPI is installed; --part does without"}};
+      return {{"fusesim-mpi", ". It is built only from source, where MPI is installed; --part does without"}};
   } catch (const fusesim::Error&) {
     // The variables are malformed, so no MPI launcher has set them.
     return std::nullopt;

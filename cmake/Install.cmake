@@ -6,7 +6,7 @@ set(program_folder ${CMAKE_INSTALL_BINDIR})
 if(SKBUILD)
   set(program_folder fusesim/bin)
 endif()
-foreach(program fusesim fusesim-engine fusesim-bench fusesim-view fusesim-mpi fusesim-png)
+foreach(program fusesim fusesim-engine fusesim-bench fusesim-view fusesim-screenshot fusesim-mpi fusesim-png)
   if(TARGET ${program})
     install(TARGETS ${program} DESTINATION ${program_folder})
     # SimGrid, Dear ImGui or CUDA may lie where the loader does not look.

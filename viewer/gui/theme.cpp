@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "fusesim/base/programs.hpp"
+
 namespace fusesim::viewer {
 namespace {
 
@@ -14,9 +16,9 @@ void load_font(float size, const std::string& face) {
   const std::string dejavu = "DejaVuSans" + face + ".ttf";
   const std::string liberation = "LiberationSans" + (face.empty() ? "-Regular" : face) + ".ttf";
   for (const std::string& path :
-       {std::string(chosen == nullptr ? "" : chosen), "/usr/share/fonts/truetype/dejavu/" + dejavu,
-        "/usr/share/fonts/dejavu-sans-fonts/" + dejavu, "/usr/share/fonts/TTF/" + dejavu,
-        "/usr/share/fonts/truetype/liberation/" + liberation}) {
+       {std::string(chosen == nullptr ? "" : chosen), sibling_program("fonts/" + dejavu),
+        "/usr/share/fonts/truetype/dejavu/" + dejavu, "/usr/share/fonts/dejavu-sans-fonts/" + dejavu,
+        "/usr/share/fonts/TTF/" + dejavu, "/usr/share/fonts/truetype/liberation/" + liberation}) {
     std::error_code ignored;
     if (std::filesystem::is_regular_file(path, ignored) &&
         fonts.AddFontFromFileTTF(path.c_str(), size, nullptr, fonts.GetGlyphRangesCyrillic()) != nullptr)
