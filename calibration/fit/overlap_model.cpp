@@ -62,9 +62,17 @@ void fit_mechanisms(System& system, const Observations& all, engine::Worker& wor
     serial_less_skew[index] = predict_serial(moved(*rows[index], in_step).query, worker).first;
   }
   const Residuals residuals = [&](const System& trial) {
+    // Copying a system takes as long as simulating a row, so the rows of one machine share the copy.
+    std::map<const System*, std::shared_ptr<const System>> machines;
+    for (const Observation* row : rows) {
+      std::shared_ptr<const System>& machine = machines[row->query.plain_system.get()];
+      if (!machine) machine = moved(*row, trial).query.plain_system;
+    }
     std::vector<Seconds> times(rows.size());
     for_each_on_cores(rows.size(), nullptr, [&](size_t index) {
-      const Query query = moved(*rows[index], trial).query;
+      Query query = rows[index]->query;
+      query.plain_system = machines.at(query.plain_system.get());
+      query = with_settings(query, query.settings);
       times[index] = predict_time(query, *query.schedule, worker);
     });
     std::vector<double> errors;

@@ -37,7 +37,7 @@ volatile sig_atomic_t server = 0;
     }
     Bypass bypass(&*fabric);
     reply.spans = dispatch(plan, plan.header.solves_every_flow ? static_cast<Fabric&>(*fabric) : bypass);
-    reply.header.age = SimGridFabric::age();
+    reply.header.is_repeatable = fabric->is_repeatable();
     if (!send(STDIN_FILENO, reply)) break;
   }
   // Taking a platform apart takes as long as building it, and nobody waits for that.

@@ -21,9 +21,6 @@
 namespace fusesim::engine {
 namespace {
 
-/// A plan takes about one unit of the clock. Up to this age, a double resolves a hundredth of the fabric's precision.
-constexpr double oldest_age = 500;
-
 std::string first_message(int file) {
   std::array<char, 400> text{};
   const ssize_t size = pread(file, text.data(), text.size(), 0);
@@ -88,7 +85,6 @@ int EngineProcess::stop() {
   }
   process_ = 0;
   links_ = 0;
-  age_ = 0;
   return status;
 }
 
@@ -98,8 +94,13 @@ bool EngineProcess::is_running() const {
 }
 
 std::vector<Span> EngineProcess::run(const Plan& plan) {
-  const bool needs_renewal = age_ > oldest_age || (links_ > 0 && links_needed(plan) > links_);
-  if (needs_renewal && !send(socket_, Plan{}, check_interruption)) stop();
+  Reply reply = exchange(plan, /*renews=*/links_ > 0 && links_needed(plan) > links_);
+  if (!reply.header.is_repeatable) reply = exchange(plan, /*renews=*/true);
+  return std::move(reply.spans);
+}
+
+Reply EngineProcess::exchange(const Plan& plan, bool renews) {
+  if (renews && !send(socket_, Plan{}, check_interruption)) stop();
   if (process_ == 0) start();
   Reply reply;
   if (!send(socket_, plan, check_interruption) || !receive(socket_, reply, check_interruption)) {
@@ -110,8 +111,7 @@ std::vector<Span> EngineProcess::run(const Plan& plan) {
                                    WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status), message));
   }
   links_ = reply.header.links;
-  age_ = reply.header.age;
-  return std::move(reply.spans);
+  return reply;
 }
 
 }  // namespace fusesim::engine

@@ -4,12 +4,12 @@
 
 #include <string>
 
-#include "fusesim/sim/engine/plan.hpp"
+#include "fusesim/sim/engine/wire.hpp"
 
 namespace fusesim::engine {
 
 /// A running fusesim-engine. It is a process of its own, since SimGrid allows a process one platform and one clock, and
-/// aborts on errors. It restarts when a plan outgrows its platform or its clock would lose precision.
+/// aborts on errors. It restarts when a plan outgrows its platform or its clock has run too far.
 class EngineProcess {
  public:
   explicit EngineProcess(std::string program);
@@ -27,6 +27,7 @@ class EngineProcess {
   std::vector<Span> run(const Plan& plan);
 
  private:
+  Reply exchange(const Plan& plan, bool renews);
   void start();
   /// Returns the status of waitpid.
   int stop();
@@ -37,7 +38,6 @@ class EngineProcess {
   int socket_ = -1;
   int messages_ = -1;
   size_t links_ = 0;
-  double age_ = 0;
 };
 
 }  // namespace fusesim::engine

@@ -12,7 +12,14 @@ namespace {
 class FreeRun {
  public:
   explicit FreeRun(const Plan& plan)
-      : plan_(plan), flags_(static_cast<size_t>(plan.header.ranks) * plan.header.flags), waiting_(plan.header.ranks) {}
+      : plan_(plan),
+        flags_(static_cast<size_t>(plan.header.ranks) * plan.header.flags),
+        waiting_(plan.header.ranks),
+        is_awaited_(plan.header.flags) {
+    for (const Activity& activity : plan.activities) {
+      if (activity.wait_flag != none) is_awaited_[activity.wait_flag] = true;
+    }
+  }
 
   double end() && {
     for (const Lane& lane : plan_.lanes) advance(lane.rank, {lane.first, 0}, 0);
@@ -21,7 +28,9 @@ class FreeRun {
       signals_.pop();
       for_each_target(plan_, *landing.sender, [&](int32_t rank, int32_t count) {
         flag(rank, landing.flag) += count;
-        for (const Cursor cursor : std::exchange(waiting_[rank], {})) advance(rank, cursor, landing.time);
+        woken_.swap(waiting_[rank]);
+        for (const Cursor cursor : woken_) advance(rank, cursor, landing.time);
+        woken_.clear();
       });
     }
     return end_;
@@ -53,7 +62,8 @@ class FreeRun {
       const double flowing = std::max({cursor.time, now, activity.not_before}) + activity.delay;
       cursor = {activity.next, flowing + activity.solo_flow()};
       end_ = std::max(end_, cursor.time);
-      if (activity.early_flag != none) signals_.push({flowing, &activity, activity.early_flag});
+      if (activity.early_flag != none && is_awaited_[activity.early_flag])
+        signals_.push({flowing, &activity, activity.early_flag});
       if (activity.signal_flag != none)
         signals_.push({cursor.time + activity.signal_delay, &activity, activity.signal_flag});
     }
@@ -62,6 +72,8 @@ class FreeRun {
   const Plan& plan_;
   std::vector<int32_t> flags_;
   std::vector<std::vector<Cursor>> waiting_;
+  std::vector<bool> is_awaited_;
+  std::vector<Cursor> woken_;
   std::priority_queue<Landing> signals_;
   double end_ = 0;
 };

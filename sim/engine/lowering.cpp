@@ -486,7 +486,11 @@ Lowered lower(const System& system, const Schedule& schedule, const SimulationOp
   GemmCosts gemm_costs;
   double longest = 0;
   for (int rank = 0; rank < ranks; ++rank) {
-    if (rank > 0) program = schedule.program(rank, false);
+    if (rank > 0) {
+      // The next program then takes the same memory, which is still in the cache.
+      program = {};
+      program = schedule.program(rank, false);
+    }
     longest = std::max(
         longest, RankLowering(system, options, routes, exchanges, gemm_costs, result, rank, program).run(schedule));
   }

@@ -17,6 +17,12 @@ namespace {
 namespace s4u = simgrid::s4u;
 namespace routing = simgrid::kernel::routing;
 
+/// Runs start at whole steps of the clock between these two powers of two. There a double has one spacing, a hundredth
+/// of the fabric's precision, so a run rounds alike wherever it starts.
+constexpr double first_origin = 256;
+constexpr double clock_limit = 2 * first_origin;
+constexpr double origin_step = 1.0 / 16;
+
 /// A zone whose only route is the list of links that was set last. So one platform serves every topology, and a route
 /// can hold memories and rate caps as well as wires.
 class FreeZone : public routing::StarZone {
@@ -44,7 +50,8 @@ struct SimGridFabric::State {
   s4u::Host* from = nullptr;
   s4u::Host* to = nullptr;
   std::vector<s4u::Link*> links;
-  std::vector<double> bandwidths;
+  std::vector<double> bandwidths;  // Zero for a link that this run has not set.
+  std::vector<size_t> used_links;
   std::vector<Flow> flows;
   std::vector<s4u::CommPtr> stopped;  // SimGrid still reports these after the step that stopped them.
   size_t resources = 0;
@@ -59,7 +66,7 @@ struct SimGridFabric::State {
 
   void set_bandwidth(size_t link, double bandwidth) {
     if (bandwidths[link] == bandwidth) return;
-    bandwidths[link] = bandwidth;
+    if (std::exchange(bandwidths[link], bandwidth) == 0) used_links.push_back(link);
     links[link]->set_bandwidth(bandwidth);
   }
 
@@ -106,7 +113,7 @@ SimGridFabric::SimGridFabric(size_t links) : state_(std::make_unique<State>()) {
   s4u::NetZone* zone = state.zone->get_iface();
   state.from = zone->create_host("from", 1);
   state.to = zone->create_host("to", 1);
-  state.bandwidths.assign(links, 1);
+  state.bandwidths.assign(links, 0);
   state.flows.resize(links);
   for (size_t link = 0; link < links; ++link) state.links.push_back(zone->create_link(std::to_string(link), 1));
   zone->seal();
@@ -117,13 +124,20 @@ SimGridFabric::SimGridFabric(size_t links) : state_(std::make_unique<State>()) {
 SimGridFabric::~SimGridFabric() = default;
 
 void SimGridFabric::reset(std::span<const double> capacities) {
-  state_->origin = age();
-  state_->resources = capacities.size();
+  State& state = *state_;
+  state.origin = std::max(std::ceil(s4u::Engine::get_clock() / origin_step) * origin_step, first_origin);
+  // A bandwidth that is left from an earlier run would change the order in which the solver meets the links.
+  for (const size_t link : std::exchange(state.used_links, {})) state.bandwidths[link] = 0;
+  state.resources = capacities.size();
   for (size_t resource = 0; resource < capacities.size(); ++resource)
-    state_->set_bandwidth(resource, capacities[resource]);
+    state.set_bandwidth(resource, capacities[resource]);
+  simgrid::kernel::timer::Timer::set(state.origin, [] {});
+  state.engine.run();
 }
 
-double SimGridFabric::age() { return s4u::Engine::get_clock(); }
+bool SimGridFabric::is_repeatable() const {
+  return state_->origin == first_origin || s4u::Engine::get_clock() < clock_limit;
+}
 
 double SimGridFabric::now() const { return state_->last_step; }
 
@@ -154,7 +168,7 @@ void SimGridFabric::wake_at(double time) {
   if (!state.alarms.empty() && state.alarms.back() <= time) return;
   // A timer fires before the flows of its instant have ended, so it is set a little late. Flows make up for that.
   state.alarms.push_back(time);
-  simgrid::kernel::timer::Timer::set(std::max(state.origin + time, age()) + 2 * precision,
+  simgrid::kernel::timer::Timer::set(std::max(state.origin + time, s4u::Engine::get_clock()) + 2 * precision,
                                      [&state] { state.on_alarm(); });
 }
 

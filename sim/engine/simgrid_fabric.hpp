@@ -15,8 +15,9 @@ class SimGridFabric final : public Solver {
   SimGridFabric& operator=(const SimGridFabric&) = delete;
   ~SimGridFabric() override;
 
-  /// The simulated time of all runs so far. As it grows, each run's clock loses precision.
-  static double age();
+  /// Whether the last run gave the very bits that it would in a new process. SimGrid's clock cannot be set back, and
+  /// past some point it rounds differently.
+  bool is_repeatable() const;
 
   void reset(std::span<const double> capacities) override;
   double now() const override;

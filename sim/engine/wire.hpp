@@ -10,8 +10,8 @@ namespace fusesim::engine {
 
 struct Reply {
   struct Header {
-    uint64_t links = 0;  ///< The number of links in the engine's platform, which cannot grow.
-    double age = 0;
+    uint64_t links = 0;         ///< The number of links in the engine's platform, which cannot grow.
+    bool is_repeatable = true;  ///< If false, the plan must run again with a new clock.
   };
 
   Header header;

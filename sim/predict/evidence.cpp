@@ -130,6 +130,7 @@ Support support_of(const Query& query, const Coverage& point) {
                std::max(widest.speedup_spread, widening * measured.speedup_spread)};
   }
   Support support = further.value_or(Support{Evidence::unvalidated, unvalidated_spread});
+  if (further && outside.sizes.empty()) return support;
   const std::string subject = join(split(fmt::format("{} {} {}", point.dtype.empty() ? "" : name_of(query.dtype),
                                                      point.op, point.algorithm == "library" ? "" : point.algorithm),
                                          " "),
@@ -138,7 +139,7 @@ Support support_of(const Query& query, const Coverage& point) {
   if (!further) {
     support.gaps.push_back(
         fmt::format("{} is outside what {} is calibrated on: no measurement stands behind it", subject, point.system));
-  } else if (!outside.sizes.empty()) {
+  } else {
     support.by_distance = spread_a_doubling * std::min(outside.doublings, most_doublings);
     support.spread = std::hypot(support.spread, support.by_distance);
     support.gaps.push_back(

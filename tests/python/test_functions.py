@@ -147,14 +147,16 @@ def attend_to(schedule, distances):
         main, side = schedule.stream(me), schedule.stream(me, 1)
         side.barrier()
         main.attend(me)
-        for owner in ((me + step) % schedule.ranks for step in distances):
+        for step in range(1, schedule.ranks):
+            owner = (me + step) % schedule.ranks
             side.get(owner, schedule.buffers(owner)["keys"], schedule.keys_of(owner))
-            main.follow(side)
-            main.attend(owner)
+            if step in distances:
+                main.follow(side)
+                main.attend(owner)
 
 
 def test_a_proof_under_a_window_does_not_count_for_full_attention():
-    near = fusesim.schedule("attention", name="near")(lambda schedule: attend_to(schedule, (1, -1)))
+    near = fusesim.schedule("attention", name="near")(lambda schedule: attend_to(schedule, (1, 3)))
     shape = {"ranks": 4, "batch": 1, "seq": 1024, "heads": 4, "head_dim": 64, "schedule": near}
     assert fusesim.predict(near, **shape, sliding_window=16).schedule == "near"
     with pytest.raises(fusesim.CheckFailed, match="Rank 0 never attends to the keys of rank 2"):

@@ -47,6 +47,26 @@ TEST(Bypass, RestartsAFlowWhenAnotherOfItsResourcesFillsUp) {
   EXPECT_NEAR(spans[2].end, 6, 1e-9);
 }
 
+TEST(Worker, GivesTheSameBitsWhateverItsEngineRanBefore) {
+  const auto plan_of = [](const std::string& line) {
+    const Query query = query_of(line);
+    return lower(query, *query.schedule).plan;
+  };
+  const engine::Plan contended = plan_of("ag-gemm --ranks 12 --m 1000 --n 8192 --k 8192 --schedule ring");
+  const engine::Plan other = plan_of("gemm-rs --ranks 11 --m 2000 --n 8192 --k 8192 --schedule ring");
+  const auto ends = [&] {
+    std::vector<double> all;
+    for (const engine::Span& span : worker().run(contended)) all.push_back(span.end);
+    return all;
+  };
+  const std::vector<double> first = ends();
+  // That is enough runs for the clock to be renewed.
+  for (int run = 0; run < 150; ++run) {
+    worker().run(other);
+    ASSERT_EQ(ends(), first) << run;
+  }
+}
+
 /// The time with merged steps over that with every step, which the checker's and the executors' programs have.
 double merged_over_full(const std::string& line) {
   const Query query = query_of(line + " --algorithm ring");
