@@ -2,7 +2,8 @@
 
 Usage: benchmarks/invent_loop.py SYSTEM.json LAUNCHER...    (scripts/closed-loop --invent calls it)
 
-LAUNCHER is the command that starts `fusesim` on two ranks. The two schedules take turns, three times each.
+LAUNCHER is the command that starts `fusesim` on two ranks. The two schedules take turns, three times each. Where no
+design is sure to win, the best one on the calibrated constants is run all the same, if it gains 1% there.
 """
 
 import json
@@ -35,14 +36,18 @@ def measured_ms(command: list[str], name: str) -> float:
 
 def main() -> None:
     system, launcher = f"--system={sys.argv[1]}", sys.argv[2:]
-    print("| Op, M × N × K | Best shipped | Predicted gain | Its low end | Measured: shipped | invented | gain |")
+    print("| Op, M x N x K | Best shipped | A sure win | Predicted gain | Measured: shipped | invented | gain |")
     print("|---" * 7 + "|")
     for op, m, n, k in PROBLEMS:
         query = [op, system, "--ranks=2", "--dtype=fp32", f"--m={m}", f"--n={n}", f"--k={k}"]
-        tuned = answer("fusesim", "tune", *query, "--invent", "-o", "invented.json")
+        search = ["fusesim", "tune", *query, "--invent", "-o", "invented.json"]
+        tuned = answer(*search)
+        is_sure = tuned["invention"]["wins"]
+        if not is_sure:
+            tuned = answer(*search, "--set=model.exact=yes")
         found = tuned["invention"]
         knobs = [f"--{name}={value}" for name, value in tuned["flags"].items()]
-        cells = [f"`{op}` {m} × {n} × {k}", f"`{found['shipped']}`", f"{found['gain']:+.1%}", f"{found['gain_low']:+.1%}"]
+        cells = [f"`{op}` {m} x {n} x {k}", f"`{found['shipped']}`", "Yes" if is_sure else "No", f"{found['gain']:+.1%}"]
         if found["wins"]:
             runs = {
                 found["shipped"]: [*launcher, "run", *query, f"--schedule={found['shipped']}", *knobs],
@@ -52,7 +57,7 @@ def main() -> None:
             shipped, invented = map(statistics.median, zip(*turns))
             cells += [f"{shipped:.0f} ms", f"{invented:.0f} ms", f"{shipped / invented - 1:+.1%}"]
         else:
-            cells += ["None wins", "", ""]
+            cells += ["Not run", "", ""]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -8,7 +8,7 @@ namespace fusesim::kernels {
 
 #ifndef FUSESIM_WITH_CUDA
 std::unique_ptr<Backend> open_cuda(Seconds /*timeout*/) {
-  fail("this fusesim was built without CUDA; put nvcc on the path, remove build/ and build again");
+  fail("this fusesim was built without CUDA; put nvcc on the path, remove build/ and build from source");
 }
 #endif
 
