@@ -226,7 +226,7 @@ Command tune_command() {
           .run = answering(run_tune),
           .examples = {"fusesim tune gemm-rs --m 8192 --n 8192 --k 28672",
                        "fusesim tune gemm-ar --m 4096 --n 8192 --k 28672 --schedule wave-group --tile 128x256",
-                       "fusesim tune gemm-ar --m 2048 --n 8192 --k 28672 --invent -o invented.json"},
+                       "fusesim tune ag-gemm --ranks 4 --m 4096 --n 6144 --k 4096 --invent -o invented.json"},
           .operands = Command::Operands::one,
           .operand = {"OP", "", "`fusesim ops` lists them"},
           .query_flags = Command::QueryFlags::all,

@@ -85,7 +85,9 @@ void Postbox::close() { MPI_Finalize(); }
 
 struct Postbox::State {};
 
-Postbox::Postbox() { fail("this fusesim was built without MPI; install MPI and build from source, or run without mpirun"); }
+Postbox::Postbox() {
+  fail("this fusesim was built without MPI; install MPI and build from source, or run without mpirun");
+}
 
 // No Postbox can be made, so none of these is ever called.
 void Postbox::send(Letter /*letter*/) { std::abort(); }

@@ -190,7 +190,8 @@ void Builder::append(Task&& task) {
         fmt::format("this schedule has more than {} tasks a rank; use fewer ranks, rows or chunks", most_tasks_a_rank));
   }
   // Doubling up to the limit would need half as much memory again.
-  if (program_.tasks.size() == most_tasks_a_rank / 4) program_.tasks.reserve(most_tasks_a_rank);
+  if (program_.tasks.size() == program_.tasks.capacity() && program_.tasks.size() >= most_tasks_a_rank / 4)
+    program_.tasks.reserve(most_tasks_a_rank);
   if (!group_.empty()) name_true_ranks(task, group_);
   task.stream = Stream{static_cast<int>(task.stream) + first_stream_};
   if (embedding_) {

@@ -66,10 +66,14 @@ class Partition {
     for (const double capacity : plan.capacities) resources_.push_back(mixed(0, std::bit_cast<uint64_t>(capacity)));
   }
 
-  /// Returns false as soon as the classes are too many to be worth it.
+  /// Returns false as soon as the classes are too many to be worth it. A long ring with one odd rank splits by a class
+  /// a round, so the search also ends once it has cost about as much as simulating every rank.
   bool refine() {
+    constexpr size_t least_rounds = 32;
+    size_t rounds_left = least_rounds + plan_.activities.size() / (ranks_.size() + resources_.size());
     for (size_t before = 0;; recolour()) {
       check_interruption();
+      if (rounds_left-- == 0) return false;
       const size_t classes = Classes(ranks_).members.size();
       if (2 * classes > ranks_.size()) return false;
       if (before == 0) link();
