@@ -47,22 +47,28 @@ void Watch::run(const std::function<void()>& work) {
   work();
 }
 
-std::string Watch::progress() const {
+std::string Watch::progress() {
   const auto now = std::chrono::steady_clock::now();
   if (!is_shown_ || now - start_ < noticeable_time) return "";
   const std::scoped_lock lock(mutex_);
   double share = 0;
   std::string text;
-  for (auto each = counts_.rbegin(); each != counts_.rend(); ++each) {
-    const WorkCount& count = **each;
+  for (size_t depth = counts_.size(); depth-- > 0;) {
+    const WorkCount& count = *counts_[depth];
     const size_t done = std::min<size_t>(count.done_, count.all_);
     share = (static_cast<double>(done - count.done_at_start_) + share * static_cast<double>(count.part_.load())) /
             static_cast<double>(std::max<size_t>(count.all_ - count.done_at_start_, 1));
     if (count.things_ != nullptr) text = fmt::format("{} of {} {}", done, count.all_, count.things_);
   }
   if (text.empty()) text = "working";
-  if (share <= 0 || share >= 1) return fmt::format("{}, {:.0f} s so far", text, Seconds(now - start_).count());
-  return text + ", " + time_left_text(Seconds(now - counts_.front()->start_).count() * (1 - share) / share);
+  // The estimate is made when the work moves on, and counts down from there.
+  if (share != estimated_share_ && share > 0)
+    estimated_end_ = now + std::chrono::duration_cast<std::chrono::steady_clock::duration>(
+                               (now - counts_.front()->start_) * ((1 - share) / share));
+  estimated_share_ = share;
+  if (share <= 0 || now >= estimated_end_)
+    return fmt::format("{}, {:.0f} s so far", text, Seconds(now - start_).count());
+  return text + ", " + time_left_text(Seconds(estimated_end_ - now).count());
 }
 
 bool Watch::cut_short() { return searches_ > 0 && ends_search_.request_stop(); }

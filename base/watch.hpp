@@ -25,7 +25,7 @@ class Watch {
   void run(const std::function<void()>& work);
 
   /// Such as "3 of 40 points, about 12 s left". It is empty until the work has taken a noticeable time.
-  std::string progress() const;
+  std::string progress();
 
   /// Asks the search that is running to end with its best so far. Returns false, and does nothing, if there is none or
   /// it was asked before.
@@ -44,7 +44,9 @@ class Watch {
   std::stop_source ends_search_;
   std::stop_source ends_all_;
   std::atomic<int> searches_ = 0;
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
+  double estimated_share_ = 0;
+  std::chrono::steady_clock::time_point estimated_end_;
   std::vector<const WorkCount*> counts_;  ///< Each is a part of the one before it.
 };
 

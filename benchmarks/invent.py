@@ -55,7 +55,7 @@ def search(program: str, system: str, problem: tuple[str, int, int, int, int], f
     words = [program, "tune", op, f"--system={system}", f"--ranks={ranks}", f"--m={m}", f"--n={n}", f"--k={k}"]
     start = processor_seconds()
     invented = answer(*words, "--invent", "-o", file)
-    row = Row(system, f"`{op}` {m} × {n} × {k}, {ranks} ranks", invented["invention"], processor_seconds() - start)
+    row = Row(system, f"`{op}` {m} x {n} x {k}, {ranks} ranks", invented["invention"], processor_seconds() - start)
     if invented["time_us"] > answer(*words)["time_us"]:
         sys.exit(f"worse than tune: {system} {row.problem}")
     answer(program, "check", file, f"--system={system}")

@@ -47,7 +47,12 @@ def main() -> None:
             tuned = answer(*search, "--set=model.exact=yes")
         found = tuned["invention"]
         knobs = [f"--{name}={value}" for name, value in tuned["flags"].items()]
-        cells = [f"`{op}` {m} x {n} x {k}", f"`{found['shipped']}`", "Yes" if is_sure else "No", f"{found['gain']:+.1%}"]
+        cells = [
+            f"`{op}` {m} x {n} x {k}",
+            f"`{found['shipped']}`",
+            "Yes" if is_sure else "No",
+            f"{found['gain']:+.1%}",
+        ]
         if found["wins"]:
             runs = {
                 found["shipped"]: [*launcher, "run", *query, f"--schedule={found['shipped']}", *knobs],

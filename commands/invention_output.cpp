@@ -56,6 +56,7 @@ Prediction prediction_of(const Invention& invention) {
 
 void print_invention(const Invention& invention) {
   const ScheduleResult& shipped = invention.shipped.prediction.schedules.back();
+  if (invention.designs == 0) return fmt::print("The search for designs did not run.\n");
   std::string text = fmt::format("The search wrote {} designs and simulated {}{}. ", invention.designs,
                                  invention.simulations, invention.was_cut_short ? ", until its budget ended" : "");
   if (!invention.best) return fmt::print("{}", wrap(text + "None could be timed, so the shipped schedule stays."));

@@ -4,6 +4,7 @@
 
 #include "fusesim/base/report_file.hpp"
 #include "fusesim/base/text.hpp"
+#include "fusesim/base/watch.hpp"
 #include "fusesim/commands/all_commands.hpp"
 #include "fusesim/commands/common/output.hpp"
 #include "fusesim/commands/invention_output.hpp"
@@ -181,7 +182,10 @@ Seconds limit_of(const Arguments& arguments, const char* name) {
 DeploymentTuning tune_serving(const Op& op, const Arguments& arguments, Catalog& catalog, engine::Worker& worker) {
   DeploymentTuning tuning = tune_deployment(
       op, arguments.query, {limit_of(arguments, "max-tpot"), limit_of(arguments, "max-ttft")}, catalog, worker);
-  if (const auto path = arguments.option("report")) {
+  const auto path = arguments.option("report");
+  if (path && was_cut_short()) {
+    tuning.serving.warnings.push_back(fmt::format("so {} is not written", printable(*path)));
+  } else if (path) {
     HtmlPage page("Deployments of " + tuning.serving.deployment().model);
     page.table({{"Made by"}, {arguments.command}}, "$");
     add_frontiers(page, tuning.frontiers);
@@ -198,6 +202,10 @@ TuneResult run_invention(const Arguments& arguments, Catalog& catalog, engine::W
   std::optional<std::string> output;
   if (const auto given = flags.extract("output")) output = safe_output("-o", given.mapped(), arguments);
   Invention invention = invent_schedule(arguments.subject(), flags, arguments.has("exhaustive"), catalog, worker);
+  if (output && was_cut_short()) {
+    invention.shipped.prediction.warnings.push_back(fmt::format("so {} is not written", printable(*output)));
+    output.reset();
+  }
   if (output) write_schedule(*output, invention.winner());
   return {std::move(invention), flags, output};
 }

@@ -31,11 +31,14 @@ std::string json_answer(const std::string& name, const std::vector<std::string>&
   return text;
 }
 
+/// Nobody keeps this across `serve`: when Python exits, it unwinds a daemon thread there without the GIL.
+py::object progress_function(const char* name) { return py::module_::import("fusesim._progress").attr(name); }
+
 /// Serves until the work ends. Returns the KeyboardInterrupt that cut its search short, if one did.
-std::optional<py::error_already_set> serve_watched(CallingThread& caller, Watch& watch, const py::object& display) {
+std::optional<py::error_already_set> serve_watched(CallingThread& caller, Watch& watch) {
   std::string shown;
   const auto tick = [&] {
-    if (std::string line = watch.progress(); line != shown) display(shown = std::move(line));
+    if (std::string line = watch.progress(); line != shown) progress_function("show")(shown = std::move(line));
   };
   try {
     caller.serve(tick);
@@ -50,8 +53,7 @@ std::optional<py::error_already_set> serve_watched(CallingThread& caller, Watch&
 /// Python runs its signal handlers only on the calling thread, so a second thread does the work while this one serves.
 py::bytes answer_on(CallingThread& caller, const std::string& command, const std::vector<std::string>& operands,
                     const Flags& flags) {
-  const py::module_ progress = py::module_::import("fusesim._progress");
-  Watch watch(progress.attr("is_shown")().cast<bool>());
+  Watch watch(progress_function("is_shown")().cast<bool>());
   std::string text;
   std::packaged_task<void()> task([&] { watch.run([&] { text = json_answer(command, operands, flags); }); });
   std::future<void> work = task.get_future();
@@ -61,7 +63,7 @@ py::bytes answer_on(CallingThread& caller, const std::string& command, const std
     task();
     caller.finish();
   });
-  std::optional<py::error_already_set> interrupt = serve_watched(caller, watch, progress.attr("show"));
+  std::optional<py::error_already_set> interrupt = serve_watched(caller, watch);
   try {
     work.get();
   } catch (const Interrupted&) {

@@ -53,9 +53,9 @@ if(FUSESIM_SIMULATOR)
   target_compile_options(test-fuzz PRIVATE -O0)
   fusesim_compile_by_folder(test-fuzz)
 
-  # scripts/test-install builds it against an installation. Here it is only for the linter.
-  add_executable(example-cpp EXCLUDE_FROM_ALL ../examples/cpp/chunked_gather.cpp)
-  target_link_libraries(example-cpp PRIVATE fusesim::fusesim)
+  # scripts/test-install builds these against an installation. Here they are only for the linter.
+  add_library(example-cpp OBJECT EXCLUDE_FROM_ALL ../examples/cpp/chunked_gather.cpp ../examples/cpp/push_function.cpp)
+  target_link_libraries(example-cpp PRIVATE fusesim::program)
   set_target_properties(example-cpp PROPERTIES UNITY_BUILD OFF)
 
   # It links only with clang; the preset `fuzz` builds it.

@@ -88,15 +88,11 @@ Halves halves_of(const Call& call) {
   return {};
 }
 
-bool goes_in_steps(const Call& call) { return halves_of(call).reduce != nullptr; }
-
-void reduce_in_steps(Call& call, const Blocks& in, const Region& out) {
+void reduce_in_steps(Call& call, const Halves& halves, const Blocks& in, const Region& out) {
   const int me = call.builder().rank();
-  const std::vector<Region> landings = halves_of(call).reduce(call, in);
+  const std::vector<Region> landings = halves.reduce(call, in);
   call.move("own block", {me, me, in(me), out, box_in(in(me), landings)});
 }
-
-void gather_in_steps(Call& call, const Blocks& out) { halves_of(call).gather(call, out); }
 
 double elements_of(const Builder& b, const Blocks& blocks) {
   double elements = 0;
@@ -146,15 +142,17 @@ std::vector<Contribution> sum_over(Group group, const Region& input, double fact
 
 void all_gather(Builder& b, const Channel& channel, const Region& own, const Blocks& out) {
   Call call(b, channel, Collective::all_gather, elements_of(b, out));
-  if (!goes_in_steps(call)) return share(call, b.rank(), call.reachable(own), out(b.rank()));
+  const Halves halves = halves_of(call);
+  if (halves.gather == nullptr) return share(call, b.rank(), call.reachable(own), out(b.rank()));
   call.move("own block", {b.rank(), b.rank(), own, out(b.rank())});
-  gather_in_steps(call, out);
+  halves.gather(call, out);
 }
 
 void reduce_scatter(Builder& b, const Channel& channel, const Blocks& in, const Region& out) {
   Call call(b, channel, Collective::reduce_scatter, elements_of(b, in));
-  if (!goes_in_steps(call)) return sum_from_all(call, call.reachable(in)(b.rank()), out);
-  reduce_in_steps(call, in, out);
+  const Halves halves = halves_of(call);
+  if (halves.reduce == nullptr) return sum_from_all(call, call.reachable(in)(b.rank()), out);
+  reduce_in_steps(call, halves, in, out);
 }
 
 void all_reduce(Builder& b, const Channel& channel, const Region& input, const Region& out) {
@@ -165,9 +163,9 @@ void all_reduce(Builder& b, const Channel& channel, const Region& input, const R
   const Blocks in_blocks = any_blocks(call, in);
   const Blocks out_blocks = any_blocks(call, out);
   const Region own = out_blocks(b.rank());
-  if (goes_in_steps(call)) {
-    reduce_in_steps(call, in_blocks, own);
-    gather_in_steps(call, out_blocks);
+  if (const Halves halves = halves_of(call); halves.reduce != nullptr) {
+    reduce_in_steps(call, halves, in_blocks, own);
+    halves.gather(call, out_blocks);
   } else if (call.algorithm() == Algorithm::two_shot) {
     call.aiter().write_mode ? sum_by_writing(call, in_blocks, own) : sum_from_all(call, in_blocks(b.rank()), own);
     call.aiter().scale_block > 0 ? share_quantised(call, own) : share(call, b.rank(), own, own);

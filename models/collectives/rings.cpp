@@ -18,15 +18,23 @@ struct Ring {
   Boxes behind(int steps) const { return owned((place + size - steps) % size); }
 };
 
+/// One block can stand for others only if all are about as large. The first and the last differ most.
+bool merges_steps(const Call& call, const Ring& ring) {
+  constexpr double nearly = 0.99;
+  if (call.builder().wants_promises() || ring.size <= std::min(call.most_steps(), most_timed_ring_steps)) return false;
+  return call.most_steps() < most_timed_ring_steps ||
+         ring.owned(ring.size - 1).front().elements() >= nearly * ring.owned(0).front().elements();
+}
+
 /// Calls `send(step, times)` for each of the ring's messages, and waits for the one that comes meanwhile. For timing,
 /// a long ring's messages each stand for several steps. Those of one period stand for equally many, so that a block
 /// still meets each kind of hop as often as it really does.
 void go_round(Call& call, const Ring& ring, Flag arrived, const auto& send) {
   const int periods = (ring.size - 1) / ring.period;
   const int timed =
-      call.builder().wants_promises()
-          ? periods
-          : std::min(periods, std::max(std::min(call.most_steps(), most_timed_ring_steps) / ring.period, 2));
+      merges_steps(call, ring)
+          ? std::min(periods, std::max(std::min(call.most_steps(), most_timed_ring_steps) / ring.period, 2))
+          : periods;
   for (int step = 0, message = 0; step < ring.size - 1; ++message) {
     const int period = message / ring.period;
     const int times = period < timed ? static_cast<int>(Range{0, periods}.part(period, timed).size()) : 1;

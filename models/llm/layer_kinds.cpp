@@ -64,6 +64,18 @@ void route(LayerKind& kind, Flags flags, const Query& query, const ModelStep& st
   kind.steps.front().routing = layer.routing;
 }
 
+/// Whether a layer's time follows from the loads in a routing file, and the step's from their sum. That takes experts
+/// that lie in order, one stage, and so many rows that all experts are active and multiply at full speed.
+bool is_linear_in_loads(const Flags& flags, const ModelStep& step) {
+  constexpr int64_t least_rows_an_expert = 1024;
+  if (step.phase != StepPhase::prefill || step.pp > 1 || step.ep == 1 || !step.dispatches_tokens ||
+      step.shared_ranks > 0 || flags.contains("redundant"))
+    return false;
+  const Architecture::Experts& experts = step.model.experts;
+  return step.routed_tokens(tokens_in(step.requests, step)) * step.ep * experts.top_k >=
+         least_rows_an_expert * experts.count;
+}
+
 /// For each of a routing file's layers that have tokens, the number of the one that is timed in its place; one empty
 /// string for any other routing.
 std::vector<std::string> routed_layers(const Flags& flags, const Query& query, const ModelStep& step) {
@@ -76,13 +88,11 @@ std::vector<std::string> routed_layers(const Flags& flags, const Query& query, c
     if (!file.layers[index].empty()) numbers.push_back(std::to_string(file.layer_numbers[index]));
   }
   if (numbers.empty()) fail("--routing: a model needs a logical_count with tokens in some layer");
-  // The loads in the file do not predict a layer's time if its experts are placed anew, or if all are on each rank.
-  if (flags.contains("redundant") || step.ep == 1) return numbers;
+  if (!is_linear_in_loads(flags, step)) return numbers;
   std::erase_if(file.layers, [](const auto& steps) { return steps.empty(); });
   const int holders_a_node = std::max(query.placement.ranks_per_node / step.expert_tp, 1);
   std::vector<std::string> timed;
-  for (const size_t index : layers_standing_for(file.layers, step.ep - step.shared_ranks, holders_a_node))
-    timed.push_back(numbers[index]);
+  for (const size_t index : layers_standing_for(file.layers, step.ep, holders_a_node)) timed.push_back(numbers[index]);
   return timed;
 }
 

@@ -3,7 +3,6 @@
 #include "fusesim/base/error.hpp"
 #include "fusesim/base/text.hpp"
 #include "fusesim/models/ops/own_kinds.hpp"
-#include "fusesim/models/ops/padding.hpp"
 
 namespace fusesim {
 namespace {
@@ -92,8 +91,8 @@ Seconds skew_of(const Query& query) {
 }
 
 Schedule schedule_of(const Query& query, Placement placement, BuildProgram build) {
-  const bool wants_padding = placement.ranks > most_ranks_with_uneven_shares || query.options.get<Padding>().is_wanted;
-  const bool pads = query.folds && wants_padding && placement.is_even() && !query.straggler;
+  const bool pads =
+      query.folds && placement.ranks > most_ranks_with_uneven_shares && placement.is_even() && !query.straggler;
   return {placement,
           [query, placement, build = std::move(build), pads](int rank, bool with_promises) {
             Builder builder(*query.system, placement, rank, with_promises, pads);

@@ -50,7 +50,7 @@ Query shape_of(const std::string& name, Flags flags) {
 }
 
 Program keys_of(const Query& shape, int rank) {
-  const AttentionCall& call = shape.options.get<AttentionCall>();
+  const auto& call = shape.options.get<AttentionCall>();
   const Chunks chunks{shape.placement.ranks, call.shape.batch, call.shape.queries, /*is_zigzag=*/true};
   const int64_t columns = call.shape.key_heads * (call.shape.width + call.shape.value_width);
   return {{{own_keys_name, chunks.rows_on(rank), columns, call.key_dtype, Buffer::Role::input},
@@ -97,7 +97,7 @@ Flags flags_for(const Query& shape, const Program& operands) {
   if (const Contribution* norm = first_use(operands, norm_function))
     flags["epsilon"] = fmt::format("{}", norm->epsilon);
   if (const Contribution* codes = first_use(operands, quantised_function)) flags["quant"] = name_of(codes->codes);
-  if (const AttentionCall& call = shape.options.get<AttentionCall>(); shape.op->name == "attention")
+  if (const auto& call = shape.options.get<AttentionCall>(); shape.op->name == "attention")
     flags.insert({{"value-dim", std::to_string(call.shape.value_width)}, {"kv-dtype", name_of(call.key_dtype)}});
   return flags;
 }

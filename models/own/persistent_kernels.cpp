@@ -122,20 +122,41 @@ int sms_needed_by(const own::Step& step) {
       step.work);
 }
 
-/// The fewest SMs that any of the stream's kernels spares, of those that wait between their tiles.
-std::optional<int> spared_while_waiting(const std::vector<own::Step>& steps, int stream) {
-  std::optional<int> fewest;
-  int spared = 0;
-  bool waits = false;
-  for (const own::Step& step : steps) {
+bool holds_up(const own::Step& step) {
+  return std::holds_alternative<own::Wait>(step.work) || std::holds_alternative<own::Follow>(step.work);
+}
+
+/// A persistent kernel that waits between its tiles. Its places are among the rank's steps.
+struct WaitingKernel {
+  size_t launch = 0;
+  size_t last_wait = 0;
+  int spare_sms = 0;
+};
+
+std::vector<WaitingKernel> waiting_kernels(const std::vector<own::Step>& steps, int stream) {
+  std::vector<WaitingKernel> kernels;
+  size_t last_wait = 0;
+  for (size_t place = 0; place < steps.size(); ++place) {
+    const own::Step& step = steps[place];
     if (step.stream != stream) continue;
-    waits |= std::holds_alternative<own::Wait>(step.work) || std::holds_alternative<own::Follow>(step.work);
+    if (holds_up(step)) last_wait = place;
     const auto* tiles = std::get_if<own::Tiles>(&step.work);
-    if (tiles == nullptr) continue;
-    if (!step.in_kernel) spared = tiles->spare_sms;
-    if (std::exchange(waits, false) && step.in_kernel) fewest = std::min(fewest.value_or(spared), spared);
+    if (tiles != nullptr && !step.in_kernel) kernels.push_back({place, 0, tiles->spare_sms});
+    if (tiles != nullptr && !kernels.empty()) kernels.back().last_wait = last_wait;
   }
-  return fewest;
+  std::erase_if(kernels, [](const WaitingKernel& kernel) { return kernel.last_wait <= kernel.launch; });
+  return kernels;
+}
+
+/// A step may not run beside the kernel's waits if the kernel's launch waits after it, or if it waits after them.
+bool runs_beside(const std::vector<own::Step>& steps, size_t place, const WaitingKernel& kernel) {
+  const auto waits_between = [&](size_t first, size_t end, int stream) {
+    return first < end &&
+           std::ranges::any_of(std::span(steps).subspan(first + 1, end - first - 1),
+                               [&](const own::Step& step) { return step.stream == stream && holds_up(step); });
+  };
+  return !waits_between(place, kernel.launch, steps[kernel.launch].stream) &&
+         !waits_between(kernel.last_wait, place, steps[place].stream);
 }
 
 }  // namespace
@@ -147,15 +168,16 @@ bool is_launched(const own::Step& step) {
 
 void require_spare_sms(const std::vector<own::Step>& steps, int rank) {
   for (int stream = 0; stream < own::most_streams; ++stream) {
-    const std::optional<int> spared = spared_while_waiting(steps, stream);
-    if (!spared) continue;
-    for (const own::Step& step : steps) {
-      if (step.stream == stream || sms_needed_by(step) <= *spared) continue;
-      throw CheckFailed(
-          fmt::format("on rank {}, the kernel on stream {} waits while it spares {} SMs, and stream {} needs {}, so a "
-                      "GPU could hang; "
-                      "raise spare_sms",
-                      rank, stream, *spared, step.stream, sms_needed_by(step)));
+    for (const WaitingKernel& kernel : waiting_kernels(steps, stream)) {
+      for (size_t place = 0; place < steps.size(); ++place) {
+        const own::Step& step = steps[place];
+        if (step.stream == stream || sms_needed_by(step) <= kernel.spare_sms || !runs_beside(steps, place, kernel))
+          continue;
+        throw CheckFailed(fmt::format(
+            "on rank {}, the kernel on stream {} waits while it spares {} SMs, and stream {} needs {}, so a GPU "
+            "could hang; raise spare_sms",
+            rank, stream, kernel.spare_sms, step.stream, sms_needed_by(step)));
+      }
     }
   }
 }

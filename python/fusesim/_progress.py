@@ -8,7 +8,10 @@ _shown = threading.local()
 
 def is_shown() -> bool:
     """Only a terminal and a notebook can overwrite a line."""
-    return sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    try:
+        return sys.stderr.isatty() or "ipykernel" in sys.modules
+    except (AttributeError, ValueError):  # A logger stands in for it, or it is closed.
+        return False
 
 
 def show(line: str = "") -> None:

@@ -62,7 +62,7 @@ class Portion:
 
 
 def portions(sizes: int | Sequence[int]) -> list[Portion]:
-    """Cuts an MoE layer's tokens or experts into so many equal portions, or in the ratio of a list such as [1, 2, 1]."""
+    """Cuts an MoE layer's tokens or experts into so many equal portions, or in a ratio such as [1, 2, 1]."""
     counts = list(sizes) if isinstance(sizes, Sequence) else [1] * sizes
     if not counts or min(counts) < 1:
         raise Error(f"portions: {sizes} is no count above 0, and no list of them")
@@ -207,14 +207,26 @@ class Stream:
         self._add("barrier", group=group)
 
     def all_gather(
-        self, source: Box, targets: Box | Sequence[Box], *, group: range | None = None, algorithm: str = "", sms: int = 0
+        self,
+        source: Box,
+        targets: Box | Sequence[Box],
+        *,
+        group: range | None = None,
+        algorithm: str = "",
+        sms: int = 0,
     ) -> None:
         """`targets` has a box for each rank's source, or is one box that is split by rows."""
         blocks = self._blocks(targets, group)
         self._add("all-gather", source=source, targets=blocks, group=group, algorithm=algorithm, sms=sms)
 
     def reduce_scatter(
-        self, sources: Box | Sequence[Box], target: Box, *, group: range | None = None, algorithm: str = "", sms: int = 0
+        self,
+        sources: Box | Sequence[Box],
+        target: Box,
+        *,
+        group: range | None = None,
+        algorithm: str = "",
+        sms: int = 0,
     ) -> None:
         """`sources` has a box for each rank's target, or is one box that is split by rows."""
         blocks = self._blocks(sources, group)

@@ -1,6 +1,8 @@
 #include "fusesim/sim/engine/worker.hpp"
 
+#include <cstdlib>
 #include <mutex>
+#include <utility>
 
 #include "fusesim/base/interrupt.hpp"
 #include "fusesim/sim/engine/bypass.hpp"
@@ -14,8 +16,12 @@ namespace {
 class IdleEngines {
  public:
   static IdleEngines& instance() {
-    static IdleEngines engines;
-    return engines;
+    // A daemon thread of Python's may still be at work when the program exits, so only the engines end then.
+    static IdleEngines* const engines = [] {
+      std::atexit([] { instance().end_those_with_more_links_than(-1); });
+      return new IdleEngines();
+    }();
+    return *engines;
   }
 
   std::unique_ptr<EngineProcess> take(const std::string& program) {
@@ -32,12 +38,9 @@ class IdleEngines {
     idle_.push_back(std::move(process));
   }
 
-  /// A large platform would hold its memory for as long as a notebook stays open.
-  void end_large_ones() {
-    constexpr size_t most_links_kept = 10'000;
+  void end_those_with_more_links_than(int64_t links) {
     const std::scoped_lock lock(mutex_);
-    std::erase_if(idle_,
-                  [](const std::unique_ptr<EngineProcess>& process) { return process->links() > most_links_kept; });
+    std::erase_if(idle_, [links](const auto& process) { return std::cmp_greater(process->links(), links); });
   }
 
  private:
@@ -53,7 +56,11 @@ Worker::Worker(std::string program) : program_(std::move(program)) {
   IdleEngines::instance().keep(IdleEngines::instance().take(program_));
 }
 
-Worker::~Worker() { IdleEngines::instance().end_large_ones(); }
+Worker::~Worker() {
+  // A large platform would hold its memory for as long as a notebook stays open.
+  constexpr int64_t most_links_kept = 10'000;
+  IdleEngines::instance().end_those_with_more_links_than(most_links_kept);
+}
 
 std::vector<Span> Worker::run(const Plan& plan) {
   check_interruption();

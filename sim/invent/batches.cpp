@@ -48,6 +48,10 @@ int64_t granule_of(Tile tile, const Design& design, int64_t length, int64_t shar
   return std::max(std::min(granule, length / 2), fewest_rows);
 }
 
+Slice slice_of(const Slice& whole, Range chunk, const Design& design) {
+  return design.by_columns ? Slice{whole.rows, chunk} : Slice{chunk, whole.columns};
+}
+
 /// A persistent kernel finishes its tiles a wave at a time, so a chunk of columns should end where a wave does.
 class WaveCutter {
  public:
@@ -125,8 +129,7 @@ Batches::Batches(const Space& space, const Design& design) : steps(space.width(d
     // By peer, a node's sum leaves whole, after the one step that multiplies the twin's rows.
     if (design.order == Order::by_peer && !space.gathers() && stage.front().step == 0) chunks = {{0, length}};
     if (design.persistent && design.by_columns) chunks = waves.aligned(chunks, whole.rows.size() * std::ssize(stage));
-    for (const Range chunk : chunks)
-      all.push_back({stage, design.by_columns ? Slice{whole.rows, chunk} : Slice{chunk, whole.columns}});
+    for (const Range chunk : chunks) all.push_back({stage, slice_of(whole, chunk, design)});
   }
   if (design.own_rows_apart && !space.gathers()) all.push_back(own_rows);
 }

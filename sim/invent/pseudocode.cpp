@@ -38,7 +38,7 @@ void write_lines(std::span<const std::string> labels, const std::string& indent,
 }  // namespace
 
 Lines pseudocode_of(std::span<const own::Step> steps) {
-  std::array<Lines, own::most_streams> labels;
+  std::vector<Lines> labels(own::most_streams);
   for (const own::Step& step : steps) labels.at(step.stream).push_back(step.label);
   Lines lines;
   for (auto stream = labels.begin(); stream != labels.end();) {

@@ -27,7 +27,7 @@ std::string word_for(const std::string& tile) { return tile.empty() ? "usual" : 
 
 /// A number moves at most two places along its `values` at a time. Any other member may take any of them.
 template <typename Value>
-Decision decision(std::string name, Value Design::*member, std::vector<Value> values) {
+Decision decision(std::string name, Value Design::*member, const std::vector<Value>& values) {
   const auto alternatives = [member, values](const Design& design) {
     constexpr bool is_number = std::is_same_v<Value, int> || std::is_same_v<Value, double>;
     const auto place = std::find(values.begin(), values.end(), design.*member) - values.begin();
@@ -92,12 +92,12 @@ Space::Space(Query query, std::vector<std::string> tiles)
       decision("shrinking chunks", &Design::ramp_down, ramps),
       decision("growing chunks", &Design::ramp_up, ramps),
       decision("chunk ratio", &Design::ratio, {1.125, 1.25, 1.5, 2., 2.5, 3., 4.}),
-      decision("tile", &Design::tile, std::move(tiles)),
+      decision("tile", &Design::tile, tiles),
       decision("SMs", &Design::sms, sms_),
       decision("algorithm", &Design::algorithm, algorithms_to_try(query_)),
       decision("own rows apart", &Design::own_rows_apart, {false, true}),
       decision("GEMM streams", &Design::gemm_streams, {1, 2}),
-      decision("copy streams", &Design::copy_streams, std::move(copy_streams)),
+      decision("copy streams", &Design::copy_streams, copy_streams),
       decision("cut by columns", &Design::by_columns, {false, true}),
       decision("order", &Design::order, {Order::by_chunk, Order::by_node, Order::by_peer}),
       decision("mover", &Design::carrier, {Carrier::library, Carrier::copy_engine, Carrier::sms, Carrier::warps}),

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "fusesim/base/watch.hpp"
 #include "fusesim/models/hardware/transfer_cost.hpp"
 #include "fusesim/sim/predict/kernel_anchors.hpp"
 
@@ -203,6 +204,7 @@ std::string advice_for(const Prediction& prediction) {
     return fmt::format("This layout has nothing to overlap. It is bound by {}.",
                        name_of(prediction.schedules.front().bound));
   if (prediction.losses) return advice_on_overlap(prediction, *prediction.losses) + advice_on_rivals(prediction);
+  if (was_cut_short()) return "Run it to its end for advice.";
   if (parts.collective && prediction.query.placement.ranks == 1) return "One rank has nothing to communicate.";
   if (parts.is_composite()) {
     const bool has_others = prediction.query.placement.ranks > 1 && prediction.query.op->schedules.size() > 1;

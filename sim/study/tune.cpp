@@ -8,19 +8,12 @@
 #include "fusesim/base/watch.hpp"
 #include "fusesim/models/ops/library_terms.hpp"
 #include "fusesim/models/ops/own_kinds.hpp"
-#include "fusesim/models/ops/padding.hpp"
 #include "fusesim/sim/engine/lower_bound.hpp"
 #include "fusesim/sim/predict/anchors.hpp"
 #include "fusesim/sim/predict/kernel_anchors.hpp"
 
 namespace fusesim {
 namespace {
-
-/// Past so many ranks, uneven shares are padded while searching, so that the trials fold.
-constexpr int most_ranks_searched_unpadded = 32;
-/// The fastest padded trials are timed again with their true shares, if they are this near to the best.
-constexpr double padded_margin = 0.03;
-constexpr size_t most_padded_finalists = 8;
 
 /// The values to try for one knob. The first is empty, and leaves the choice to the schedule.
 using Choices = std::vector<Flags>;
@@ -125,6 +118,25 @@ Seconds bound_of(const Query& query, const ScheduleKind& kind, const engine::Pla
   return bound * anchored_slowdown(query, kind, bound);
 }
 
+/// Uneven shares do not fold, and most of a search goes into its bounds. So on many ranks those come from a slightly
+/// smaller GEMM, in which every rank has the smallest share. Returns none if that is not worth it.
+std::optional<Query> with_even_shares(Query query) {
+  constexpr int fewest_ranks = 33;
+  constexpr int64_t least_share = 32;
+  const int ranks = query.placement.ranks;
+  if (ranks < fewest_ranks || ranks > most_ranks_with_uneven_shares || !query.op->parts(query).gemm ||
+      query.op->sizes != std::vector<std::string>{"m", "n", "k"})
+    return std::nullopt;
+  bool is_smaller = false;
+  for (const std::string& name : query.op->sizes) {
+    int64_t& size = query.sizes.at(name);
+    if (size % ranks == 0 || size / ranks < least_share) continue;
+    size -= size % ranks;
+    is_smaller = true;
+  }
+  return is_smaller ? std::optional(std::move(query)) : std::nullopt;
+}
+
 class Tuner {
  public:
   Tuner(const std::string& op, const Flags& flags, Catalog& catalog, engine::Worker& worker)
@@ -138,17 +150,16 @@ class Tuner {
   }
 
   Tuning run(bool exhaustive) && {
-    pads_ = !exhaustive && asked_.placement.ranks > most_ranks_searched_unpadded;
     Tuning tuning;
     WorkCount count(10);
     count.begin_part(6);
-    tuning.trials = distinct_trials();
+    tuning.trials = distinct_trials(exhaustive);
     std::ranges::stable_sort(tuning.trials, {}, &Trial::bound);
     count.begin_part(3);
     const bool is_whole = finishes([&] { simulate_trials(tuning, exhaustive); });
-    if (tuning.simulations == 0) throw Interrupted();
+    if (tuning.simulations == 0)
+      is_whole ? fail("every trial is too large to simulate; use fewer ranks") : throw Interrupted();
     sort_by_time(tuning.trials);
-    if (has_padded_) time_finalists(tuning.trials);
     count.begin_part(1);
     describe_winner(tuning);
     if (!is_whole) {
@@ -168,22 +179,22 @@ class Tuner {
     return parse_query(asked_.op->name, flags, catalog);
   }
 
-  Query query_of(const Trial& trial, bool pads = false) const {
+  Query query_of(const Trial& trial) const {
     Query query = anchored(parsed(trial), factors_);
     // The options that the op has settled apply to every trial that sets no option itself.
     const auto is_option = [&](const auto& knob) { return query.op->has_option(knob.first); };
     if (std::ranges::none_of(trial.knobs, is_option)) query.options = untuned_.options;
-    query.options.get<Padding>().is_wanted = pads;
     return query;
   }
 
   /// What tells the plans of two trials apart. Knobs that are clamped, or equal to their defaults, give the same again.
   using Fingerprint = std::tuple<const ScheduleKind*, size_t, double, Seconds>;
 
-  Fingerprint find_bound(Trial& trial) {
-    const Query query = query_of(trial, pads_);
+  Fingerprint find_bound(Trial& trial, bool exhaustive) const {
+    Query query = query_of(trial);
+    const bool may_shrink = !exhaustive && !trial.kind->is_own;
+    if (std::optional<Query> even = may_shrink ? with_even_shares(query) : std::nullopt) query = std::move(*even);
     const engine::Lowered lowered = lower(query, *trial.kind);
-    if (lowered.padded && query.placement.ranks <= most_ranks_with_uneven_shares) has_padded_ = true;
     trial.bound = bound_of(query, *trial.kind, lowered.plan);
     double work = 0;
     for (const engine::Activity& each : lowered.plan.activities)
@@ -191,7 +202,7 @@ class Tuner {
     return {trial.kind, lowered.plan.activities.size(), work, trial.bound};
   }
 
-  std::vector<Trial> distinct_trials() {
+  std::vector<Trial> distinct_trials(bool exhaustive) const {
     std::vector<Trial> all;
     for (const ScheduleKind* kind : schedules_asked(asked_)) {
       for (Flags& knobs : knobs_to_try(untuned_, *kind, flags_)) all.push_back({kind, std::move(knobs)});
@@ -199,7 +210,7 @@ class Tuner {
     std::vector<std::variant<std::string, Fingerprint>> found(all.size());
     for_each_on_cores(all.size(), "trials bounded", [&](size_t index) {
       try {
-        found[index] = find_bound(all[index]);
+        found[index] = find_bound(all[index], exhaustive);
       } catch (const Error& error) {
         found[index] = error.what();
       }
@@ -234,21 +245,27 @@ class Tuner {
       for (; next != tuning.trials.end() && batch.size() < batch_size; ++next) {
         if (is_due(*next)) batch.push_back(&*next);
       }
-      const std::vector<Seconds> times = times_of(batch, pads_);
+      const std::vector<std::optional<Seconds>> times = times_of(batch);
       for (size_t index = 0; index < batch.size(); ++index) {
-        if (!is_due(*batch[index])) continue;
-        batch[index]->time = times[index];
-        best = std::min(best, times[index]);
+        const std::optional<Seconds>& time = times[index];
+        if (!time || !is_due(*batch[index])) continue;
+        batch[index]->time = time;
+        best = std::min(best, *time);
         ++tuning.simulations;
         count.add();
       }
     }
   }
 
-  std::vector<Seconds> times_of(const std::vector<Trial*>& trials, bool pads) const {
-    std::vector<Seconds> times(trials.size());
+  std::vector<std::optional<Seconds>> times_of(const std::vector<Trial*>& trials) const {
+    std::vector<std::optional<Seconds>> times(trials.size());
     for_each_on_cores(trials.size(), nullptr, [&](size_t index) {
-      times[index] = simulate(query_of(*trials[index], pads), *trials[index]->kind, worker_).time();
+      try {
+        times[index] = simulate(query_of(*trials[index]), *trials[index]->kind, worker_).time();
+      } catch (const TooLarge&) {
+        // Its bound came from even shares, which fold.
+        times[index].reset();
+      }
     });
     return times;
   }
@@ -258,22 +275,6 @@ class Tuner {
     std::ranges::stable_sort(trials, {}, [](const Trial& trial) {
       return std::pair(static_cast<float>(trial.time.value_or(Seconds(unlimited)).count()), trial.knobs.size());
     });
-  }
-
-  /// Gives the near-best trials, and each schedule's best, their times with the true shares. The others lose theirs.
-  void time_finalists(std::vector<Trial>& trials) const {
-    const Seconds near = trials.front().time.value_or(Seconds{}) * (1 + padded_margin);
-    std::vector<Trial*> finalists;
-    for (Trial& trial : trials) {
-      const std::optional<Seconds> padded = std::exchange(trial.time, std::nullopt);
-      if (padded && ((*padded <= near && finalists.size() < most_padded_finalists) ||
-                     std::ranges::count(finalists, trial.kind, &Trial::kind) == 0))
-        finalists.push_back(&trial);
-      trial.bound = std::max(trial.bound, padded.value_or(Seconds{}));
-    }
-    const std::vector<Seconds> times = times_of(finalists, /*pads=*/false);
-    for (size_t index = 0; index < finalists.size(); ++index) finalists[index]->time = times[index];
-    sort_by_time(trials);
   }
 
   void describe_winner(Tuning& tuning) const {
@@ -303,8 +304,6 @@ class Tuner {
   Query asked_;
   AnchorFactors factors_;
   Query untuned_;
-  bool pads_ = false;
-  std::atomic<bool> has_padded_ = false;
 };
 
 }  // namespace

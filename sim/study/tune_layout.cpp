@@ -40,7 +40,7 @@ class LayoutSearch {
     WorkCount count(4);
     count.begin_part(3);
     std::vector<std::optional<Layout>> timed(space_.layouts.size());
-    const bool is_whole = finishes([&] {
+    bool is_whole = finishes([&] {
       for_each_on_cores(timed.size(), "layouts",
                         [&](size_t index) { timed[index] = with_least_saving(space_.layouts[index]); });
     });
@@ -52,15 +52,16 @@ class LayoutSearch {
     count.begin_part(1);
     const auto by_throughput = [](const Layout& layout) { return -static_cast<float>(layout.throughput); };
     std::ranges::stable_sort(screened, {}, by_throughput);
-    for_each_on_cores(is_whole ? std::min(screened.size(), refined_layouts) : 0, "layouts refined",
-                      [&](size_t index) { refine(screened[index]); });
+    is_whole = is_whole && finishes([&] {
+                 for_each_on_cores(std::min(screened.size(), refined_layouts), "layouts refined",
+                                   [&](size_t index) { refine(screened[index]); });
+               });
     std::ranges::stable_sort(screened, {}, by_throughput);
     const auto is_lacking = [&](const Layout& layout) { return !is_offered(layout); };
     if (!std::ranges::all_of(screened, is_lacking)) std::erase_if(screened, is_lacking);
-    LayoutTuning tuning{.finalists = finalists_among(screened, is_whole ? finalists : 1),
-                        .flag_order = space_.flag_order,
-                        .layouts = layouts_,
-                        .fitting = fitting_};
+    LayoutTuning tuning{.flag_order = space_.flag_order, .layouts = layouts_, .fitting = fitting_};
+    is_whole = is_whole && finishes([&] { tuning.finalists = finalists_among(screened, finalists); });
+    if (!is_whole) tuning.finalists = finalists_among(screened, 1);
     std::ranges::stable_sort(tuning.finalists, {}, by_throughput);
     tuning.prediction = predict(query_of(tuning.finalists.front().flags, true), worker_);
     if (!is_whole)

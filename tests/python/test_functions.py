@@ -178,7 +178,9 @@ def test_a_least_value_names_its_schedule():
 
 
 def test_a_schedule_without_the_shipped_ones_barriers_is_warned_of():
-    assert any("fetch has one barrier" in text for text in fusesim.predict(fetch, ranks=2, m=512, n=512, k=512).warnings)
+    assert any(
+        "fetch has one barrier" in text for text in fusesim.predict(fetch, ranks=2, m=512, n=512, k=512).warnings
+    )
 
 
 def test_mistakes_are_named():

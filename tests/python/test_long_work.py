@@ -59,6 +59,11 @@ except KeyboardInterrupt as interrupt:
     assert (status, float(printed)) == (0, pytest.approx(first.time_us, rel=1e-5))
 
 
+def test_a_logger_may_stand_in_for_standard_error(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", object())
+    assert fusesim.predict("send-recv", system="ideal", bytes=10**6).time_us == 20
+
+
 def test_a_fork_has_engines_of_its_own():
     query = {"m": 8192, "n": 8192, "k": 8192, "ranks": 5}
     wanted = fusesim.predict("gemm-rs", **query).time_us

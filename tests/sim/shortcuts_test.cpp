@@ -90,13 +90,21 @@ TEST(LongRings, TakeTheirTimeWithEveryStepToOnePercent) {
     EXPECT_NEAR(merged_over_full(line), 1, 0.01) << line;
 }
 
-TEST(PaddedSearch, FindsTheWinnerOfTheSearchOnTrueShares) {
+TEST(LongRings, KeepEveryStepWhereTheirBlocksDiffer) {
+  const Query query = query_of("ag-gemm --algorithm ring --ranks 200 --m 16 --n 8192 --k 262144");
+  const Schedule schedule = make_schedule(query, query.op->schedules.front());
+  EXPECT_EQ(schedule.program(0, false).tasks.size(), schedule.program(0, true).tasks.size());
+}
+
+TEST(BoundsOnEvenShares, LeadToTheWinnerOfAnExhaustiveSearch) {
+  // One rank has 129 rows and the others 128, so that a tile of 128 is a trap.
   Catalog catalog;
-  const Flags flags{{"ranks", "40"}, {"m", "4096"}, {"n", "4096"}, {"k", "14336"}, {"schedule", "epilogue"}};
-  const Tuning padded = tune("gemm-rs", flags, /*exhaustive=*/false, catalog, worker());
-  const Tuning exact = tune("gemm-rs", flags, /*exhaustive=*/true, catalog, worker());
-  EXPECT_NEAR(padded.trials.front().time.value() / exact.trials.front().time.value(), 1, 0.01);
-  EXPECT_NEAR(padded.trials.front().time.value() / padded.prediction.schedules.back().time, 1, 1e-9);
+  const Flags flags{{"system", "gb200-nvl72"}, {"ranks", "36"}, {"m", "4609"}, {"n", "9217"}, {"k", "8192"},
+                    {"schedule", "comm-warps"}};
+  const auto best = [&](bool exhaustive) {
+    return tune("ag-gemm", flags, exhaustive, catalog, worker()).trials.front().time.value();
+  };
+  EXPECT_NEAR(best(false) / best(true), 1, 0.01);
 }
 
 TEST(AlikeLayers, TakeTheMeanTimeOfAllLayers) {
@@ -118,6 +126,12 @@ TEST(AlikeLayers, TakeTheMeanTimeOfAllLayers) {
   Seconds mean{};
   for (int layer = 0; layer < layers; ++layer) mean += serial_time(fmt::format("{} --layer {}", step, layer)) / layers;
   EXPECT_NEAR(serial_time(step) / mean, 1, 0.01);
+  const auto layers_timed = [](const std::string& line) {
+    return predict_line(line).schedules.front().sections.size() - 2;
+  };
+  EXPECT_LE(layers_timed(step), 6);
+  // In decoding the active experts decide, which the loads do not tell.
+  EXPECT_EQ(layers_timed(step + " --phase decode"), layers);
 }
 
 }  // namespace
