@@ -2,6 +2,7 @@
 
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <unistd.h>
 
 #include <future>
 #include <thread>
@@ -31,6 +32,39 @@ std::string json_answer(const std::string& name, const std::vector<std::string>&
   return text;
 }
 
+/// A daemon thread's call may still be at work when Python exits, and would then use statics that are destroyed.
+class RunningCalls {
+ public:
+  void add(Watch& watch) {
+    const std::scoped_lock lock(mutex_);
+    calls_[&watch] = getpid();
+  }
+
+  void remove(Watch& watch) {
+    const std::scoped_lock lock(mutex_);
+    calls_.erase(&watch);
+    changed_.notify_all();
+  }
+
+  void stop_all() {
+    std::unique_lock lock(mutex_);
+    // A fork has none of its parent's threads.
+    std::erase_if(calls_, [](const auto& call) { return call.second != getpid(); });
+    for (const auto& [watch, process] : calls_) watch->stop();
+    changed_.wait_for(lock, std::chrono::seconds(5), [&] { return calls_.empty(); });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<Watch*, pid_t> calls_;
+};
+
+RunningCalls& running_calls() {
+  static RunningCalls calls;
+  return calls;
+}
+
 /// Nobody keeps this across `serve`: when Python exits, it unwinds a daemon thread there without the GIL.
 py::object progress_function(const char* name) { return py::module_::import("fusesim._progress").attr(name); }
 
@@ -57,10 +91,12 @@ py::bytes answer_on(CallingThread& caller, const std::string& command, const std
   std::string text;
   std::packaged_task<void()> task([&] { watch.run([&] { text = json_answer(command, operands, flags); }); });
   std::future<void> work = task.get_future();
+  running_calls().add(watch);
   // However this function is left, the thread is asked to end, and awaited.
   const std::jthread thread([&](const std::stop_token& end) {
     const std::stop_callback stop(end, [&] { watch.stop(); });
     task();
+    running_calls().remove(watch);
     caller.finish();
   });
   std::optional<py::error_already_set> interrupt = serve_watched(caller, watch);
@@ -158,6 +194,7 @@ void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-v
 PYBIND11_MODULE(_core, module) {
   using namespace fusesim;
   py::register_local_exception_translator(translate);
+  Py_AtExit([] { running_calls().stop_all(); });
   module.attr("version") = FUSESIM_VERSION;
   module.def("answer", answer);
   module.def("answer_with", answer_with);

@@ -92,7 +92,9 @@ std::vector<std::string> routed_layers(const Flags& flags, const Query& query, c
   std::erase_if(file.layers, [](const auto& steps) { return steps.empty(); });
   const int holders_a_node = std::max(query.placement.ranks_per_node / step.expert_tp, 1);
   std::vector<std::string> timed;
-  for (const size_t index : layers_standing_for(file.layers, step.ep, holders_a_node)) timed.push_back(numbers[index]);
+  for (const size_t index :
+       layers_standing_for(std::move(file.layers), static_cast<int>(step.model.experts.top_k), step.ep, holders_a_node))
+    timed.push_back(numbers[index]);
   return timed;
 }
 

@@ -8,6 +8,14 @@ namespace {
 
 constexpr size_t bands_of_layers = 6;
 
+/// A token takes an expert once at most, so no expert gets more than its share of one pick, whatever a file says.
+void limit_to_one_pick(std::vector<double>& popularity, int top_k) {
+  for (int round = 0; round < top_k; ++round) {
+    const double most = std::accumulate(popularity.begin(), popularity.end(), 0.0) / top_k;
+    for (double& tokens : popularity) tokens = std::min(tokens, most);
+  }
+}
+
 /// The share of a layer's tokens that its busiest group of `together` holders gets, over that of an even share.
 double imbalance_among(const std::vector<LoggedStep>& steps, int holders, int together) {
   const auto groups = static_cast<size_t>(divide_up(holders, together));
@@ -28,14 +36,15 @@ double imbalance_among(const std::vector<LoggedStep>& steps, int holders, int to
 
 // A layer's time is nearly linear in the loads of its busiest rank and its busiest node. So the layers are sorted into
 // bands by the first, and those that stand for the bands are chosen to keep the sums of both.
-std::vector<size_t> layers_standing_for(const std::vector<std::vector<LoggedStep>>& layers, int holders,
+std::vector<size_t> layers_standing_for(std::vector<std::vector<LoggedStep>> layers, int top_k, int holders,
                                         int holders_a_node) {
   std::vector<size_t> timed(layers.size());
   std::iota(timed.begin(), timed.end(), 0);
   if (layers.size() <= most_layers_timed_apart) return timed;
   std::vector<double> of_ranks;
   std::vector<double> of_nodes;
-  for (const std::vector<LoggedStep>& steps : layers) {
+  for (std::vector<LoggedStep>& steps : layers) {
+    for (LoggedStep& step : steps) limit_to_one_pick(step.popularity, top_k);
     of_ranks.push_back(imbalance_among(steps, holders, 1));
     of_nodes.push_back(imbalance_among(steps, holders, holders_a_node));
   }

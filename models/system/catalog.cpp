@@ -60,8 +60,7 @@ System read(const std::string& name_or_path, int depth) {
 /// Parsing a system takes longer than most predictions, and a built-in one cannot change.
 std::shared_ptr<const System> builtin_system(const std::string& name) {
   static std::mutex mutex;
-  // It is never destroyed, since a daemon thread of Python's may still be at work when the program exits.
-  static auto& parsed = *new std::map<std::string, std::shared_ptr<const System>>();
+  static std::map<std::string, std::shared_ptr<const System>> parsed;
   const std::scoped_lock lock(mutex);
   std::shared_ptr<const System>& system = parsed[name];
   if (!system) system = std::make_shared<const System>(read(name, 0));

@@ -1,6 +1,5 @@
 #include "fusesim/sim/engine/worker.hpp"
 
-#include <cstdlib>
 #include <mutex>
 #include <utility>
 
@@ -16,12 +15,8 @@ namespace {
 class IdleEngines {
  public:
   static IdleEngines& instance() {
-    // A daemon thread of Python's may still be at work when the program exits, so only the engines end then.
-    static IdleEngines* const engines = [] {
-      std::atexit([] { instance().end_those_with_more_links_than(-1); });
-      return new IdleEngines();
-    }();
-    return *engines;
+    static IdleEngines engines;
+    return engines;
   }
 
   std::unique_ptr<EngineProcess> take(const std::string& program) {
@@ -38,9 +33,9 @@ class IdleEngines {
     idle_.push_back(std::move(process));
   }
 
-  void end_those_with_more_links_than(int64_t links) {
+  void end_those_with_more_links_than(size_t links) {
     const std::scoped_lock lock(mutex_);
-    std::erase_if(idle_, [links](const auto& process) { return std::cmp_greater(process->links(), links); });
+    std::erase_if(idle_, [links](const auto& process) { return process->links() > links; });
   }
 
  private:
@@ -58,7 +53,7 @@ Worker::Worker(std::string program) : program_(std::move(program)) {
 
 Worker::~Worker() {
   // A large platform would hold its memory for as long as a notebook stays open.
-  constexpr int64_t most_links_kept = 10'000;
+  constexpr size_t most_links_kept = 10'000;
   IdleEngines::instance().end_those_with_more_links_than(most_links_kept);
 }
 
