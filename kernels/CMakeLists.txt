@@ -9,13 +9,14 @@ target_link_libraries(fusesim_kernels PUBLIC fusesim_models fusesim_traces Threa
 # Highway includes this file once for each instruction set.
 set_property(SOURCE cpu/vector_kernels.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
-# The executors' threads only read what the folders below give them, so those keep the objects of the usual build.
+# Threads start only here and in base/, so the other folders keep the objects of the usual build.
 option(FUSESIM_SANITIZE_EXECUTORS "Build this folder, and all that links it, under ThreadSanitizer" OFF)
 if(FUSESIM_SANITIZE_EXECUTORS)
   target_compile_options(fusesim_kernels PRIVATE -O1 -g1 PUBLIC -fsanitize=thread)
-  target_link_options(fusesim_kernels PUBLIC -fsanitize=thread)
+  target_compile_options(fusesim_base PRIVATE -O1 -g1 -fsanitize=thread)
+  target_link_options(fusesim_base PUBLIC -fsanitize=thread)
   # Under a sanitizer, GCC 12 gives false warnings.
-  set_target_properties(fusesim_kernels PROPERTIES COMPILE_WARNING_AS_ERROR OFF)
+  set_target_properties(fusesim_base fusesim_kernels PROPERTIES COMPILE_WARNING_AS_ERROR OFF)
 endif()
 
 if(TARGET MPI::MPI_CXX)
