@@ -116,7 +116,11 @@ def test_an_exception_keeps_its_traceback_and_names_the_shape():
         assert "--knob parts=0" in raised.value.__notes__[0]
 
 
-def test_ctrl_c_reaches_a_function_that_is_running():
+def test_ctrl_c_reaches_a_function_that_is_running(request):
+    # A background job starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     @fusesim.schedule("ag-gemm")
     def slow(schedule):
         os.kill(os.getpid(), signal.SIGINT)
