@@ -71,7 +71,8 @@ std::optional<Collective> collective_of(const NcclRun& run, const NcclRow& row, 
 /// The rank counts n for which an all-reduce's bus bandwidth is 2 (n - 1) / n of its algorithm bandwidth, as rounded.
 Range ranks_by_bandwidths(const NcclRun& run, const NcclRow& fastest) {
   const auto ranks_at = [](double bus, double algorithm) {
-    return bus >= 2 * algorithm ? most_ranks : std::min<double>(2 * algorithm / (2 * algorithm - bus), most_ranks);
+    const double ranks = 2 * algorithm / (2 * algorithm - bus);
+    return bus >= 2 * algorithm || !std::isfinite(ranks) ? most_ranks : std::clamp<double>(ranks, 0, most_ranks);
   };
   const auto range_of = [&](const NcclRow& row) {
     const auto [algorithm, bus] = std::pair{row.algorithm_bandwidth, row.bus_bandwidth};
